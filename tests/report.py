@@ -1,0 +1,21 @@
+"""Write measured tables into the docs."""
+
+import re
+
+from tests.support import ROOT
+
+
+def markdown(frame):
+    """A frame as a Markdown table. Format the cells first; the index is left out."""
+    rows = [frame.columns, ["---"] * frame.shape[1], *frame.itertuples(index=False)]
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
+
+
+def publish(page, name, text):
+    """Replace what stands between ``<!-- name -->`` and ``<!-- /name -->`` in a docs page."""
+    path = ROOT / "docs" / page
+    pattern = re.compile(f"(<!-- {name} -->).*?(<!-- /{name} -->)", re.DOTALL)
+    content, found = pattern.subn(lambda m: f"{m[1]}\n\n{text}\n\n{m[2]}", path.read_text())
+    if found != 1:
+        raise ValueError(f"{page} needs one block named {name}")
+    path.write_text(content)

@@ -1,0 +1,25 @@
+"""The coverage study: ``python -m tests.study [part ...]`` rebuilds the tables in docs/coverage.
+
+Each part is a module of this package whose ``run(effort)`` is seeded and returns a dict from
+``(page, block name)`` to a frame of formatted cells.
+"""
+
+import argparse
+import importlib
+
+import tests.conftest  # noqa: F401  (one thread, set before NumPy loads)
+from tests.report import markdown, publish
+
+PARTS = ("normal", "variance", "effects", "pearson")
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
+parser.add_argument("--effort", type=float, default=1.0,
+                    help="scales the replications; only 1 writes to the docs")  # fmt: skip
+options = parser.parse_args()
+for part in options.parts:
+    tables = importlib.import_module(f"tests.study.{part}").run(options.effort)
+    for (page, name), table in tables.items():
+        print(f"\n{name}\n{markdown(table)}")
+        if options.effort == 1:
+            publish(page, name, markdown(table))
