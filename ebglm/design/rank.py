@@ -1,0 +1,40 @@
+"""Whether a design has full rank and a constant, judged the same in any units."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from ebglm.arrays import Floats, blocks
+
+# A column is redundant when the earlier ones leave less than this share of its length. Calendar
+# year cubed keeps 1e-8 over a decade; rounding leaves a true combination about 1e-15.
+TOLERANCE = 1e-11
+
+
+def check_rank(exog: Floats, names: list[str]) -> int:
+    """Refuse the first column that earlier ones determine; return 1 if they span a constant."""
+    rows, width = exog.shape
+    with np.errstate(all="ignore"):
+        gram = exog.T @ exog
+        length = np.sqrt(gram.diagonal())
+        factor, failed = lapack.dpotrf(gram / length / length[:, None])
+    if not failed and factor.diagonal().min() > 1e-3:  # far from singular: squares can be trusted
+        along = lapack.dtrtrs(factor, exog.sum(axis=0) / length, trans=1)[0]
+        return int(along @ along > rows * (1 - 1e-8))
+    size = np.maximum(exog.max(axis=0), -exog.min(axis=0))
+    size[size == 0] = 1
+    factor = np.zeros((width + 1, width + 1))
+    for part in blocks(rows, width, cells=max(2**16, 8 * width**2)):
+        scaled = np.column_stack([exog[part] / size, np.ones(part.stop - part.start)])
+        factor = np.linalg.qr(np.vstack([factor, scaled]), mode="r")
+    left, length = np.abs(factor.diagonal()), np.linalg.norm(factor, axis=0)
+    redundant = np.flatnonzero(left[:-1] <= TOLERANCE * length[:-1])
+    if redundant.size:
+        first = redundant[0]
+        cause = (
+            "is determined by the columns before it" if length[first] else "is zero in every row"
+        )
+        raise ValueError(
+            f"{names[first]!r} {cause}, so its coefficient cannot be estimated. Drop the redundant "
+            "term, merge levels that leave a cell empty, or centre a covariate far from zero."
+        )
+    return int(left[-1] < 1e-4 * length[-1])
