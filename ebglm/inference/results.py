@@ -1,0 +1,342 @@
+"""The base of the regressions' results, and the wrapper that labels them."""
+
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from statsmodels.base.model import LikelihoodModelResults, LikelihoodResultsWrapper
+from statsmodels.base.wrapper import populate_wrapper
+from statsmodels.stats.contrast import (
+    ContrastResults,
+    MultiCompResult,
+    WaldTestResults,
+    t_test_multi,
+)
+
+from ebglm.arrays import Floats
+from ebglm.design import Design
+from ebglm.inference import contrasts
+from ebglm.inference.covariance import Covariance, FixedCovariance, critical_value
+from ebglm.inference.model import EBModel
+from ebglm.inference.prediction import Prediction
+from ebglm.inference.summary import Summary, Summary2
+from ebglm.inference.tables import Transform, make_table
+from ebglm.storage import Saveable
+
+
+class Fit(Protocol):
+    """A stored, frozen record of a fit. It holds nothing by row, so it outlives ``remove_data``."""
+
+    @property
+    def method(self) -> str: ...
+    @property
+    def cov_type(self) -> str: ...
+    @property
+    def nobs(self) -> int: ...
+    @property
+    def params(self) -> Floats: ...
+    @property
+    def covariance(self) -> Covariance: ...
+    @property
+    def llf(self) -> float: ...
+
+
+class EBResults(LikelihoodModelResults):
+    """The names that the results of every regression share with statsmodels'.
+
+    Attributes
+    ----------
+    params, bse, tvalues, pvalues
+        The coefficients and their tests: Series if the data had labels, otherwise arrays.
+    nobs, df_model, df_resid, llf, method, cov_type
+        As in statsmodels. Tests use each contrast's own df, not ``df_resid``.
+    """
+
+    # A subclass sets _title and _prior_parameters, and writes _new_limits, _prior_facts and
+    # _add_details. Whatever it derives by row is a cached_property, which remove_data forgets.
+    _title: ClassVar[str]
+    _prior_parameters: int
+    _wrapper: ClassVar[type]
+    model: Any
+
+    def __init__(self, model: EBModel, fit: Fit) -> None:
+        # Each fit has its own model, so that remove_data on one leaves the others whole.
+        self._initialize(model._from_design(model.design), fit)
+
+    def _initialize(self, model: EBModel, fit: Any) -> None:
+        self.model, self._fit, self.k_constant, self.scale = model, fit, model.k_constant, 1.0
+        self.params, self.nobs = fit.params, fit.nobs
+        self.method, self.cov_type = fit.method, fit.cov_type
+        self.df_model, self.df_resid = len(fit.params) - self.k_constant, fit.nobs - len(fit.params)
+        self.use_t = not (
+            isinstance(fit.covariance, FixedCovariance) and np.isinf(fit.covariance.degrees)
+        )
+
+    def _wrapped(self) -> Any:
+        """These results as ``fit`` returns them."""
+        return self._wrapper(self)
+
+    @property
+    def _design(self) -> Design:
+        """The design, for whatever needs its rows."""
+        if not len(self.model.design.endog):
+            raise ValueError("This needs the data, which remove_data() dropped. Fit again.")
+        return self.model.design
+
+    @property
+    def llf(self) -> float:
+        """The maximised log-likelihood; the restricted one under REML."""
+        return self._fit.llf
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, counting the coefficients and the prior's parameters."""
+        return -2 * self.llf + 2 * (len(self.params) + self._prior_parameters)
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion; under REML the sample size is ``df_resid``."""
+        size = self.df_resid if self.method == "reml" else self.nobs
+        return -2 * self.llf + float(np.log(size)) * (len(self.params) + self._prior_parameters)
+
+    @cached_property
+    def normalized_cov_params(self) -> Floats:
+        return self._fit.covariance.root @ self._fit.covariance.root.T
+
+    @cached_property
+    def bse(self) -> Floats:
+        return np.linalg.norm(self._fit.covariance.root, axis=1)
+
+    @cached_property
+    def tvalues(self) -> Floats:
+        with np.errstate(all="ignore"):
+            return self.params / self.bse
+
+    @cached_property
+    def df(self) -> Floats:
+        """The degrees of freedom of each coefficient; infinite for a normal reference."""
+        return self._fit.covariance.df(np.eye(len(self.params)))
+
+    @cached_property
+    def pvalues(self) -> Floats:
+        return 2 * special.stdtr(self.df, -np.abs(self.tvalues))
+
+    @cached_property
+    def fittedvalues(self) -> Floats:
+        """The regression at each row."""
+        return self._mean(self._design.exog)
+
+    @cached_property
+    def resid(self) -> Floats:
+        """The response less ``fittedvalues``."""
+        return self._design.endog - self.fittedvalues
+
+    def conf_int(self, alpha: float = 0.05) -> Floats:
+        """Lower and upper limits of each coefficient, on its own degrees of freedom."""
+        half = critical_value(alpha, self.df) * self.bse
+        return np.column_stack([self.params - half, self.params + half])
+
+    def summary_frame(self, alpha: float = 0.05, transform: Transform = None) -> pd.DataFrame:
+        """The coefficients as a tidy frame; ``transform`` applies to estimates and limits."""
+        lower, upper = self.conf_int(alpha).T
+        tests = {"std_err": self.bse, "df": self.df, "statistic": self.tvalues,
+                 "pvalue": self.pvalues}  # fmt: skip
+        columns = {"estimate": self.params, **tests, "lower": lower, "upper": upper}
+        return make_table(columns, pd.Index(self.model.exog_names, name="term"), transform, tests)
+
+    def t_test(self, r_matrix: Any) -> ContrastResults:
+        """Test each of some linear hypotheses: text such as ``"a = b"``, a matrix or (R, q)."""
+        hypothesis = contrasts.parse_hypothesis(r_matrix, self.model.exog_names)
+        return contrasts.t_test(self.params, self._fit.covariance, *hypothesis, self.use_t)
+
+    def wald_test(
+        self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True
+    ) -> ContrastResults:
+        """Test linear hypotheses jointly, by F unless the reference is normal."""
+        hypothesis = contrasts.parse_hypothesis(r_matrix, self.model.exog_names)
+        use_f = self.use_t if use_f is None else use_f
+        return contrasts.wald_test(self.params, self._fit.covariance, *hypothesis, use_f)
+
+    def f_test(self, r_matrix: Any) -> ContrastResults:
+        """Test linear hypotheses jointly by F."""
+        return self.wald_test(r_matrix, use_f=True)
+
+    def wald_test_terms(
+        self,
+        skip_single: bool = False,
+        extra_constraints: list[tuple[str, Any]] | None = None,
+        combine_terms: list[str] | None = None,
+        scalar: bool = True,
+    ) -> WaldTestResults:
+        """A joint test of each term's columns, given all other terms."""
+        identity = np.eye(len(self.params))
+        terms = [
+            (name, identity[columns])
+            for name, columns in self.model.design.terms.items()
+            if len(columns) > skip_single
+        ]
+        return super().wald_test_terms(True, terms + (extra_constraints or []), combine_terms, True)
+
+    def t_test_pairwise(
+        self,
+        term_name: str,
+        method: str | list[str] = "hs",
+        alpha: float = 0.05,
+        factor_labels: list[str] | None = None,
+    ) -> MultiCompResult:
+        """All differences between a factor's levels, with p-values adjusted by ``method``."""
+        matrix, names, coding = contrasts.pairwise_contrasts(
+            self.model.design, term_name, factor_labels
+        )
+        frame = t_test_multi(self, matrix, method=method, alpha=alpha, contrast_names=names)
+        frame.iloc[:, 4:6] = self.t_test(matrix).conf_int(alpha)  # statsmodels' are always 95%
+        return MultiCompResult(
+            result_frame=frame,
+            contrasts=matrix,
+            term=term_name,
+            contrast_labels=names,
+            term_encoding_matrix=coding,
+        )
+
+    def _mean(self, exog: Floats) -> Floats:
+        return exog @ self.params
+
+    def _new_rows(self, exog: Any, transform: bool) -> tuple[Floats, pd.Index | None]:
+        if exog is None:
+            return self._design.exog, self.model.data.row_labels
+        return self.model.design.new_exog(exog, transform)
+
+    def predict(self, exog: Any = None, transform: bool = True) -> Any:
+        """The regression at new rows, on their labels; NaN where a covariate is missing.
+
+        As in statsmodels, ``transform=False`` says that ``exog`` is already a design matrix.
+        """
+        matrix, index = self._new_rows(exog, transform)
+        return self._mean(matrix) if index is None else pd.Series(self._mean(matrix), index=index)
+
+    def get_prediction(self, exog: Any = None, transform: bool = True) -> Prediction:
+        """The regression at new rows, with intervals for it and for a new value."""
+        if callable(transform):
+            raise ValueError("Pass a function to summary_frame(transform=...), not here.")
+        matrix, index = self._new_rows(exog, transform)
+        return self._prediction(matrix, index)
+
+    def _prediction(self, exog: Floats, index: pd.Index | None) -> Prediction:
+        covariance = self._fit.covariance
+        return Prediction(
+            exog @ self.params,
+            covariance.std_err(exog),
+            contrasts.contrast_df(covariance, exog),
+            index,
+            lambda alpha: self._new_limits(exog, alpha),
+        )
+
+    def _new_limits(self, exog: Floats, alpha: float) -> tuple[Floats, Floats]:
+        """The interval for a new value at each row; rows with gaps give NaN."""
+        raise NotImplementedError
+
+    def _prior_facts(self) -> dict[str, Any]:
+        """The summary's lines on the prior. The first also goes into the repr."""
+        raise NotImplementedError
+
+    def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
+        """Add the model's own notes and, unless the data were removed, tables."""
+        raise NotImplementedError
+
+    def summary(self, alpha: float = 0.05, transform: Transform = None) -> Summary:
+        """The fit, the prior, the coefficients and the units or groups, with notes on corrections.
+
+        Print it, or call its ``as_text``, ``as_html``, ``as_latex`` or ``as_csv``.
+        ``transform`` applies to estimates and limits.
+        """
+        design = self.model.design
+        facts = {
+            "Dep. Variable": design.endog_name,
+            "Method": self.method.upper() if len(self.method) < 5 else self.method,
+            "Covariance Type": self.cov_type,
+            "No. Observations": self.nobs,
+            "Df Residuals": self.df_resid,
+            "Df Model": self.df_model,
+            "Log-Likelihood": self.llf,
+            "AIC": self.aic,
+            "BIC": self.bic,
+        }
+        summary = Summary(self._title, facts, self._prior_facts())
+        table = self.summary_frame(alpha, transform).rename_axis(None)
+        letter = "t" if self.use_t else "z"
+        table.columns = ["coef", "std err", "df", letter, f"P>|{letter}|", f"[{alpha / 2:g}",
+                         f"{1 - alpha / 2:g}]"]  # fmt: skip
+        summary.add_frame("Coefficients", table, most=60)
+        summary.add_note(self._fit.covariance.description)
+        if design.dropped:
+            summary.add_note(f"Rows left out for missing values: {design.dropped:,}.")
+        if transform is not None:
+            summary.add_note("Estimates and limits are transformed; standard errors are not.")
+        self._add_details(summary, alpha, transform)
+        return summary
+
+    def summary2(self, alpha: float = 0.05, transform: Transform = None) -> Summary2:
+        """`summary` in statsmodels' second form, whose ``tables`` are DataFrames."""
+        return Summary2(self.summary(alpha, transform))
+
+    def remove_data(self) -> None:
+        """Drop everything held by row. Tests, prediction for new rows and the summary remain."""
+        model, fit = self.model._from_design(self.model.design.without_rows()), self._fit
+        self.__dict__.clear()
+        self._initialize(model, fit)
+
+    def save(self, fname: Any, remove_data: bool = False) -> None:
+        """Write the results to a path or an open binary file, for this and later releases."""
+        self._wrapped().save(fname, remove_data)
+
+    @classmethod
+    def load(cls, fname: Any) -> Any:
+        """Read saved results. The file is a pickle and can run code: open only files you trust."""
+        return Saveable.load(fname)
+
+
+class EBResultsWrapper(Saveable, LikelihoodResultsWrapper):
+    """Puts labels on a results object's arrays, and stores it as its design and its fit.
+
+    Each results class has its own: ``@stored(tag) class Wrapper(EBResultsWrapper, wraps=Results)``.
+    ``_model`` is the model's class. If the model's module imports the results', it sets that.
+    """
+
+    _wrap_attrs: ClassVar = {**LikelihoodResultsWrapper._wrap_attrs, "df": "columns"}
+    _wraps: ClassVar[type[EBResults]]
+    _model: ClassVar[type[EBModel]]
+
+    def __init_subclass__(cls, wraps: type[EBResults]) -> None:
+        cls._wraps, wraps._wrapper = wraps, cls
+        populate_wrapper(cls, wraps)  # or conf_int would be statsmodels' uncorrected one
+
+    def _to_record(self) -> dict[str, Any]:
+        return {"design": self._results.model.design, "fit": self._results._fit}
+
+    @classmethod
+    def _from_record(cls, design: Design, fit: Fit) -> Self:
+        return cls(cls._wraps(cls._model._from_design(design), fit))
+
+    def save(self, fname: Any, remove_data: bool = False) -> None:
+        """Write the results to a path or an open binary file, for this and later releases.
+
+        As in statsmodels, ``remove_data`` first drops the rows from these results.
+        """
+        if remove_data:
+            self.remove_data()
+        super().save(fname)
+
+    def __repr__(self) -> str:
+        results = self._results
+        name, value = next(iter(results._prior_facts().items()))
+        what = repr(results.model.formula) if results.model.formula else results.model.endog_names
+        head = (
+            f"{type(results).__name__}: {what}, {results.nobs:,} observations, {name} {value:.4g}"
+        )
+        table = results.summary_frame().to_string(float_format="{:.4g}".format, max_rows=20)
+        return f"{head}\n{table}"
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
