@@ -1,0 +1,188 @@
+"""Raw rows reduced to one row a group, inside whichever engine holds them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from ebglm.design import as_frame, name_rows, to_labels
+from ebglm.design.columns import unknown_column
+
+__all__ = ["summarize_groups"]
+
+# Responses are clipped here, so that no engine overflows, and any that reach it are refused.
+_HUGE = 1e145
+
+
+def summarize_groups(
+    data: Any,
+    *,
+    response: str,
+    groups: str | Sequence[str],
+    covariates: str | Sequence[str] = (),
+) -> pd.DataFrame:
+    """Reduce raw rows to the table that ``EBVarianceWLS.from_summary`` takes.
+
+    The work runs in the frame's own engine, in two passes, and only one row a group is brought
+    into memory. As in a fit to the raw rows, a row is left out if its response, its group or one
+    of its covariates is missing, NaN or blank.
+
+    Parameters
+    ----------
+    data : frame
+        A pandas, Polars (eager or lazy), Arrow or Dask frame, or a DuckDB relation.
+    response : str
+        The column to summarise.
+    groups : str or list of str
+        The column of group labels, or several whose combinations are the groups.
+    covariates : str or list of str, optional
+        Columns to carry along for the formula. Each must be constant within every group.
+
+    Returns
+    -------
+    DataFrame
+        A pandas frame sorted by its index, the group label. It holds the mean under the
+        response's name, the covariates, ``nobs`` and the sample ``variance``. The variance is NaN
+        for a group of one row, and exactly 0 for a group whose rows are tied.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> gear = ebglm.datasets.load("gear")
+    >>> table = ebglm.summarize_groups(gear, response="diameter", groups="batch")
+    >>> table.loc[1].round(6).to_dict()
+    {'diameter': 0.998, 'nobs': 10.0, 'variance': 1.9e-05}
+    """
+    groups, covariates = _names(groups, "groups"), _names(covariates, "covariates")
+    if not isinstance(response, str) or not groups or response in groups + covariates:
+        raise ValueError("response must name one column, and groups at least one other.")
+    for name in {response, *covariates} & {"nobs", "variance"}:
+        raise ValueError(f"The summary has a column {name!r} of its own. Rename yours.")
+    # Working names cannot clash with the user's, whatever an engine does with case or dots.
+    alias = {name: f"c{i}" for i, name in enumerate(dict.fromkeys(groups + covariates))}
+    keys = [alias[name] for name in groups]
+    carried = {name: alias[name] for name in covariates if name not in groups}
+    rows = _complete_rows(_select(data, {response: "y", **alias}), response, [*carried.values()])
+    sums = _collect(_sums(rows, keys, [*carried.values()]))
+
+    labelled = np.ones(len(sums), dtype=bool)
+    for name in groups:
+        labelled &= to_labels(sums[alias[name]], name).codes >= 0
+    sums = sums[labelled].set_index(keys, drop=False).rename_axis(groups).sort_index()
+    if sums.empty:
+        raise ValueError(f"No row has a value in every one of {[response, *alias]}.")
+    if (infinite := ((sums["low"] <= -_HUGE) | (sums["high"] >= _HUGE)).to_numpy(bool)).any():
+        raise ValueError(
+            f"{response!r} is infinite, or too large to square, in {_name_groups(sums, infinite)}. "
+            "Correct or drop those rows."
+        )
+    for name, working in carried.items():
+        if (varies := sums[f"{working}_varies"].to_numpy(bool)).any():
+            raise ValueError(
+                f"{name!r} varies within {_name_groups(sums, varies)}, and a summary holds one "
+                "value for each group. Add it to groups, leave it out, or fit the raw rows."
+            )
+    mean, variance = _moments(sums)
+    columns = {response: mean, **{name: sums[alias[name]].array for name in covariates}}
+    nobs = sums["nobs"].to_numpy(np.int64)
+    return pd.DataFrame({**columns, "nobs": nobs, "variance": variance}, index=sums.index)
+
+
+def _names(names: Any, keyword: str) -> list[str]:
+    listed = list(names) if isinstance(names, list | tuple | pd.Index) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise ValueError(f"{keyword} must be a column's name or a list of names.")
+    return list(dict.fromkeys(listed))
+
+
+def _name_groups(sums: pd.DataFrame, chosen: Any) -> str:
+    return name_rows(sums.index, chosen).replace("row", "group", 1)
+
+
+def _select(data: Any, alias: dict[str, str]) -> nw.LazyFrame[Any]:
+    """The needed columns, under their working names."""
+    if isinstance(data, Mapping):
+        data = as_frame(data)
+    if isinstance(data, pd.DataFrame):
+        levels = [name for name in alias if name in data.index.names and name not in data.columns]
+        data = data.reset_index(levels) if levels else data
+    frame = nw.from_native(data, pass_through=True)
+    if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
+        raise ValueError(
+            "data must be a pandas, Polars, Arrow or Dask frame or a DuckDB relation; got "
+            f"{type(data).__name__}. Open a file with one of those libraries first."
+        )
+    present = frame.collect_schema().names()
+    for name in alias:
+        if name not in present:
+            raise unknown_column(name, pd.DataFrame(columns=present))
+    return frame.lazy().select(nw.col(name).alias(working) for name, working in alias.items())
+
+
+def _complete_rows(rows: nw.LazyFrame[Any], response: str, carried: list[str]) -> nw.LazyFrame[Any]:
+    """The rows with no gap, and the response as float64. Blank group labels go later."""
+    schema = rows.collect_schema()
+    problem = f"{response!r} must hold numbers, but its type is {schema['y']}. Convert it first."
+    if not (schema["y"].is_numeric() or schema["y"] in (nw.Boolean, nw.Object)):
+        raise ValueError(problem)
+    try:
+        rows = rows.drop_nulls().with_columns(nw.col("y").cast(nw.Float64))
+    except (TypeError, ValueError) as error:
+        raise ValueError(problem) from error
+    conditions = [~nw.col(name).is_nan() for name, dtype in schema.items() if dtype.is_float()]
+    conditions += [
+        nw.col(name).cast(nw.String).str.strip_chars() != ""
+        for name in carried
+        if schema[name] in (nw.String, nw.Categorical, nw.Enum)
+    ]
+    rows = rows.filter(conditions) if conditions else rows
+    return rows.with_columns(nw.col("y").clip(-_HUGE, _HUGE))
+
+
+def _sums(rows: nw.LazyFrame[Any], keys: list[str], carried: list[str]) -> nw.LazyFrame[Any]:
+    """By group, sums about a first estimate of the mean, and whether each covariate varies.
+
+    The engines' own variances are not used: under a large offset some lose every digit.
+    """
+    anchors = rows.group_by(keys + carried).agg(center=nw.col("y").mean())
+    if carried:
+        anchors = anchors.unique(keys, keep="any")
+    varies = {
+        f"{name}_varies": (nw.col(name) != nw.col(f"{name}_row")).cast(nw.Int8) for name in carried
+    }
+    deviation = nw.col("y") - nw.col("center")
+    return (
+        rows.rename({name: f"{name}_row" for name in carried})
+        .join(anchors, on=keys)
+        .with_columns(first=deviation, second=deviation * deviation, **varies)
+        .group_by(keys + carried)
+        .agg(
+            nw.col("first", "second").sum(),
+            nw.col("center", *varies).max(),
+            nobs=nw.len(),
+            low=nw.col("y").min(),
+            high=nw.col("y").max(),
+        )
+    )
+
+
+def _collect(sums: nw.LazyFrame[Any]) -> pd.DataFrame:
+    """Run the query. An enumeration's order, which sets a factor's reference level, is kept."""
+    if sums.implementation.is_pandas() or sums.implementation.is_dask():
+        return sums.collect().to_native()
+    schema = sums.collect_schema()
+    levels = {name: kind.categories for name, kind in schema.items() if isinstance(kind, nw.Enum)}
+    table = as_frame(sums.with_columns(nw.col(name).cast(nw.String) for name in levels).collect())
+    return table.astype({name: pd.CategoricalDtype(order) for name, order in levels.items()})
+
+
+def _moments(sums: pd.DataFrame) -> tuple[Any, Any]:
+    """Each group's mean and sample variance."""
+    n, center, first, second, low, high = (
+        sums[["nobs", "center", "first", "second", "low", "high"]].to_numpy(float).T
+    )
+    tied = high - low <= 4 * np.finfo(float).eps * np.maximum(high, -low)
+    squares = np.where(tied, 0.0, np.maximum(second - first**2 / n, 0))
+    return center + first / n, squares / np.where(n > 1, n - 1, np.nan)

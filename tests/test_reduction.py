@@ -1,0 +1,176 @@
+import statistics
+
+import dask.dataframe as dd
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+
+from ebglm import summarize_groups
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, processes=False,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"}, **options,
+    ) as workers:  # fmt: skip
+        yield workers
+
+
+@pytest.fixture(params=["pandas", "arrow", "polars", "duckdb", "dask"])
+def engine(request, tmp_path):
+    """Hands columns to one engine through a Parquet file, which keeps NaN apart from null."""
+    path = str(tmp_path / "rows.parquet")
+    readers = {
+        "pandas": pd.read_parquet,
+        "arrow": pq.read_table,
+        "polars": pl.scan_parquet,
+        "duckdb": duckdb.read_parquet,
+        "dask": lambda path: dd.read_parquet(path).repartition(npartitions=3),
+    }
+
+    def read(columns):
+        pq.write_table(pa.table(columns), path)
+        return readers[request.param](path)
+
+    if request.param == "dask":
+        with Client(request.getfixturevalue("cluster")):
+            yield read
+    else:
+        yield read
+
+
+def simulate(rows=600, groups=40, seed=0):
+    rng = np.random.default_rng(seed)
+    g = rng.integers(groups, size=rows)
+    dose, spread = rng.normal(size=groups), np.exp(rng.normal(0, 0.5, groups))
+    y = 1 + dose[g] + spread[g] * rng.normal(size=rows)
+    return {"y": y, "lab": g, "dose": dose[g], "site": np.array(["n", "s", "e"])[g % 3]}
+
+
+def test_every_digit_survives_offsets_that_differ_by_group(engine):
+    columns = simulate()
+    columns["y"] = columns["y"] / 100 + 1e9 * (columns["lab"] % 3 - 1)
+    table = summarize_groups(
+        engine(columns), response="y", groups="lab", covariates=["dose", "site"]
+    )
+    grouped = pd.DataFrame(columns).groupby("lab")
+    assert table.columns.tolist() == ["y", "dose", "site", "nobs", "variance"]
+    assert table.index.name == "lab"
+    assert table.index.tolist() == list(range(40))
+    assert_array_equal(table["nobs"], grouped.size())
+    assert_array_equal(table[["dose", "site"]], grouped[["dose", "site"]].first())
+    # The standard library works in exact fractions.
+    assert_allclose(table["y"], grouped["y"].agg(statistics.mean), rtol=1e-13)
+    assert_allclose(table["variance"], grouped["y"].agg(statistics.variance), rtol=1e-13)
+
+
+def test_gaps_ties_and_single_rows(engine):
+    rows = [
+        *[("tied", 0.1, 1.0, "u")] * 7,
+        *[("rounded", y, 2.0, "u") for y in (0.3, 0.1 + 0.2)],
+        *[("one", y, 3.0, "v") for y in (5.0, None, np.nan)],
+        *[("plain", y, 4.0, "v") for y in (1.0, 2.0, 6.0)],
+        *[("plain", 99.0, x, "v") for x in (None, np.nan)],
+        *[("plain", 99.0, 4.0, kind) for kind in (None, " ")],
+        *[(label, np.inf, x, "w") for label in (None, "", " ") for x in (1.0, 2.0)],
+        ("empty", None, 5.0, "w"),
+    ]
+    data = engine(dict(zip(["g", "y", "x", "kind"], zip(*rows, strict=True), strict=True)))
+    table = summarize_groups(data, response="y", groups="g", covariates=["x", "kind"])
+    assert table.index.tolist() == ["one", "plain", "rounded", "tied"]
+    assert_array_equal(table["nobs"], [1, 3, 2, 7])
+    assert_array_equal(table["variance"], [np.nan, 7, 0, 0])
+    assert_array_equal(table.loc[["one", "plain", "tied"], "y"], [5, 3, 0.1])
+
+
+def test_several_keys_awkward_names_and_small_integers(engine):
+    data = engine(
+        {
+            "my y": np.int8([100, 120, -120, 120, 1]),
+            "c1": [2.0, 2.0, 1.0, 1.0, np.nan],
+            "center": [True, True, False, False, True],
+            "unused": [None, 1, 1, 1, 1],
+        }
+    )
+    table = summarize_groups(data, response="my y", groups=["c1", "center"], covariates="c1")
+    assert table.index.names == ["c1", "center"]
+    assert table.index.tolist() == [(1, False), (2, True)]
+    assert_array_equal(table, [[0, 1, 2, 28800], [110, 2, 2, 200]])
+
+
+def test_dictionary_encoded_columns(engine):
+    columns = simulate(60, 6)
+    columns["lab"] = columns["lab"].astype(str)
+    options = {"response": "y", "groups": "lab", "covariates": "site"}
+    expected = summarize_groups(columns, **options)
+    for name in ("lab", "site"):
+        columns[name] = pa.array(columns[name]).dictionary_encode()
+    table = summarize_groups(engine(columns), **options).loc[expected.index]
+    assert table["site"].tolist() == expected["site"].tolist()
+    assert_allclose(table["variance"], expected["variance"], rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x": [1, 1, 2, 3]}, "'x' varies within group 'b'"),
+        ({"x": ["u", "v", "u", "v"]}, "'x' varies within groups 'a', 'b'"),
+        ({"y": [1, 2, -np.inf, np.inf]}, "'y' is infinite.* in group 'b'"),
+        ({"y": ["1", "2", "3", "4"]}, "'y' must hold numbers"),
+        ({"y": [np.nan] * 4}, "No row has a value"),
+        ({"g": ["a", "a ", "b", "b"]}, "'g' has labels that differ only in padding"),
+    ],
+)
+def test_bad_data_are_refused_by_name(engine, change, message):
+    data = engine({"g": ["a", "a", "b", "b"], "y": [1.0, 2, 3, 4], "x": [1, 1, 2, 2]} | change)
+    with pytest.raises(ValueError, match=message):
+        summarize_groups(data, response="y", groups="g", covariates="x")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"groups": "labs"}, "no column 'labs'. Did you mean 'lab'"),
+        ({"groups": np.zeros(600)}, "groups must be a column's name"),
+        ({"groups": []}, "groups at least one"),
+        ({"covariates": ["y"]}, "response must name one column"),
+        ({"covariates": "variance"}, "column 'variance' of its own"),
+        ({"data": "rows.parquet"}, "Open a file"),
+        ({"data": {"lab": [1, 1], "y": [1.0, "n/a"]}}, "'y' must hold numbers"),
+    ],
+)
+def test_bad_arguments_are_refused(change, message):
+    with pytest.raises(ValueError, match=message):
+        summarize_groups(**{"data": simulate(), "response": "y", "groups": "lab"} | change)
+
+
+def test_pandas_dtypes_and_index_levels():
+    data = pd.DataFrame(simulate())
+    options = {"response": "y", "groups": "lab", "covariates": ["dose"]}
+    expected = summarize_groups(data.iloc[1:], **options)
+    data.loc[0, "y"] = np.nan
+    arrow = data.convert_dtypes(dtype_backend="pyarrow")
+    for variant in (data.set_index("lab"), data.convert_dtypes(), arrow, data.astype(object)):
+        before = variant.copy()
+        table = summarize_groups(variant, **options)
+        assert_allclose(table.to_numpy(float), expected, rtol=1e-13)
+        pd.testing.assert_frame_equal(variant, before)
+
+
+def test_a_factor_keeps_its_order_of_levels():
+    order, data = ["s", "n", "e"], pd.DataFrame(simulate())
+    for frame in (
+        data.assign(site=pd.Categorical(data["site"], order)),
+        pl.from_pandas(data).lazy().cast({"site": pl.Enum(order)}),
+        duckdb.from_df(data).select("y, lab, site::ENUM('s', 'n', 'e') AS site"),
+    ):
+        table = summarize_groups(frame, response="y", groups="lab", covariates="site")
+        assert table["site"].cat.categories.tolist() == order
