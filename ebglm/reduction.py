@@ -64,13 +64,14 @@ def summarize_groups(
     alias = {name: f"c{i}" for i, name in enumerate(dict.fromkeys(groups + covariates))}
     keys = [alias[name] for name in groups]
     carried = {name: alias[name] for name in covariates if name not in groups}
-    rows = _complete_rows(_select(data, {response: "y", **alias}), response, [*carried.values()])
-    sums = _collect(_sums(rows, keys, [*carried.values()]))
+    rows, factors = _factors_as_text(_select(data, {response: "y", **alias}))
+    rows = _complete_rows(rows, response, [*carried.values()])
+    sums = _collect(_sums(rows, keys, [*carried.values()]), factors)
 
-    labelled = np.ones(len(sums), dtype=bool)
-    for name in groups:
-        labelled &= to_labels(sums[alias[name]], name).codes >= 0
-    sums = sums[labelled].set_index(keys, drop=False).rename_axis(groups).sort_index()
+    codes = np.array([to_labels(sums[alias[name]], name).codes for name in groups])
+    order = np.lexsort(codes[::-1])
+    order = order[(codes[:, order] >= 0).all(axis=0)]
+    sums = sums.iloc[order].set_index(keys, drop=False).rename_axis(groups)
     if sums.empty:
         raise ValueError(f"No row has a value in every one of {[response, *alias]}.")
     if (infinite := ((sums["low"] <= -_HUGE) | (sums["high"] >= _HUGE)).to_numpy(bool)).any():
@@ -102,7 +103,7 @@ def _name_groups(sums: pd.DataFrame, chosen: Any) -> str:
 
 
 def _select(data: Any, alias: dict[str, str]) -> nw.LazyFrame[Any]:
-    """The needed columns, under their working names."""
+    """The needed columns under their working names, without the rows that have a null."""
     if isinstance(data, Mapping):
         data = as_frame(data)
     if isinstance(data, pd.DataFrame):
@@ -114,21 +115,43 @@ def _select(data: Any, alias: dict[str, str]) -> nw.LazyFrame[Any]:
             "data must be a pandas, Polars, Arrow or Dask frame or a DuckDB relation; got "
             f"{type(data).__name__}. Open a file with one of those libraries first."
         )
-    present = frame.collect_schema().names()
+    schema = frame.collect_schema()
     for name in alias:
-        if name not in present:
-            raise unknown_column(name, pd.DataFrame(columns=present))
-    return frame.lazy().select(nw.col(name).alias(working) for name, working in alias.items())
+        if name not in schema:
+            raise unknown_column(name, pd.DataFrame(columns=schema.names()))
+    columns = [nw.col(name).alias(working) for name, working in alias.items()]
+    return frame.lazy().select(columns).drop_nulls()
+
+
+def _factors_as_text(rows: nw.LazyFrame[Any]) -> tuple[nw.LazyFrame[Any], dict[str, pd.Index]]:
+    """Decode categorical columns, noting their order of levels, which sets a formula's baseline.
+
+    Of the engines, only pandas can both join on such columns and return them intact.
+    """
+    if rows.implementation.is_pandas():
+        return rows, {}
+    schema = rows.collect_schema()
+    coded = [name for name, kind in schema.items() if kind in (nw.Categorical, nw.Enum)]
+    if rows.implementation.is_dask():
+        known = rows.to_native().categorize(coded, index=False)
+        rows, factors = nw.from_native(known), {name: known[name].cat.categories for name in coded}
+    else:
+        factors = {
+            name: pd.Index(kind.categories)
+            for name, kind in schema.items()
+            if isinstance(kind, nw.Enum)
+        }
+    return rows.with_columns(nw.col(name).cast(nw.String) for name in coded), factors
 
 
 def _complete_rows(rows: nw.LazyFrame[Any], response: str, carried: list[str]) -> nw.LazyFrame[Any]:
-    """The rows with no gap, and the response as float64. Blank group labels go later."""
+    """Drop NaN and blanks, and make the response float64. Blank group labels go later."""
     schema = rows.collect_schema()
     problem = f"{response!r} must hold numbers, but its type is {schema['y']}. Convert it first."
     if not (schema["y"].is_numeric() or schema["y"] in (nw.Boolean, nw.Object)):
         raise ValueError(problem)
     try:
-        rows = rows.drop_nulls().with_columns(nw.col("y").cast(nw.Float64))
+        rows = rows.with_columns(nw.col("y").cast(nw.Float64))
     except (TypeError, ValueError) as error:
         raise ValueError(problem) from error
     conditions = [~nw.col(name).is_nan() for name, dtype in schema.items() if dtype.is_float()]
@@ -168,14 +191,18 @@ def _sums(rows: nw.LazyFrame[Any], keys: list[str], carried: list[str]) -> nw.La
     )
 
 
-def _collect(sums: nw.LazyFrame[Any]) -> pd.DataFrame:
-    """Run the query. An enumeration's order, which sets a factor's reference level, is kept."""
-    if sums.implementation.is_pandas() or sums.implementation.is_dask():
-        return sums.collect().to_native()
-    schema = sums.collect_schema()
-    levels = {name: kind.categories for name, kind in schema.items() if isinstance(kind, nw.Enum)}
-    table = as_frame(sums.with_columns(nw.col(name).cast(nw.String) for name in levels).collect())
-    return table.astype({name: pd.CategoricalDtype(order) for name, order in levels.items()})
+def _collect(sums: nw.LazyFrame[Any], factors: dict[str, pd.Index]) -> pd.DataFrame:
+    """Run the query, and give the factors back their levels."""
+    options: dict[str, Any] = {}
+    if sums.implementation.is_polars():  # left alone, it holds all rows between the two passes
+        flags = nw.get_native_namespace(sums).QueryOptFlags(comm_subplan_elim=False)
+        options = {"engine": "streaming", "optimizations": flags}
+    table = as_frame(sums.collect(**options).to_native())
+    for name, levels in factors.items():
+        codes = levels.astype(str).get_indexer(table[name])
+        if (codes >= 0).all():  # Dask can misreport a Parquet file's levels; the text then stays
+            table[name] = pd.Categorical.from_codes(codes, levels)
+    return table
 
 
 def _moments(sums: pd.DataFrame) -> tuple[Any, Any]:

@@ -169,8 +169,25 @@ def test_a_factor_keeps_its_order_of_levels():
     order, data = ["s", "n", "e"], pd.DataFrame(simulate())
     for frame in (
         data.assign(site=pd.Categorical(data["site"], order)),
+        dd.from_pandas(data.assign(site=pd.Categorical(data["site"], order)), npartitions=2),
         pl.from_pandas(data).lazy().cast({"site": pl.Enum(order)}),
         duckdb.from_df(data).select("y, lab, site::ENUM('s', 'n', 'e') AS site"),
     ):
         table = summarize_groups(frame, response="y", groups="lab", covariates="site")
         assert table["site"].cat.categories.tolist() == order
+
+
+def test_dask_categories_that_differ_by_partition(cluster):
+    data = pd.DataFrame({"g": list("ddbbccdaab"), "x": [10, 10, 2, 2, 3, None, 10, 4, 4, 2]})
+    data = data.assign(y=np.arange(10.0)).convert_dtypes()
+    lazy = dd.from_pandas(data, npartitions=4).astype({"g": "category", "x": "category"})
+    with Client(cluster):
+        table = summarize_groups(lazy, response="y", groups="g", covariates="x")
+    assert table["x"].to_dict() == {"a": 4, "b": 2, "c": 3, "d": 10}
+    assert table["x"].cat.categories.tolist() == [2, 3, 4, 10]
+    assert_array_equal(table["nobs"], [2, 3, 1, 3])
+
+
+def test_labels_of_mixed_type():
+    table = summarize_groups({"g": ["a", 1, "a"], "y": [1, 2, 5]}, response="y", groups="g")
+    assert table["y"].to_dict() == {1: 2, "a": 3}
