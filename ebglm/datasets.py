@@ -82,7 +82,7 @@ def describe(name: str) -> str:
     Parameters
     ----------
     name : str
-        One of the names that :func:`available` lists.
+        The data set's name, as for :func:`load`.
 
     Returns
     -------
