@@ -51,8 +51,8 @@ def as_frame(data: Any) -> pd.DataFrame:
 
 
 def _from_narwhals(series: nw.Series[Any]) -> Any:
-    if series.dtype == nw.Enum or nw.is_ordered_categorical(series):
-        return pd.Categorical(series.to_list(), series.cat.get_categories().to_list())
+    if isinstance(series.dtype, nw.Enum):
+        return pd.Categorical(series.to_list(), list(series.dtype.categories))
     if series.dtype == nw.Categorical:
         return series.cast(nw.String).to_numpy()
     return series.to_numpy()

@@ -1,6 +1,7 @@
 """Labelled tables of estimates and limits, on the scale the user asks for."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ Transform = Callable[[Floats], Any] | None
 
 
 def make_table(
-    columns: Mapping[str, Floats],
+    columns: Mapping[str, Floats] | tuple[tuple[str, ...], Floats],
     index: pd.Index | None,
     transform: Transform = None,
     untransformed: Collection[str] = (),
@@ -20,14 +21,22 @@ def make_table(
     """A frame of the columns, with ``transform`` applied to all but the ``untransformed``.
 
     The limits are the columns that end in "lower" and "upper". A falling transform swaps them.
+    Columns given as their names and one array, with a row for each, are taken over with no copy.
     """
-    columns = dict(columns)
+    if isinstance(columns, Mapping):
+        columns = tuple(columns), np.array(list(columns.values()), dtype=float)
+    names, values = columns
     if transform is not None:
-        for name in columns.keys() - untransformed:
-            columns[name] = np.asarray(transform(columns[name]), dtype=float)
-        for lower in [name for name in columns if name.endswith("lower")]:
-            upper = lower.removesuffix("lower") + "upper"
-            limits = columns[lower], columns[upper]
-            columns[lower], columns[upper] = np.minimum(*limits), np.maximum(*limits)
-    values = np.array(list(columns.values()), dtype=float)
-    return pd.DataFrame(values.T, index=index, columns=list(columns), copy=False)
+        rows = dict(zip(names, values, strict=True))
+        for name in rows.keys() - untransformed:
+            rows[name][:] = transform(rows[name])
+        for name in [name for name in names if name.endswith("lower")]:
+            lower, upper = rows[name], rows[name.removesuffix("lower") + "upper"]
+            lower[:], upper[:] = np.minimum(lower, upper), np.maximum(lower, upper)
+    return pd.DataFrame(values.T, index=index, columns=_header(names).copy(), copy=False)
+
+
+@lru_cache
+def _header(names: tuple[str, ...]) -> pd.Index:
+    """Making an index of text takes longer than the rest of a small table."""
+    return pd.Index(names)

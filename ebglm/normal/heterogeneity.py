@@ -1,0 +1,47 @@
+"""How much the units differ beyond their sampling errors and the regression."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from ebglm.normal import prior
+from ebglm.normal.analysis import Analysis
+from ebglm.storage import stored
+
+
+@stored("normal-heterogeneity")
+@dataclass(frozen=True)
+class Heterogeneity:
+    """The usual measures, by metafor's definitions. ``i2`` and ``r2`` are percentages."""
+
+    tau2: float
+    tau2_se: float
+    q: float
+    q_df: int
+    q_pvalue: float
+    i2: float
+    h2: float
+    r2: float
+
+
+def heterogeneity(analysis: Analysis, method: str, tau2: float, moderated: bool) -> Heterogeneity:
+    """R2 needs a ``moderated`` design, which has a constant and more, and spread to explain."""
+    sums, zero = analysis.sums, np.zeros((1, 1))
+    at_zero = sums.resolved_at(zero)
+    q, df = at_zero.rss.item(), sums.df_resid.item()
+    typical = at_zero.typical_variance.item()
+    total = 0.0
+    if moderated:
+        constant = np.ones((len(analysis.exog), 1))
+        total = Analysis(analysis.endog, constant, analysis.variance).fit(method).tau2.item()
+    return Heterogeneity(
+        tau2=tau2,
+        tau2_se=prior.standard_error(sums, method, zero + tau2).item(),
+        q=q,
+        q_df=df,
+        q_pvalue=float(special.chdtrc(df, q)),
+        i2=100 * tau2 / (tau2 + typical),
+        h2=1 + tau2 / typical,
+        r2=100 * max(1 - tau2 / total, 0.0) if total else np.nan,
+    )
