@@ -1,0 +1,120 @@
+"""The seven sampling families: each checks its columns and reduces them to a kernel's rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ebglm.arrays import Bools, Floats
+from ebglm.design import Design, name_rows
+from ebglm.pearson.kernels import Binomial, Gamma, Kernel, Normal, Poisson, Uniform
+
+SMALLEST, LARGEST = 1e-60, 1e60  # fourth powers must neither overflow nor vanish
+
+
+def require(design: Design, keyword: str | None, good: Bools, rule: str) -> None:
+    """Refuse the rows where a column, or the response for None, breaks a rule."""
+    if not good.all():
+        name = design.endog_name if keyword is None else design.sources[keyword]
+        values = design.endog if keyword is None else design.numbers[keyword]
+        raise ValueError(
+            f"{name!r} must {rule}, but is {values[~good][0]:g} in "
+            f"{name_rows(design.index, ~good)}. Correct or drop those rows."
+        )
+
+
+def require_counts(design: Design, keyword: str | None, least: int = 0) -> Floats:
+    """A column as whole numbers, forgiving rounding error such as that of ``rate * exposure``."""
+    values = design.endog if keyword is None else design.numbers[keyword]
+    whole = np.round(values)
+    good = (whole >= least) & (np.abs(values - whole) <= 1e-9 * np.maximum(whole, 1))
+    require(design, keyword, good, f"hold whole numbers of {least} or more")
+    require(design, keyword, whole <= 2**53, "be at most 2**53")
+    return whole
+
+
+def _require_positive(design: Design, keyword: str | None) -> Floats:
+    values = design.endog if keyword is None else design.numbers[keyword]
+    require(design, keyword, values > 0, "be positive")
+    rule = f"be in units that put it between {SMALLEST:g} and {LARGEST:g}"
+    require(design, keyword, (values >= SMALLEST) & (values <= LARGEST), rule)
+    return values
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Every row of a design for its kernel.
+
+    ``shown`` is what frequency tables count; it is ``y * stretch`` unless the kernel is discrete.
+    ``log_jacobian`` turns the kernel's log density into the response's.
+    """
+
+    y: Floats
+    w: Floats
+    shown: Floats
+    stretch: Floats | float = 1.0
+    log_jacobian: Floats | float = 0.0
+
+
+@dataclass(frozen=True)
+class Family:
+    """A sampling model. ``keywords`` are the names under which it takes its known constant."""
+
+    name: str
+    kernel: Kernel
+    keywords: tuple[str, ...]
+    parameter: str
+
+    def check_keywords(self, given: list[str]) -> None:
+        """Refuse another family's constant, and the lack of this one's."""
+        for keyword in given:
+            if keyword not in self.keywords:
+                owner = next(name for name, f in FAMILIES.items() if keyword in f.keywords)
+                raise ValueError(f"{keyword}= belongs to family={owner!r}, not {self.name!r}.")
+        if len(given) > 1 or (not given and self.name not in ("poisson", "uniform")):
+            wanted = " and ".join(f"{keyword}=" for keyword in self.keywords)
+            one = "exactly one of " * (len(self.keywords) > 1)
+            raise ValueError(f"family={self.name!r} needs {one}{wanted}.")
+
+    def rows(self, design: Design) -> Rows:
+        """Check the response and the constant against the family's range, and reduce them."""
+        x, ones = design.endog, np.ones(len(design.endog))
+        keyword = next((name for name in self.keywords if name in design.numbers), None)
+        require(design, None, np.abs(x) <= LARGEST, f"be in units that keep it below {LARGEST:g}")
+        if self.name == "poisson":
+            x = require_counts(design, None)
+            exposure = _require_positive(design, keyword) if keyword else ones
+            return Rows(x / exposure, exposure, x)
+        if self.name == "binomial":
+            x, trials = require_counts(design, None), require_counts(design, keyword, least=1)
+            require(design, None, x <= trials, f"be at most {design.sources['trials']!r}")
+            return Rows(x / trials, trials, x)
+        if self.name == "normal":
+            return Rows(x, _require_positive(design, keyword) ** (-2 if keyword == "se" else -1), x)
+        if self.name == "normal-variance":
+            square = np.minimum(np.abs(x - design.numbers["mean"]), LARGEST) ** 2
+            rule = "differ from the mean (a tie would make the likelihood unbounded)"
+            require(design, None, square > 0, rule)
+            rule = (
+                f"be in units that put its squared deviation between {SMALLEST:g} and {LARGEST:g}"
+            )
+            require(design, None, (square >= SMALLEST) & (square <= LARGEST), rule)
+            return Rows(square, ones / 2, square, log_jacobian=np.log(square) / 2)
+        _require_positive(design, None)
+        if self.name == "uniform":
+            return Rows(x, ones, x)
+        known = _require_positive(design, keyword)
+        return Rows(x / known, known / 2 if keyword == "df" else known, x, known, -np.log(known))
+
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family("poisson", Poisson(), ("exposure",), "rate"),
+        Family("binomial", Binomial(), ("trials",), "probability"),
+        Family("gamma", Gamma(), ("shape",), "scale"),
+        Family("uniform", Uniform(), (), "upper end"),
+        Family("normal", Normal(), ("variance", "se"), "mean"),
+        Family("normal-variance", Gamma(), ("mean",), "variance"),
+        Family("chi-square", Gamma(), ("df",), "variance"),
+    )
+}

@@ -1,0 +1,204 @@
+"""The model: observations from a known family, whose parameters follow a Pearson curve."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ebglm.design import Design, as_frame, from_arrays, from_formula
+from ebglm.exceptions import check_choice
+from ebglm.pearson.averaging import Draws, average_prior, draw_curves
+from ebglm.pearson.families import FAMILIES, require, require_counts
+from ebglm.pearson.grid import Grid
+from ebglm.pearson.likelihood import fit_conjugate, fit_curve
+from ebglm.pearson.moments import fit_moments
+from ebglm.pearson.prior import PearsonPrior, Quantiles, shifted
+from ebglm.pearson.results import EBPearsonResults, PearsonFit
+from ebglm.pearson.sample import Sample, distinct_rows
+from ebglm.pearson.space import Space
+
+_FEWEST = 5
+
+
+def _check_family(family: str, constants: dict[str, Any]) -> None:
+    check_choice("family", family, FAMILIES)
+    FAMILIES[family].check_keywords([name for name, v in constants.items() if v is not None])
+
+
+class EBPearson:
+    r"""Empirical Bayes with a prior from the Pearson family.
+
+    Each row is one observation :math:`x_i \sim f(x \mid L_i)`. The :math:`L_i` are independent
+    draws from a Pearson curve, which may be skewed, bounded, U-shaped or heavy-tailed.
+
+    Parameters
+    ----------
+    endog : array_like
+        The observations.
+    family : str
+        The sampling model, and so the meaning of L:
+
+        - ``"poisson"``: a count with mean ``exposure * L``.
+        - ``"binomial"``: successes in ``trials``, each with probability L.
+        - ``"gamma"``: a gamma variable with known ``shape`` and scale L.
+        - ``"uniform"``: uniform between 0 and L.
+        - ``"normal"``: normal with mean L and known ``variance`` or ``se``.
+        - ``"normal-variance"``: normal with known ``mean`` and variance L.
+        - ``"chi-square"``: a sum of squares, L times a chi-square on ``df``.
+    exposure, trials, shape, variance, se, mean, df : float or array_like, optional
+        The family's known constant: one number, or one for each row. The exposure defaults to 1.
+    freq_weights : array_like, optional
+        How many units each row stands for. A row of weight 0 is shrunken but not fitted.
+    missing : {"drop", "raise"}
+        What to do about rows with a missing value.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> may = ebglm.datasets.load("may")
+    >>> model = ebglm.EBPearson.from_formula("occurrences ~ 1", may, freq_weights="blocks")
+    >>> model.fit(method="moments").prior
+    <PearsonPrior: type I, Beta(0.676177, 1.19244) on (0.0656943, 2.1218)>
+    """
+
+    def __init__(
+        self,
+        endog: Any,
+        family: str = "poisson",
+        *,
+        exposure: Any = None,
+        trials: Any = None,
+        shape: Any = None,
+        variance: Any = None,
+        se: Any = None,
+        mean: Any = None,
+        df: Any = None,
+        freq_weights: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        constants = {"exposure": exposure, "trials": trials, "shape": shape, "variance": variance,
+                     "se": se, "mean": mean, "df": df}  # fmt: skip
+        _check_family(family, constants)
+        numbers = constants | {"freq_weights": freq_weights}
+        self._adopt(from_arrays(endog, numbers=numbers, missing=missing, spare=0), family)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        family: str = "poisson",
+        *,
+        exposure: Any = None,
+        trials: Any = None,
+        shape: Any = None,
+        variance: Any = None,
+        se: Any = None,
+        mean: Any = None,
+        df: Any = None,
+        freq_weights: Any = None,
+        subset: Any = None,
+        missing: str = "drop",
+    ) -> Self:
+        """Make the model from a formula such as ``"count ~ 1"`` and a frame.
+
+        The keywords are those of the class, and each may also name a column. ``subset`` is a
+        Boolean mask or a list of row labels. The prior takes no covariates.
+        """
+        constants = {"exposure": exposure, "trials": trials, "shape": shape, "variance": variance,
+                     "se": se, "mean": mean, "df": df}  # fmt: skip
+        _check_family(family, constants)
+        data = as_frame(data) if isinstance(formula, str) else data
+        numbers = {
+            name: np.full(len(data), value) if isinstance(value, int | float | np.number) else value
+            for name, value in (constants | {"freq_weights": freq_weights}).items()
+        }
+        design = from_formula(
+            formula, data, numbers=numbers, subset=subset, missing=missing, spare=0
+        )
+        if design.exog_names != ["Intercept"]:
+            raise ValueError(
+                f"EBPearson takes no covariates: write '{design.endog_name} ~ 1'. Fit each group "
+                "with subset=, or give a regression's expected counts as exposure=."
+            )
+        return cls._from_design(design, family)
+
+    @classmethod
+    def _from_design(cls, design: Design, family: str) -> Self:
+        model = cls.__new__(cls)
+        model._adopt(design, family)
+        return model
+
+    def _adopt(self, design: Design, family: str) -> None:
+        self.design, self.family, self.endog = design, family, design.endog
+        self.formula = design.coding.formula if design.coding else None
+        self._family = FAMILIES[family]
+        self._rows = self._family.rows(design)
+        weighted = "freq_weights" in design.numbers
+        weights = require_counts(design, "freq_weights") if weighted else np.ones(len(self.endog))
+        self.freq_weights, self.nobs = weights, int(weights.sum())
+        if self.nobs < _FEWEST:
+            raise ValueError(
+                f"{self.nobs} observations are too few for a curve with four parameters: at least "
+                f"{_FEWEST} are needed."
+            )
+        if family == "binomial" and self._rows.w[weights > 0].max() < 4:
+            require(design, "trials", weights == 0, "reach 4 somewhere to identify four moments")
+        self._y, self._w, self._places = distinct_rows(self._rows.y, self._rows.w)
+        count = np.bincount(self._places, weights)
+        used = count > 0
+        self._sample = Sample(self._family.kernel, self._y[used], self._w[used], count[used])
+
+    def __repr__(self) -> str:
+        what = repr(self.formula or self.design.endog_name)
+        return f"<EBPearson: {what}, {self.family}, {self.nobs:,} observations>"
+
+    @cached_property
+    def _search(self) -> tuple[Grid, Space, float]:
+        sample, shift = self._sample.centred()
+        return Grid(sample), Space(sample), shift
+
+    @cached_property
+    def _draws(self) -> Draws:
+        return draw_curves(*self._search[:2])
+
+    @cached_property
+    def _average(self) -> Quantiles:
+        grid, space, shift = self._search
+        z, values = average_prior(grid, space, self._draws)
+        return Quantiles(z, values + shift)
+
+    @cached_property
+    def _conjugate(self) -> PearsonPrior:
+        grid, space, shift = self._search
+        return shifted(fit_conjugate(grid, space), shift)
+
+    def fit(self, method: str = "ml", *, strict: bool = False) -> EBPearsonResults:
+        """Estimate the prior.
+
+        Parameters
+        ----------
+        method : {"ml", "moments", "conjugate"}
+            ``"ml"`` finds the most likely curve whose support fits the parameter. ``"moments"``
+            matches four unbiased moments; when no usable curve has them, it warns and records a
+            simpler prior in ``fallback``. ``"conjugate"`` finds the most likely of the family's
+            usual two-parameter priors, such as the gamma for counts.
+        strict : bool
+            With ``"moments"``, raise ValueError rather than fall back.
+        """
+        check_choice("method", method, ("ml", "moments", "conjugate"))
+        if strict and method != "moments":
+            raise ValueError('strict=True applies to method="moments" only.')
+        fallback = None
+        if method == "moments":
+            if self.family == "binomial":
+                enough = (self._rows.w >= 4) | (self.freq_weights == 0)
+                rule = 'be 4 or more for four moments (method="ml" takes fewer)'
+                require(self.design, "trials", enough, rule)
+            prior, fallback = fit_moments(self._sample, strict)
+        elif method == "conjugate":
+            prior = self._conjugate
+        else:
+            grid, space, shift = self._search
+            prior = shifted(fit_curve(grid, space, self._draws), shift)
+        return EBPearsonResults(self, PearsonFit(method, prior, fallback))
