@@ -42,9 +42,10 @@ def _scale(
     data = np.asarray(data, dtype=float)
     if not _state:
         finite = np.where(np.isfinite(data), data, np.nan)
-        _state["center"] = np.nanmean(finite, axis=0) if center is True else center or 0
+        count = np.isfinite(data).sum(axis=0)
+        _state["center"] = np.nansum(finite, axis=0) / count if center is True else center or 0
         squares = np.nansum((finite - _state["center"]) ** 2, axis=0)
-        spread = np.sqrt(squares / (np.isfinite(data).sum(axis=0) - ddof))
+        spread = np.sqrt(squares / (count - ddof))
         _state["scale"] = spread if scale is True else scale or 1
     return (data - _state["center"]) / _state["scale"]
 

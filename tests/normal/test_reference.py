@@ -1,0 +1,97 @@
+"""Every field that metafor and sae computed."""
+
+import numpy as np
+import pytest
+
+import ebglm
+from tests.support import reference
+
+META = [
+    "bangertdrowns2004_grade",
+    "bcg_ablat_year",
+    "bcg_mean",
+    "hine1989_mean",
+    "molloy2014_controls",
+    "normand1999_mean",
+    "raudenbush1985_weeks",
+]
+
+
+def assert_fields(ours, theirs, path=""):
+    assert ours.keys() == theirs.keys(), path
+    for name, expected in theirs.items():
+        if isinstance(expected, dict):
+            assert_fields(ours[name], expected, f"{path}{name}.")
+        else:
+            expected = np.array(expected, dtype=float)
+            np.testing.assert_allclose(ours[name], expected, 1e-7, 1e-10, err_msg=path + name)
+
+
+def basics(res):
+    return {name: getattr(res, name) for name in ["tau2", "params", "bse", "pvalues", "llf", "aic", "bic"]}
+
+
+@pytest.mark.parametrize("method", ["ML", "REML", "DL", "PM"])
+@pytest.mark.parametrize("name", META)
+def test_metafor(name, method):
+    values, data = reference(f"meta_{name}")
+    model = ebglm.EBNormalRegression.from_formula(values["formula"], data, variance="vi")
+    res, hartung = (model.fit(method.lower(), cov) for cov in ("plugin", "knapp-hartung"))
+    assert model.exog_names == values["param_names"]
+    measures, blup, influence = res.heterogeneity(), res.shrunken(0.05, "blup"), res.get_influence()
+    plain, adjusted = (r.get_prediction().summary_frame() for r in (res, hartung))
+    ours = basics(res) | {
+        "tau2_se": measures["tau2_se"],
+        "cov_params": res.cov_params(),
+        "knapp_hartung": {
+            "df": hartung.df.iloc[0],
+            "bse": hartung.bse,
+            "pvalues": hartung.pvalues,
+            "ci_lower": hartung.conf_int()[0],
+            "ci_upper": hartung.conf_int()[1],
+            "F": hartung.test_moderators().fvalue,
+            "F_pvalue": hartung.test_moderators().pvalue,
+            "predict": {f"pi_{end}": adjusted[f"obs_ci_{end}"] for end in ("lower", "upper")},
+        },
+        **{key: measures[key.lower()] for key in ["Q", "Q_df", "Q_pvalue", "I2", "H2", "R2"]},
+        "QM": res.test_moderators().statistic,
+        "QM_pvalue": res.test_moderators().pvalue,
+        "tau2_ci_qprofile": res.tau2_conf_int(),
+        "blup": dict(zip(["mean", "se", "lower", "upper"], blup.to_numpy().T[3:], strict=True)),
+        "predict": dict(
+            zip(["mean", "se", "ci_lower", "ci_upper", "pi_lower", "pi_upper"], plain.values.T, strict=True)
+        ),
+        "leave_one_out": {
+            "tau2": influence.tau2_not_obsi,
+            "Q": influence.q_not_obsi,
+            "params": influence.params_not_obsi,
+            "bse": influence.bse_not_obsi,
+        },
+        "influence": {
+            "rstandard": influence.resid_studentized_internal,
+            "rstudent": influence.resid_studentized_external,
+            "dffits": influence.dffits,
+            "cooks_d": influence.cooks_distance,
+            "cov_ratio": influence.cov_ratio,
+            "hat": influence.hat_matrix_diag,
+            "weight_percent": influence.weight_percent,
+            "dfbetas": influence.dfbetas,
+        },
+    }
+    if method in ("ML", "REML"):
+        ours["tau2_ci_profile"] = res.tau2_conf_int(method="profile")
+    assert_fields(ours, values[method])
+    np.testing.assert_allclose(res.shrunken()["estimate"], values[method]["blup"]["mean"], 1e-7)
+
+
+@pytest.mark.parametrize(("block", "method"), [("ML", "ml"), ("REML", "reml"), ("FH", "pm")])
+def test_sae(block, method):
+    values, data = reference("fay_herriot_milk")
+    model = ebglm.EBNormalRegression.from_formula(values["formula"], data, variance="vi")
+    res = model.fit(method, "plugin")
+    table = res.shrunken(interval="prasad-rao")
+    ours = basics(res) | {"eblup": table["estimate"], "mse": table["std_err"] ** 2}
+    if method == "reml":  # sae reports the full likelihood here
+        full = model.fit().profile_loglike(res.tau2)
+        ours |= {"llf": full, "aic": 10 - 2 * full, "bic": 5 * np.log(43) - 2 * full}
+    assert_fields(ours, values[block])
