@@ -1,0 +1,182 @@
+"""Growth rates from frames of cumulative counts."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+from scipy import special
+
+from ebglm.arrays import Floats
+from ebglm.design import Labels, as_frame, column
+from ebglm.effects.poisson import Cells, growth_rates, make_cells, shared_rates
+from ebglm.effects.units import (
+    check_counts,
+    constant_columns,
+    find_groups,
+    group_values,
+    numbers,
+    refuse,
+    unit_frame,
+)
+
+_YEAR = pd.Timedelta(days=365.25)
+_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d|$)")
+
+
+def _times(frame: pd.DataFrame, time: Any) -> tuple[Floats, str]:
+    """Numbers as they are; dates, periods and durations in years."""
+    series = column(frame, time, "time")
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        series = series.astype(object).infer_objects()
+    kind = infer_dtype(series, skipna=True)
+    if kind == "string" and not all(map(_ISO_DATE.match, series.dropna().unique())):
+        try:
+            return numbers(frame, series, "time")
+        except ValueError as error:
+            raise ValueError(f"{error} If they are dates, use pd.to_datetime.") from None
+    if kind == "period":
+        series = series.infer_objects().dt.end_time
+    elif kind == "string":
+        series = pd.to_datetime(series, format="ISO8601", utc=True)
+    elif kind.startswith("date"):
+        series = pd.to_datetime(series, utc=True)
+    elif kind.startswith("timedelta"):
+        series = pd.to_timedelta(series)
+    else:
+        return numbers(frame, series, "time")
+    return numbers(frame, (series - series.min()) / _YEAR, "time")
+
+
+def _read_cells(frame: pd.DataFrame, time: Any, cumulative: Any, groups: Labels) -> Cells:
+    """A row with a gap is left out, which joins the cells on either side of it."""
+    times, time_name = _times(frame, time)
+    counts, name = numbers(frame, cumulative, "cumulative")
+    rows = np.flatnonzero(~np.isnan(times) & ~np.isnan(counts) & (groups.codes >= 0))
+    step = np.diff(groups.codes[rows])
+    if not ((step > 0) | ((step == 0) & (np.diff(times[rows]) > 0))).all():
+        rows = rows[np.lexsort((times[rows], groups.codes[rows]))]
+    units = Labels(groups.codes[rows], groups.levels)
+    check_counts(counts[rows], name, units)
+    cells = make_cells(units.codes, times[rows], np.round(counts[rows]), len(groups.levels))
+    repeated = (cells.width == 0) & (np.diff(units.codes, prepend=-1) == 0)
+    refuse(repeated, units, f"{time_name!r} repeats", "Keep one row for each group and time.")
+    remedy = "Correct the counts, or take each group's cumsum() if they are new cases."
+    refuse(cells.counts < 0, units, f"The cumulative count {name!r} falls", remedy)
+    return cells
+
+
+def _rate_columns(
+    rate: Floats, variance: Floats, chi2: Floats, df: Any, overdispersion: bool
+) -> dict[str, Any]:
+    ratio = np.where(df > 0, chi2 / np.maximum(df, 1), 1)
+    return {
+        "estimate": rate,
+        "se": np.sqrt(variance * (np.maximum(ratio, 1) if overdispersion else 1)),
+        "doubling_time": np.log(2) / np.where(rate > 0, rate, np.nan),
+        "pearson_chi2": chi2,
+        "df_resid": df,
+        "fit_pvalue": np.where(df > 0, special.chdtrc(np.maximum(df, 1), chi2), np.nan),
+    }
+
+
+def exponential_growth(
+    data: Any, *, time: Any, cumulative: Any, groups: Any = None, overdispersion: bool = False
+) -> pd.DataFrame:
+    """The growth rate of each group's cases, which arise at the rate ``a * exp(beta * t)``.
+
+    A group's first count holds all its earlier cases. Times may be uneven and in any order.
+
+    Parameters
+    ----------
+    data : DataFrame
+        One row for each group and time. A row with a missing value is left out.
+    time : str or array_like
+        Numbers, or dates (also as ISO text), periods or durations, which give rates per year.
+    cumulative : str or array_like
+        The number of cases up to that time.
+    groups : str, list of str or array_like, optional
+        Without it the data are one series.
+    overdispersion : bool
+        Multiply each variance by Pearson's chi-square over its df, where that exceeds 1.
+
+    Returns
+    -------
+    DataFrame
+        By group: the rate ``estimate`` and its ``se``, ``doubling_time``, the test of fit
+        (``pearson_chi2``, ``df_resid``, ``fit_pvalue``), ``reason`` (empty unless there is no
+        estimate), then the data's columns that are constant within each group.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> cases = ebglm.datasets.load("aids_cases")
+    >>> rates = ebglm.exponential_growth(
+    ...     cases, time="t_years", cumulative="cumulative_cases", groups="country"
+    ... )
+    >>> rates.loc["France", ["estimate", "se", "doubling_time"]].astype(float).round(3).tolist()
+    [0.851, 0.017, 0.815]
+    """
+    frame = as_frame(data)
+    labels = find_groups(frame, groups)
+    cells = _read_cells(frame, time, cumulative, labels)
+    rate, variance, chi2 = growth_rates(cells)
+    nobs = np.bincount(cells.codes, minlength=cells.series)
+    faults = {
+        "too few rows": nobs < 2,
+        "no cases": cells.totals == 0,
+        "no root: no new cases after the first time": cells.sum(cells.counts * cells.width) == 0,
+        "no root: no cases before the last interval": np.isnan(rate),
+    }
+    columns = _rate_columns(rate, variance, chi2, np.maximum(nobs - 2, 0), overdispersion)
+    return unit_frame(columns, faults, constant_columns(frame, labels), "group")
+
+
+def subpopulation_growth(
+    data: Any,
+    *,
+    time: Any,
+    cumulative: Any,
+    share: Any,
+    groups: Any = None,
+    overdispersion: bool = False,
+) -> pd.DataFrame:
+    """The growth rates of a subpopulation and of the rest, both common to all groups.
+
+    Only totals are counted over time. The two rates are told apart mainly by the groups' different
+    shares, so their difference is one between groups and need not hold within any.
+
+    Parameters
+    ----------
+    data, time, cumulative, groups, overdispersion
+        As for :func:`exponential_growth`.
+    share : str or array_like
+        The subpopulation's part of each group's cases at its last time, from 0 to 1.
+
+    Returns
+    -------
+    DataFrame
+        The rows ``"rest"``, ``"subpopulation"`` and ``"difference"`` (the second less the first),
+        with the columns of :func:`exponential_growth`. The test of fit is for the whole model.
+    """
+    frame = as_frame(data)
+    labels = find_groups(frame, groups)
+    cells = _read_cells(frame, time, cumulative, labels)
+    values, name = numbers(frame, share, "share")
+    by_group, differs = group_values(pd.Series(values), labels)
+    refuse(differs, labels, f"{name!r} varies", "Give each group's share at its last time.")
+    shares, each = np.asarray(by_group), Labels(np.arange(cells.series), labels.levels)
+    refuse(np.isnan(shares), each, f"{name!r} is missing", "Give a share, or drop the group.")
+    outside = (shares < 0) | (shares > 1)
+    refuse(outside, each, f"{name!r} is outside 0 to 1", "Divide percentages by 100.")
+    used = (cells.totals > 0) & (cells.sum(cells.width) > 0)
+    found = None if (shares[used] == 0.5).all() else shared_rates(cells, shares)
+    rates, covariance, chi2 = found or (np.full(2, np.nan), np.full((2, 2), np.nan), np.nan)
+    rows = np.array([[1, 0], [0, 1], [-1, 1]])
+    df = np.full(3, max(int(cells.sum(cells.width > 0)[used].sum()) - 2, 0))
+    variance = (rows @ covariance * rows).sum(axis=1)
+    columns = _rate_columns(rows @ rates, variance, np.full(3, chi2), df, overdispersion)
+    columns["doubling_time"][2] = np.nan
+    faults = {"the data do not determine two positive rates": np.full(3, found is None)}
+    return unit_frame(columns, faults, pd.DataFrame(index=["rest", "subpopulation", "difference"]))

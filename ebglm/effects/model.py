@@ -1,0 +1,242 @@
+"""The exact conditional model for several 2 x 2 tables."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+
+from ebglm import design as designs
+from ebglm.arrays import Floats
+from ebglm.design import Design
+from ebglm.effects import posterior
+from ebglm.effects.conditional import Tables, empirical_logit, make_tables
+from ebglm.effects.profile import MAX_TAU2, Points, Profile, runaway_direction
+from ebglm.effects.results import EBOddsRatioResults, EBOddsRatioResultsWrapper, OddsRatioFit
+from ebglm.effects.sizes import CELLS
+from ebglm.effects.units import arm_columns, check_counts, refuse
+from ebglm.exceptions import check_choice
+from ebglm.inference import Covariance, EBModel, FixedCovariance
+from ebglm.normal.coefficients import DESCRIPTIONS, CorrectedCovariance
+
+MAX_TABLES = 250_000  # each takes about 7 kB
+MAX_COUNT = 1e10  # past this, log factorials have too few digits left for their differences
+
+
+class EBOddsRatioRegression(EBModel):
+    """Shrink the odds ratios of 2 x 2 tables toward a regression, by the exact likelihood.
+
+    Given its margins, table ``i`` is noncentral hypergeometric with a log odds ratio that is normal
+    about ``x[i] @ params`` with variance ``tau2``. Empty cells need no correction. A table with no
+    events at all keeps its row, and its posterior is the prior.
+
+    Parameters
+    ----------
+    exog : array_like, optional
+        The design, with its own constant column. The default is an intercept alone.
+    treated, control : tuple of array_like
+        Each arm's events, then its non-events (not the total).
+    missing : {"drop", "raise"}
+        What to do with a row that has a gap.
+
+    Attributes
+    ----------
+    endog, variance : ndarray
+        For display only: the log odds ratios with 1/2 added to each cell, and their variances.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> model = ebglm.EBOddsRatioRegression.from_formula(
+    ...     "~ 1",
+    ...     ebglm.datasets.load("smoking"),
+    ...     treated=("case_smokers", "case_nonsmokers"),
+    ...     control=("control_smokers", "control_nonsmokers"),
+    ... )
+    >>> round(model.fit().tau2, 5)
+    0.42083
+    """
+
+    def __init__(
+        self, exog: Any = None, *, treated: Any, control: Any, missing: str = "drop"
+    ) -> None:
+        cells = arm_columns(treated, control, CELLS)
+        events = cells["treated events"]
+        if isinstance(events, str):
+            raise ValueError(f"{events!r} names a column, which needs from_formula.")
+        design = designs.from_arrays(events, exog, numbers=cells, missing=missing, spare=0)
+        self._adopt(_with_response(design))
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        treated: Any,
+        control: Any,
+        subset: Any = None,
+        missing: str = "drop",
+        max_cells: float = designs.MAX_CELLS,
+    ) -> Self:
+        """Build the model from a formula with no response, such as ``"~ 1"`` or ``"~ dose"``.
+
+        Parameters
+        ----------
+        formula : str
+            It is code: take it from no one you do not trust.
+        data : DataFrame
+            One row a table.
+        treated, control : tuple
+            Each arm's two columns: events, then non-events (not the total).
+        subset, missing, max_cells
+            As for :meth:`EBNormalRegression.from_formula`.
+        """
+        design = designs.from_formula(
+            formula,
+            data,
+            numbers=arm_columns(treated, control, CELLS),
+            subset=subset,
+            missing=missing,
+            max_cells=max_cells,
+            response=False,
+            spare=0,
+        )
+        return cls._from_design(_with_response(design))
+
+    def _adopt(self, design: Design) -> None:
+        super()._adopt(design)
+        self.cells = _cells(design)
+        self.variance = empirical_logit(self.cells + 0.5)[1]
+
+    def _make_profile(self) -> Profile:
+        tables = make_tables(self.cells)
+        self._check_estimable(tables)
+        return Profile(tables, self.exog)
+
+    def _check_estimable(self, tables: Tables) -> None:
+        if not tables.informative.any():
+            raise ValueError("No table has both events and non-events, and subjects in both arms.")
+        direction = runaway_direction(tables, self.exog)
+        if direction is None:
+            return
+        sizes = np.abs(direction) * np.linalg.norm(self.exog, axis=0)
+        names = [self.exog_names[j] for j in np.flatnonzero(sizes > 1e-6 * sizes.max())]
+        change = np.abs(self.exog @ direction)
+        raise ValueError(
+            f"The coefficients of {names} have no finite estimate: the tables in "
+            f"{designs.name_rows(self.design.index, change > 1e-6 * change.max())} have no events, "
+            "or empty cells that all favour the same arm. Merge levels or drop the term; or "
+            "analyse log_odds_ratios(), which adds 1/2 to each cell."
+        )
+
+    def fit(
+        self, method: str = "ml", cov_type: str = "corrected", *, tau2: float | None = None
+    ) -> EBOddsRatioResultsWrapper:
+        """Estimate the prior and the coefficients.
+
+        Parameters
+        ----------
+        method : {"ml", "reml"}
+            The global maximum of the likelihood, or of its integral over the coefficients by
+            Laplace's method.
+        cov_type : {"corrected", "plugin"}
+            The default allows for having estimated tau2. "plugin" is the inverse of the observed
+            information with a normal reference, as in metafor.
+        tau2 : float, optional
+            Take the prior variance as known. With 0 this is conditional logistic regression, or a
+            common odds ratio.
+
+        Returns
+        -------
+        EBOddsRatioResults
+        """
+        check_choice("method", method, ("ml", "reml"))
+        check_choice("cov_type", cov_type, ("corrected", "plugin"))
+        if not len(self.endog):
+            raise ValueError("This model has no data: remove_data() dropped them.")
+        profile, which = self._make_profile(), int(method == "reml")
+        covariance: Covariance
+        if tau2 is None:
+            fitted = _estimate(profile, which)
+            belief, root, slope = posterior.integrate(profile, fitted.params[0])
+            covariance = CorrectedCovariance(root, DESCRIPTIONS["corrected"], slope)
+            if cov_type == "plugin":
+                covariance = _observed_covariance(profile, fitted)
+        elif 0 <= tau2 <= MAX_TAU2:
+            fitted = profile.at(np.array([float(tau2)]))
+            belief = posterior.make_posterior(profile, fitted, np.ones((2, 1)))
+            covariance = FixedCovariance(belief.new_units.root[0, 0], "tau2 is taken as known.")
+        else:
+            raise ValueError(f"tau2 must lie between 0 and {MAX_TAU2:g}; got {tau2!r}.")
+        fit = OddsRatioFit(
+            method=method,
+            cov_type=cov_type,
+            nobs=len(self.endog),
+            params=profile.to_params @ fitted.params[0],
+            covariance=covariance,
+            llf=float(fitted.loglike[which, 0]),
+            tau2=float(fitted.tau2[0]),
+            tau2_se=_tau2_se(fitted) if tau2 is None else np.nan,
+            lr=_likelihood_ratio(profile, fitted, which) if tau2 is None else None,
+            informative=int(profile.tables.informative.sum()),
+            posterior=belief,
+        )
+        results = EBOddsRatioResults(self, fit)
+        results._profile = profile
+        return results._wrapped()
+
+
+def _cells(design: Design) -> Floats:
+    return np.round(list(design.numbers.values()))
+
+
+def _with_response(design: Design) -> Design:
+    """Check the counts, and put the empirical log odds ratios in the response's place."""
+    if len(design.index) > MAX_TABLES:
+        raise ValueError(
+            f"{len(design.index):,} tables are past the limit of {MAX_TABLES:,}. Use "
+            "log_odds_ratios() with EBNormalRegression, which has no limit."
+        )
+    for keyword, values in design.numbers.items():
+        name = design.sources[keyword]
+        check_counts(values, name, design.index)
+        fault = f"{name!r} is past the limit of {MAX_COUNT:g}"
+        refuse(values > MAX_COUNT, design.index, fault, "Use log_odds_ratios() for such tables.")
+    endog = empirical_logit(_cells(design) + 0.5)[0]
+    return dataclasses.replace(design, endog=endog, endog_name="log odds ratio")
+
+
+def _estimate(profile: Profile, which: int) -> Points:
+    remedy = "Give a value with fit(tau2=...); 0 fits a model without heterogeneity."
+    count, width = profile.tables.informative.sum(), profile.basis.shape[1]
+    if count <= width:
+        raise ValueError(
+            f"{count} informative tables are too few for {width} coefficients and tau2. {remedy}"
+        )
+    fitted = profile.maximum(which)
+    if fitted.tau2[0] > 0.999 * MAX_TAU2:
+        raise ValueError(
+            "tau2 has no finite estimate: nearly every table has an empty cell, and they favour "
+            f"different arms. {remedy}"
+        )
+    return fitted
+
+
+def _tau2_se(fitted: Points) -> float:
+    return float(-fitted.bend[0]) ** -0.5 if fitted.tau2[0] > 0 > fitted.bend[0] else np.nan
+
+
+def _observed_covariance(profile: Profile, fitted: Points) -> Covariance:
+    drift = fitted.drift[0] * np.nan_to_num(_tau2_se(fitted))
+    inverse = fitted.inverse[0] + np.outer(drift, drift)
+    description = "Standard errors are large-sample ones: with few tables intervals are too short."
+    return FixedCovariance(profile.to_params @ np.linalg.cholesky(inverse), description)
+
+
+def _likelihood_ratio(profile: Profile, fitted: Points, which: int) -> float:
+    """Twice the gain over tau2 = 0."""
+    gain = fitted.loglike[which, 0] - profile.at(np.zeros(1)).loglike[which, 0]
+    return 2 * max(float(gain), 0.0) if fitted.tau2[0] > 0 else 0.0
+
+
+EBOddsRatioResultsWrapper._model = EBOddsRatioRegression

@@ -1,0 +1,124 @@
+"""What the first-stage functions share: checks that name the units, and the frame they return."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ebglm.arrays import Bools, Floats, Ints
+from ebglm.design import Labels, check_finite, column, grouping, name_rows, to_numbers
+from ebglm.exceptions import warn
+
+
+def numbers(frame: pd.DataFrame, spec: Any, keyword: str) -> tuple[Floats, str]:
+    """The column that a keyword gives, with NaN in its gaps, and its name."""
+    series = column(frame, spec, keyword)
+    values = to_numbers(series, series.name, frame.index)
+    check_finite(values, series.name, frame.index)
+    return values, str(series.name)
+
+
+def arm_columns(treated: Any, control: Any, parts: Sequence[str]) -> dict[str, Any]:
+    """The two arms' columns, under keywords such as ``"treated events"``."""
+    columns = {}
+    for arm, specs in (("treated", treated), ("control", control)):
+        if not isinstance(specs, tuple | list) or len(specs) != len(parts):
+            raise ValueError(f"{arm} must be a tuple of {len(parts)} columns: {', '.join(parts)}.")
+        columns |= {f"{arm} {part}": spec for part, spec in zip(parts, specs, strict=True)}
+    return columns
+
+
+def find_groups(frame: pd.DataFrame, groups: Any) -> Labels:
+    """The groups that some row belongs to; without ``groups``, all rows form one."""
+    if groups is None:
+        labels = Labels(np.zeros(len(frame), dtype=np.intp), pd.RangeIndex(1))
+    else:
+        labels = grouping(frame, groups, "groups")
+    labels = labels.take(slice(None))
+    if not len(labels.levels):
+        raise ValueError("There are no groups: the data have no rows, or no row has a label.")
+    return labels
+
+
+def name_units(units: pd.Index | Labels, chosen: Bools) -> str:
+    """Name the chosen rows, or the groups that they belong to."""
+    if isinstance(units, Labels):
+        rows = name_rows(units.levels, np.unique(units.codes[chosen]))
+        return rows.replace("row", "group", 1)
+    return name_rows(units, chosen)
+
+
+def refuse(wrong: Bools, units: pd.Index | Labels, fault: str, remedy: str) -> None:
+    """If any row is wrong, raise "<fault> in <the rows or their groups>. <remedy>"."""
+    if wrong.any():
+        raise ValueError(f"{fault} in {name_units(units, wrong)}. {remedy}")
+
+
+def check_counts(
+    values: Floats, name: str, units: pd.Index | Labels, remedy: str = "Give whole counts."
+) -> None:
+    """Refuse negative and fractional counts. Gaps and rounding error pass."""
+    refuse(values < 0, units, f"{name!r} is negative", "Correct those counts, or make them NaN.")
+    fractional = np.abs(values - np.round(values)) > 1e-12 * np.maximum(values, 1)
+    refuse(fractional, units, f"{name!r} is fractional", remedy)
+
+
+def group_values(series: pd.Series, groups: Labels) -> tuple[Any, Bools]:
+    """Each group's first value that is not missing, and the rows that contradict theirs."""
+    present = np.flatnonzero(series.notna().to_numpy() & (groups.codes >= 0))
+    codes, values = groups.codes[present], series.array
+    first: Ints = np.full(len(groups.levels), len(series))
+    np.minimum.at(first, codes, present)
+    chosen = values.take(np.where(first < len(series), first, -1), allow_fill=True)
+    differs = np.zeros(len(series), dtype=bool)
+    differs[present] = values.take(present) != chosen.take(codes)
+    return chosen, differs
+
+
+def constant_columns(frame: pd.DataFrame, groups: Labels) -> pd.DataFrame:
+    """By group, the columns and index levels that never differ within one, gaps apart."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    candidates = [*frame.items(), *((name, column(frame, name, "data")) for name in levels)]
+    head = Labels(groups.codes[:1000], groups.levels)  # enough to rule most columns out
+    kept = {}
+    for name, series in candidates:
+        try:
+            if name in groups.levels.names or group_values(series.iloc[:1000], head)[1].any():
+                continue
+            values, differs = group_values(series, groups)
+        except (TypeError, ValueError, NotImplementedError):  # cells that are arrays, say
+            continue
+        if not differs.any():
+            kept[name] = values
+    return pd.DataFrame(kept, index=groups.levels)
+
+
+def unit_frame(
+    columns: Mapping[str, Any],
+    faults: Mapping[str, Bools],
+    carried: pd.DataFrame,
+    noun: str = "row",
+) -> pd.DataFrame:
+    """A first stage's result: its own columns, ``reason``, then those carried from the data.
+
+    A unit with a fault gets the first such as its reason and NaN in each column of floats.
+    """
+    which = np.select(list(faults.values()), list(range(1, len(faults) + 1)))
+    failed = which > 0
+    own = {
+        name: np.where(failed, np.nan, values) if values.dtype.kind == "f" else values
+        for name, values in columns.items()
+    }
+    own["reason"] = pd.Index(["", *faults]).take(which).array
+    if failed.any():
+        units = name_rows(carried.index, failed).replace("row", noun, 1)
+        reasons = "; ".join(dict.fromkeys(own["reason"][failed]))
+        warn(f"No estimate for {units}: {reasons}. The result has NaN there, with the reason.")
+    renamed = {}
+    for name in own.keys() & set(carried.columns):
+        renamed[name] = f"{name}_data"
+        while renamed[name] in carried.columns:
+            renamed[name] += "_data"
+    carried = carried.rename(columns=renamed) if renamed else carried
+    return pd.concat([pd.DataFrame(own, index=carried.index), carried], axis=1)
