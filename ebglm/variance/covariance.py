@@ -1,0 +1,190 @@
+"""The covariance of the coefficients, allowing for the noise in the weights.
+
+Matrices are in the basis that makes the weighted design orthonormal, where the naive covariance
+is the identity. A vector stands for a diagonal matrix.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ebglm.arrays import Floats, Ints
+from ebglm.inference import Covariance, FixedCovariance, cluster_covariance
+from ebglm.storage import stored
+from ebglm.variance.regression import Solution
+from ebglm.variance.rows import OwnMeans, Rows
+
+
+def _times(rows: Floats, matrix: Floats) -> Floats:
+    return rows * matrix if matrix.ndim == 1 else rows @ matrix
+
+
+def _root(rows: Rows | OwnMeans, matrix: Floats) -> Floats:
+    if matrix.ndim == 1:
+        return rows.basis * np.sqrt(matrix)
+    return rows.basis @ np.linalg.cholesky(matrix)
+
+
+@stored("weights-covariance")
+@dataclass(frozen=True)
+class WeightsCovariance(Covariance):
+    """For a contrast that ``basis`` takes to the unit vector c, 1 / df = c'Ac + sum (c'Bc)^2.
+
+    A is ``separate``, for the errors that each weight has by itself. Each B in ``shared`` is for
+    an estimate on which all the weights rest. No contrast has fewer df than ``least_df``.
+    """
+
+    basis: Floats
+    separate: Floats
+    shared: tuple[Floats, ...]
+    least_df: float = 0.0
+
+    def df(self, contrasts: Floats) -> Floats:
+        along = contrasts @ self.basis
+        along /= np.linalg.norm(along, axis=1)[:, None]
+        own, *others = (
+            np.einsum("np,np->n", _times(along, matrix), along)
+            for matrix in (self.separate, *self.shared)
+        )
+        noise = np.maximum(own + sum(other**2 for other in others), 1e-15)
+        return np.maximum(1 / noise, self.least_df)
+
+    def joint(self, contrasts: Floats) -> tuple[float, float]:
+        q = len(contrasts)
+        along = np.linalg.qr((contrasts @ self.basis).T)[0].T
+        own = np.sum(_times(along, self.separate) * along)
+        shared = [_times(along, matrix) @ along.T for matrix in self.shared]
+        of_trace = own + sum(np.trace(matrix) ** 2 for matrix in shared)
+        of_square = own + sum(np.sum(matrix**2) for matrix in shared)
+        df = max(float(q / of_square), self.least_df)
+        if df <= 4:
+            return 1.0, df
+        matched = float(4 + (df - 4) * (q + 2) * of_square / (of_trace + 2 * of_square))
+        return matched * (df - 2) / (df * (matched - 2)), matched
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The moderated variances under the adjusted prior, and how well each is known.
+
+    ``own`` is half the variance of the log of each, from its sampling error and that of the prior
+    df. ``borrowed`` is the share that comes from the prior scale, which has ``scale_df``.
+    """
+
+    variances: Floats
+    own: Floats
+    borrowed: Floats
+    scale_df: float
+
+    @classmethod
+    def of(cls, solution: Solution) -> "Noise":
+        prior, spread = solution.adjusted, solution.spread
+        scale_df, information = solution.likelihood.dfs(prior.omega)
+        ratio = spread.squares / prior.scale
+        borrowed, total = 1 / (1 + prior.omega * ratio), 1 + prior.omega * spread.df
+        slope = (ratio - spread.df) * borrowed / total
+        own = prior.omega / total + slope**2 / (2 * information)
+        return cls(prior.moderate(spread.squares, spread.df), own, borrowed, scale_df)
+
+    @property
+    def df(self) -> Floats:
+        """The df of each variance."""
+        return 1 / (self.own + self.borrowed**2 / self.scale_df)
+
+    def df_of(self, shares: Floats) -> Floats:
+        """The df of sums of the variances, given each one's share of each sum (n x k)."""
+        return 1 / (shares @ self.own + (shares @ self.borrowed) ** 2 / self.scale_df)
+
+
+def corrected(rows: Rows | OwnMeans, noise: Noise, moving: Floats) -> tuple[Floats, Floats, Floats]:
+    """Kackar and Harville's covariance, and the separate and the shared matrix of the df.
+
+    The rows are solved at the weights of ``noise``. ``moving`` holds the weights of the means, or
+    zeros if their noise is allowed for elsewhere.
+    """
+    weights, own, root = 1 / noise.variances, noise.own, np.sqrt(noise.own)
+    separate = rows.squared_gram(moving * root, weights * root)
+    inflation = 2 * (rows.gram(moving * own, weights * own) - separate)
+    shared = rows.gram(moving * noise.borrowed, weights * noise.borrowed) / noise.scale_df**0.5
+    identity = np.eye(len(shared)) if shared.ndim == 2 else 1.0
+    return identity + inflation, separate, shared
+
+
+CORRECTED = (
+    "Standard errors and degrees of freedom allow for having estimated the weights: each group's "
+    "variance, and the prior's df and scale."
+)
+
+
+def iterated_covariance(rows: Rows | OwnMeans, noise: Noise) -> Covariance:
+    """For weights that come from the residuals of the fit itself."""
+    mean_weights = rows.nobs / noise.variances
+    rows.solve(mean_weights, 1 / noise.variances)
+    matrix, separate, shared = corrected(rows, noise, mean_weights)
+    return WeightsCovariance(_root(rows, matrix), CORRECTED, rows.basis, separate, (shared,))
+
+
+def fixed_weights_covariance(rows: Rows | OwnMeans, noise: Noise, weights: Floats) -> Covariance:
+    """For weights that rest on the groups' own spread. Given that, an estimate is a sum of t's."""
+
+    def gram(factor: Floats | float) -> Floats:
+        spread = weights * (weights * noise.variances) * factor
+        return rows.gram(rows.nobs * spread, spread)
+
+    matrix = gram(1.0)
+    parts = gram(noise.own), gram(noise.borrowed / noise.scale_df**0.5)
+    if matrix.ndim == 1:
+        separate, shared = (part / matrix for part in parts)
+    else:
+        inverse = np.linalg.inv(np.linalg.cholesky(matrix))
+        separate, shared = (inverse @ part @ inverse.T for part in parts)
+    root = _root(rows, matrix)
+    return WeightsCovariance(root, CORRECTED, root, separate, (shared,))
+
+
+def plugin_covariance(
+    rows: Rows | OwnMeans, mean_weights: Floats, weights: Floats, own: Floats
+) -> Covariance:
+    """The naive covariance. ``own`` is 1 / df of each weight, were the prior known."""
+    note = (
+        "Standard errors treat the weights as known, so intervals are too short in small studies."
+    )
+    rows.solve(mean_weights, weights)
+    if not own.any():
+        return FixedCovariance(rows.basis, note)
+    separate = rows.squared_gram(mean_weights * np.sqrt(own), weights * np.sqrt(own))
+    return WeightsCovariance(rows.basis, note, rows.basis, separate, ())
+
+
+def sandwich_covariance(
+    rows: Rows | OwnMeans, solution: Solution, mean_weights: Floats, weights: Floats, tau2: float
+) -> Covariance:
+    """The covariance given the sums of squares, with each variance at its posterior mean."""
+    prior, spread = solution.prior, solution.spread
+    if prior.df + spread.df.min() <= 2:
+        raise ValueError(
+            f'cov_type="sandwich" needs more than 2 posterior df in every group, and the least '
+            f'is {prior.df + spread.df.min():.3g}. Use cov_type="corrected".'
+        )
+    variances = prior.moderate(spread.squares, spread.df - 2)
+    matrix = rows.gram(mean_weights**2 * (variances / rows.nobs + tau2), weights**2 * variances)
+    note = "Standard errors are the large-sample sandwich, which treats the prior as known."
+    return FixedCovariance(_root(rows, matrix), note)
+
+
+def clustered_covariance(
+    rows: Rows | OwnMeans, mean_weights: Floats, weights: Floats
+) -> Covariance:
+    """CR2 with the groups as clusters. A group's mean and deviations stand in for its rows."""
+    if isinstance(rows, OwnMeans):
+        raise ValueError(
+            'cov_type="cluster" needs more groups than coefficients, and this formula gives each '
+            "group its own mean. Use the default cov_type."
+        )
+    parts: list[tuple[Ints, Floats]] = [
+        (chosen.repeat(block.shape[1]), block.reshape(-1, block.shape[2]))
+        for chosen, block in rows.by_size(mean_weights, weights)
+    ]
+    codes, stacked = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    whitened = cluster_covariance(stacked[:, :-1], stacked[:, -1], codes)
+    return replace(whitened, root=rows.basis @ whitened.root, basis=rows.basis @ whitened.basis)

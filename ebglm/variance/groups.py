@@ -1,0 +1,146 @@
+"""The data by group: each group's mean row, and its rows' deviations from that mean.
+
+A covariate that is constant within groups has no deviations, so it costs nothing by row.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ebglm.arrays import Bools, Floats, Ints, blocks
+from ebglm.variance.prior import Spread, tie_allowance
+
+EPS = float(np.finfo(float).eps)
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """The response by group: the count, the mean and the sum of squares about it."""
+
+    nobs: Floats
+    mean: Floats
+    squares: Floats
+
+    @classmethod
+    def of(cls, endog: Floats, codes: Ints) -> "Replicates":
+        nobs = np.bincount(codes).astype(float)
+        mean = np.bincount(codes, endog) / nobs
+        deviations = endog - mean[codes]
+        rounding = np.bincount(codes, deviations) / nobs
+        deviations -= rounding[codes]
+        return cls(nobs, mean + rounding, np.bincount(codes, deviations**2).astype(float))
+
+    @property
+    def tied(self) -> Bools:
+        """Groups whose replicates are equal, or differ by a range of 4 eps times their size."""
+        return (self.nobs > 1) & (self.squares <= 8 * (self.nobs - 1) * (EPS * self.mean) ** 2)
+
+    def spread(self) -> Spread:
+        """The spread about each group's own mean."""
+        df, tied = self.nobs - 1, self.tied
+        if not df.any():
+            raise ValueError(
+                "No group has replicates, so no group has a variance of its own. Name a coarser "
+                "grouping with groups=."
+            )
+        filled = (
+            self.squares + tie_allowance(self.squares, df, tied) if tied.any() else self.squares
+        )
+        return Spread(self.squares, df, filled)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A regression's data. With p columns, of which m vary within groups:
+
+    ``means`` (p + 1 x k) has the constant columns first, then the varying ones, then the response;
+    ``columns`` gives their places in the design. ``deviations`` (m + 1 x R) has ``lengths`` entries
+    for each group in turn. If m = 0 that is one entry, the root of the group's sum of squares.
+    ``grain`` is the variance of rounding the response, as judged from its smallest gap.
+    """
+
+    replicates: Replicates
+    means: Floats
+    columns: Ints
+    deviations: Floats
+    lengths: Ints
+    grain: float
+
+    @property
+    def varying(self) -> int:
+        return len(self.deviations) - 1
+
+    @property
+    def saturated(self) -> bool:
+        """Whether the regression does no more than give each group its own mean."""
+        return not self.varying and len(self.columns) == len(self.lengths)
+
+    @property
+    def has_spread(self) -> bool:
+        """Whether replicates can give the variances.
+
+        Without replicates they come from the residuals of the regression. So they do when the only
+        replicates are a few copied rows among groups of one.
+        """
+        single = self.replicates.nobs == 1
+        return bool(2 * single.sum() <= len(single) or not (single | self.replicates.tied).all())
+
+    @classmethod
+    def of_means(cls, replicates: Replicates, mean: Floats, exog: Floats) -> "Groups":
+        """From each group's mean and its row of the design (k x p)."""
+        k, p = exog.shape
+        means, deviations = np.vstack([exog.T, mean]), np.sqrt(replicates.squares)[None]
+        return cls(replicates, means, np.arange(p), deviations, np.ones(k, np.intp), _grain(mean))
+
+    @classmethod
+    def of_rows(cls, replicates: Replicates, endog: Floats, exog: Floats, codes: Ints) -> "Groups":
+        """From the rows of the data and their groups' codes."""
+        lengths = replicates.nobs.astype(np.intp)
+        sample = np.empty(len(lengths), dtype=np.intp)
+        sample[codes] = np.arange(len(codes))
+        typical = exog.T[:, sample]
+        varies = _varies(exog, typical, codes)
+        mean = endog[sample]
+        mean += np.bincount(codes, endog - mean[codes]) / lengths
+        if not varies.any():
+            return cls.of_means(replicates, mean, typical.T)
+        columns = np.argsort(varies, kind="stable")
+        means = np.vstack([typical[columns], mean])
+        order = None if (codes[1:] >= codes[:-1]).all() else _sort_order(codes)
+        starts, fixed = np.cumsum(lengths) - lengths, len(columns) - int(varies.sum())
+        deviations = np.empty((len(means) - fixed, len(codes)))
+        sources = [*(exog[:, j] for j in columns[fixed:]), endog]
+        for out, mean, values in zip(deviations, means[fixed:], sources, strict=True):
+            np.subtract(values if order is None else values[order], mean.repeat(lengths), out=out)
+            shift = np.add.reduceat(out, starts) / lengths
+            out -= shift.repeat(lengths)
+            mean += shift
+        return cls(replicates, means, columns, deviations, lengths, _grain(endog))
+
+
+def _sort_order(codes: Ints) -> Ints:
+    """A stable argsort, made from a plain sort, which is several times as fast."""
+    bits = len(codes).bit_length()
+    return np.sort((codes.astype(np.int64) << bits) | np.arange(len(codes))) & (2**bits - 1)
+
+
+def _varies(exog: Floats, typical: Floats, codes: Ints) -> Bools:
+    """Whether each column differs from a typical row of its group by more than rounding."""
+    tolerance = 8 * EPS * np.abs(typical).max(axis=1)
+    varies = np.zeros(len(typical), dtype=bool)
+    for part in blocks(len(codes), len(typical), cells=2**18):
+        if varies.all():
+            break
+        rest = np.flatnonzero(~varies)
+        for j in rest if len(rest) * 500 < part.stop - part.start else [rest]:
+            gaps = exog.T[j, part] - typical[j].take(codes[part], axis=-1)
+            varies[j] = np.abs(gaps, out=gaps).max(axis=-1) > tolerance[j]
+    return varies
+
+
+def _grain(values: Floats) -> float:
+    ordered = np.sort(values)
+    gaps = ordered[1:] - ordered[:-1]
+    noise = 8 * EPS * max(-ordered[0], ordered[-1])
+    least = gaps.min(where=gaps > noise, initial=np.inf)
+    return float(least if least < np.inf else noise) ** 2 / 12

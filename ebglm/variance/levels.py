@@ -1,0 +1,136 @@
+"""A random level for each group: the test for one, its variance and the covariance it brings.
+
+The variances then come from within the groups alone. Their means are units of the normal model,
+and the deviations enter it as a few more units, too imprecise for tau2 to change their weight.
+"""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from ebglm.arrays import Floats
+from ebglm.inference import Covariance
+from ebglm.normal.analysis import Analysis
+from ebglm.variance.covariance import Noise, WeightsCovariance, corrected
+from ebglm.variance.diagnostics import Significance
+from ebglm.variance.groups import Groups
+from ebglm.variance.prior import Prior
+from ebglm.variance.regression import Iteration, Rounding, Solution, loglike, moderate
+from ebglm.variance.rows import Rows
+
+SATURATED = "the formula already gives each group its own level"
+
+
+class Levels:
+    """The model with random levels, for rows that hold the unweighted fit."""
+
+    def __init__(self, rows: Rows, solution: Solution, rank: int) -> None:
+        self.rows, self.solution, self.noise = rows, solution, Noise.of(solution)
+        self._rank = rank  # of the covariates' deviations
+        self.df = len(rows.nobs) - (len(rows.params) - rank)
+
+    @classmethod
+    def of(cls, groups: Groups, rows: Rows, method: str, prior: Prior | None) -> "Levels | str":
+        """The model, or the reason why the data cannot support it."""
+        within = rows.within() if groups.varying else None
+        rank = len(within.params) if within else 0
+        if len(rows.nobs) + rank <= len(rows.params):
+            return SATURATED
+        if not groups.has_spread or rows.nobs.sum() <= len(rows.nobs) + rank:
+            return "no group has replicates to spare"
+        if within is None:
+            return cls(rows, moderate(groups.replicates.spread(), method, prior), rank)
+        start = within.residuals(np.ones(len(rows.nobs)))
+        return cls(rows, Iteration(within, Rounding.of(groups), method, prior).run(*start), rank)
+
+    def _errors(self, prior: Prior) -> tuple[Floats, Floats]:
+        """The weights of the deviations, and the sampling variances of the means.
+
+        A mean's error is a t variable, whose variance exceeds its squared scale by 2 / (df - 2).
+        Leaving that out would bias tau2 upward. Below 4 df the excess is held at 1.
+        """
+        spread = self.solution.spread
+        variances = prior.moderate(spread.squares, spread.df)
+        excess = 2 / np.maximum(prior.df + spread.df - 2, 2)
+        return 1 / variances, variances * (1 + excess) / self.rows.nobs
+
+    def _sensitivity(self, mean_weights: Floats) -> tuple[Floats, Floats, float]:
+        """X'W^2 X, X'W^3 X and tr PP over the means, in units of their greatest weight."""
+        relative, none = mean_weights / mean_weights.max(), np.zeros_like(mean_weights)
+        second, third = (self.rows.gram(mean_weights * relative**n, none) for n in (1, 2))
+        trace = relative @ relative - 2 * np.trace(third) + np.sum(second**2)
+        return second, third, float(max(trace, self.df * relative.min() ** 2, 1e-14))
+
+    def lack_of_fit(self) -> Significance:
+        """The score test of tau2 = 0, as an F ratio with Satterthwaite's df.
+
+        Each squared residual is a t variable's, so it is first put on the chi-square scale. With
+        equal variances and counts this is the classical test of lack of fit.
+        """
+        rows, noise, prior = self.rows, self.noise, self.solution.adjusted
+        mean_weights = rows.nobs / noise.variances
+        rows.solve(mean_weights, 1 / noise.variances)
+        squares = mean_weights * rows.means[-1] ** 2
+        free = np.maximum(1 - mean_weights * rows.mean_reach, 1e-14)
+        if prior.omega:
+            df = prior.df + self.solution.spread.df
+            expected = special.psi((df + 1) / 2) - special.psi(df / 2)
+            squares = free * np.log1p(squares / (free * df)) / expected
+        relative = mean_weights / mean_weights.max()
+        trace = float(relative @ free)
+        dfs = (
+            min(max(trace**2 / self._sensitivity(mean_weights)[2], 1.0), float(self.df)),
+            noise.scale_df / float(noise.borrowed.mean()) ** 2,
+        )
+        statistic = float(relative @ squares) / trace
+        return Significance(statistic, float(special.fdtrc(*dfs, statistic)), dfs)
+
+    def analysis(self, prior: Prior) -> Analysis:
+        """The normal model of the residuals. Its first k units are the groups' means."""
+        table, (weights, variances) = self.rows.means.copy(), self._errors(prior)
+        if self._rank:
+            vast = 1e10 * (variances.max() + np.max(table[-1] ** 2))
+            extra = self.rows.condensed_deviations(weights, self._rank)
+            table = np.hstack([table, extra * math.sqrt(vast)])
+            variances = np.append(variances, np.full(self._rank, vast))
+        return Analysis(table[-1:], table[:-1].T, variances[None])
+
+    def solve(self, prior: Prior, method: str) -> tuple[float, Floats, Floats]:
+        """Estimate tau2 and solve the rows. Returns it and the weights of means and deviations."""
+        tau2 = float(self.analysis(prior).fit(tau2_method(method)).tau2[0, 0])
+        weights, variances = self._errors(prior)
+        self.rows.solve(1 / (variances + tau2), weights)
+        return tau2, 1 / (variances + tau2), weights
+
+    def loglike(self, mean_weights: Floats) -> float:
+        """The log-likelihood at the rows' fit, taking each mean's error to be normal."""
+        rows = self.rows
+        means = np.log(mean_weights / (2 * np.pi * rows.nobs)) - mean_weights * rows.means[-1] ** 2
+        return loglike(self.solution.prior, rows.within_squares, rows.nobs - 1) + means.sum() / 2
+
+    def covariance(self) -> tuple[Covariance, float]:
+        """Kenward and Roger's terms for the REML tau2, which is returned too.
+
+        The deviations add the terms for their weights. The means need none: their variances
+        already have the excess of t, and the estimate of tau2 makes up for errors in them.
+        """
+        rows = self.rows
+        tau2, mean_weights, _ = self.solve(self.solution.adjusted, "reml")
+        matrix, separate, shared = corrected(rows, self.noise, np.zeros_like(mean_weights))
+        second, third, trace = self._sensitivity(mean_weights)
+        values, vectors = np.linalg.eigh(matrix + 4 / trace * (third - second @ second))
+        return WeightsCovariance(
+            rows.basis @ vectors * np.sqrt(np.maximum(values, 1)),
+            "Standard errors and degrees of freedom allow for having estimated tau2 and the "
+            "groups' variances.",
+            rows.basis,
+            separate,
+            (shared, second / math.sqrt(trace)),
+            float(min(3, self.df)),
+        ), tau2
+
+
+def tau2_method(method: str) -> str:
+    """How tau2 is estimated under each method for the prior of the variances."""
+    return "ml" if method == "ml" else "reml"

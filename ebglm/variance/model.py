@@ -1,0 +1,234 @@
+"""The model: a regression across groups whose variances are moderated toward a common value."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ebglm import design as designs
+from ebglm.design import MAX_CELLS, Design, Labels, name_rows
+from ebglm.exceptions import ConvergenceWarning, check_choice, warn
+from ebglm.inference import EBModel
+from ebglm.variance import link as linked
+from ebglm.variance.fitting import COV_TYPES, ESTIMATORS, Options
+from ebglm.variance.grouping import same_covariates
+from ebglm.variance.groups import Replicates
+from ebglm.variance.moderation import check_not_negative, warn_of_ties
+from ebglm.variance.moments import METHODS
+from ebglm.variance.results import NOT_CONVERGED, EBVarianceWLSResults, EBVarianceWLSResultsWrapper
+
+
+class EBVarianceWLS(EBModel):
+    r"""Weighted regression for groups with unequal, unknown variances.
+
+    Parameters
+    ----------
+    endog : array_like
+        The response, one value for each row.
+    exog : array_like, optional
+        The design, with its constant if one is wanted. By default, a constant alone.
+    groups : array_like, optional
+        Each row's group. By default, rows with the same covariates form a group.
+    missing : {"drop", "raise"}
+        What to do with rows that have missing values.
+
+    Notes
+    -----
+    Row :math:`j` of group :math:`i` follows
+
+    .. math::
+
+        y_{ij} = x_{ij}'\beta + u_i + e_{ij}, \quad e_{ij} \sim N(0, \sigma_i^2), \quad
+        \sigma_i^2 \sim \nu\tau / \chi^2_\nu, \quad u_i \sim N(0, \tau_2).
+
+    The data set :math:`\nu` (``prior_df``) and :math:`\tau` (``prior_scale``), and so how far each
+    group's variance is drawn toward the others. See `fit` for the random levels :math:`u_i`.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> gear = ebglm.datasets.load("gear")
+    >>> result = ebglm.EBVarianceWLS.from_formula("diameter ~ 1", gear, groups="batch").fit()
+    >>> round(result.prior_df, 1), result.between
+    (8.6, True)
+    """
+
+    def __init__(
+        self, endog: Any, exog: Any = None, *, groups: Any = None, missing: str = "drop"
+    ) -> None:
+        design = designs.from_arrays(endog, exog, labels={"groups": groups}, missing=missing)
+        self._adopt(_checked(design))
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        groups: Any = None,
+        subset: Any = None,
+        missing: str = "drop",
+        max_cells: float = MAX_CELLS,
+    ) -> Self:
+        """Make the model from a formula and a frame of raw rows.
+
+        Parameters
+        ----------
+        formula : str
+            Such as ``"y ~ dose"``.
+        data : DataFrame
+            A pandas, Polars or Arrow frame.
+        groups : str, list of str or array_like, optional
+            The column that labels the groups, several whose combinations do, or the labels
+            themselves. By default, rows with the same covariates form a group.
+        subset : array_like, optional
+            A mask of the rows to use, or their labels.
+        missing : {"drop", "raise"}
+            What to do with rows that have missing values.
+        max_cells : float
+            The largest design matrix to build.
+        """
+        design = designs.from_formula(
+            formula, data, labels={"groups": groups}, subset=subset, missing=missing,
+            max_cells=max_cells,
+        )  # fmt: skip
+        return cls._from_design(_checked(design))
+
+    @classmethod
+    def from_summary(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        nobs: Any,
+        variance: Any,
+        subset: Any = None,
+        missing: str = "drop",
+        max_cells: float = MAX_CELLS,
+    ) -> Self:
+        """Make the model from one row for each group. The fit is that of the raw rows.
+
+        Parameters
+        ----------
+        formula : str
+            Its response is the group's mean.
+        data : DataFrame
+            Its index labels the groups.
+        nobs, variance : str or array_like
+            Each group's number of rows, and their sample variance, with divisor ``nobs - 1``. A
+            group of one row needs no variance.
+        subset, missing, max_cells
+            As in `from_formula`.
+        """
+        frame = designs.as_frame(data)
+        counts, variances = (
+            pd.Series(
+                designs.to_numbers(values, values.name, frame.index), frame.index, name=values.name
+            )
+            for values in (
+                designs.column(frame, nobs, "nobs"),
+                designs.column(frame, variance, "variance"),
+            )
+        )
+        # A count below 1 is refused below, and must not slip away as a row with a gap.
+        variances = variances.mask((counts.to_numpy() <= 1) & variances.isna().to_numpy(), 0.0)
+        design = designs.from_formula(
+            formula, frame, numbers={"nobs": counts, "variance": variances}, subset=subset,
+            missing=missing, max_cells=max_cells, spare=0,
+        )  # fmt: skip
+        counts = design.numbers["nobs"]
+        if (wrong := (counts < 1) | (counts % 1 != 0)).any():
+            raise ValueError(
+                f"{design.sources['nobs']!r} must hold whole counts of at least 1, and does not in "
+                f"{name_rows(design.index, wrong)}. Correct or drop those rows."
+            )
+        check_not_negative(design.numbers["variance"], design.sources["variance"], design.index)
+        if counts.sum() <= design.exog.shape[1]:
+            raise ValueError("No group has replicates, and there are as many coefficients as rows.")
+        groups = Labels(np.arange(len(counts)), design.index)
+        return cls._from_design(_checked(replace(design, labels={"groups": groups})))
+
+    @cached_property
+    def _data(self) -> linked.Data:
+        design = self.design
+        if not len(design.endog):
+            raise ValueError("This needs the data, which remove_data() dropped. Fit again.")
+        if "nobs" not in design.numbers:
+            codes = design.labels["groups"].codes
+            return linked.Data(design.endog, design.exog, codes, Replicates.of(design.endog, codes))
+        nobs = design.numbers["nobs"]
+        replicates = Replicates(nobs, design.endog, design.numbers["variance"] * (nobs - 1))
+        return linked.Data(design.endog, design.exog, None, replicates)
+
+    def fit(
+        self,
+        method: str = "ml",
+        *,
+        estimator: str = "iterated",
+        cov_type: str = "corrected",
+        between: bool | str = "auto",
+        link: Any = None,
+    ) -> Any:
+        """Estimate the prior, the groups' variances and the coefficients.
+
+        Parameters
+        ----------
+        method : {"ml", "reml", "moments", "log-moments", "cube-root", "hui-berger", "limma"}
+            How to estimate the prior. All but the first two need groups with replicates.
+        estimator : {"iterated", "two-step", "student-t", "sample-variance"}
+            The weights: moderated variances of the fit's own residuals; moderated variances of
+            the spread within groups; those of the Student-t likelihood; or raw variances.
+        cov_type : {"corrected", "plugin", "sandwich", "cluster"}
+            Allow for having estimated the weights; treat them as known; treat only the prior as
+            known; or assume no more than that the groups are independent (CR2).
+        between : {"auto", True, False}
+            Whether each group has a random level. "auto" fits one when the test of lack of fit
+            has p < 0.25. Only the iterated estimator has random levels.
+        link : statsmodels link, optional
+            Such as ``statsmodels.genmod.families.links.Log()``. It applies to the mean; the
+            errors stay normal on the scale of the response.
+
+        Returns
+        -------
+        EBVarianceWLSResults
+        """
+        check_choice("method", method, METHODS)
+        check_choice("estimator", estimator, ESTIMATORS)
+        check_choice("cov_type", cov_type, COV_TYPES)
+        check_choice("between", between, ("auto", True, False))
+        between = between if isinstance(between, str) else bool(between)
+        if between is True and estimator != "iterated":
+            raise ValueError(f'between=True needs estimator="iterated"; got {estimator!r}.')
+        link = link() if isinstance(link, type) else link
+        if link is not None and not hasattr(link, "inverse_deriv"):
+            raise ValueError(
+                f"link must come from statsmodels.genmod.families.links, like Log(); got {link!r}."
+            )
+        fit = linked.fit(self._data, Options(method, estimator, cov_type, between, link))
+        results = EBVarianceWLSResults(self, fit)
+        warn_of_ties(results._ties, method)
+        if not fit.converged:
+            warn(NOT_CONVERGED, ConvergenceWarning)
+        return results._wrapped()
+
+
+def _checked(design: Design) -> Design:
+    """The design with its groups, once its response is known to have a usable spread."""
+    low, high = design.endog.min(), design.endog.max()
+    spread = np.sqrt(design.numbers["variance"].max()) if "variance" in design.numbers else 0
+    if low == high and not spread:
+        raise ValueError(
+            f"{design.endog_name!r} has the one value {low:g}, so every variance is zero."
+        )
+    if not 1e-60 < (size := max(-low, high, spread)) < 1e60:
+        raise ValueError(
+            f"{design.endog_name!r} reaches {size:.3g}, too extreme to work with. Rescale it."
+        )
+    if "groups" in design.labels:
+        return design
+    return replace(design, labels={"groups": same_covariates(design)})
+
+
+EBVarianceWLSResultsWrapper._model = EBVarianceWLS

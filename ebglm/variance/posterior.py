@@ -1,0 +1,127 @@
+"""What the likelihood says beyond its maximum: intervals for the prior and for the variances."""
+
+import math
+
+import numpy as np
+from scipy import optimize, special
+
+from ebglm.arrays import Floats
+from ebglm.normal.prior import solve
+from ebglm.variance.likelihood import Likelihood
+from ebglm.variance.prior import Prior, Spread
+
+_POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(12)
+
+
+def _profile(likelihood: Likelihood, omega: Floats, adjusted: bool) -> tuple[Floats, Floats]:
+    """The best log scale at each omega, and the log-likelihood there."""
+    log_scale = likelihood.best_scale(omega)
+    return log_scale, likelihood.value(omega, log_scale) + adjusted * likelihood.adjustment(omega)
+
+
+def _omega_limits(
+    likelihood: Likelihood, adjusted: bool, drop: float, most: float
+) -> tuple[Floats, float]:
+    """The least and greatest omega whose profile is within ``drop`` of the top, and that cutoff."""
+    top = likelihood.maximise(adjusted).omega
+    grid = np.sort(np.append(likelihood.grid(max(most, top)), top))
+    values = _profile(likelihood, grid, adjusted)[1]
+    cutoff = values[np.searchsorted(grid, top)] - drop
+
+    def excess(omega: float) -> float:
+        return _profile(likelihood, np.array([omega]), adjusted)[1][0] - cutoff
+
+    first, last = np.flatnonzero(values >= cutoff)[[0, -1]]
+    limits = [
+        optimize.brentq(excess, grid[inside], grid[outside], xtol=1e-14, rtol=1e-10)
+        if 0 <= outside < len(grid)
+        else grid[inside]
+        for inside, outside in ((first, first - 1), (last, last + 1))
+    ]
+    return np.array(limits), cutoff
+
+
+def profile_intervals(likelihood: Likelihood, adjusted: bool, alpha: float) -> Floats:
+    """Likelihood-ratio limits (2 x 2) for the prior's df and its scale."""
+    limits, cutoff = _omega_limits(likelihood, adjusted, special.chdtri(1, alpha) / 2, 1e3)
+
+    def farthest(side: int) -> float:
+        """The accepted region's extreme in the scale: its edge at each omega, on finer grids."""
+        ends = np.log(limits + likelihood.bend)
+        for _ in range(4):
+            grid = np.linspace(ends[0], ends[1], 33)
+            omega = np.maximum(np.exp(grid) - likelihood.bend, 0)
+            centre, values = _profile(likelihood, omega, adjusted)
+            target = cutoff - adjusted * likelihood.adjustment(omega)
+
+            def excess(
+                distance: Floats, at: tuple[Floats, ...] = (omega, centre, target)
+            ) -> tuple[Floats, Floats]:
+                log_scale = at[1] + side * distance
+                slope = side * likelihood.scale_score(at[0], log_scale)[0] / 2
+                return likelihood.value(at[0], log_scale) - at[2], slope
+
+            zero = np.zeros_like(omega)
+            edge = side * centre + solve(excess, zero + 1, zero, zero + 200)
+            best = int(np.where(values >= cutoff - 1e-6, edge, -np.inf).argmax())
+            ends = grid[[max(best - 1, 0), min(best + 1, 32)]]
+        return math.exp(side * edge[best])
+
+    with np.errstate(divide="ignore"):
+        return np.array([1 / limits[::-1], [farthest(-1), farthest(1)]])
+
+
+def variance_limits(spread: Spread, prior: Prior, corrected: bool, alpha: float) -> Floats:
+    """Limits (2 x k) for each group's variance: at the fitted prior, or allowing for its error."""
+    estimate = prior.moderate(spread.squares, spread.df)
+    if corrected:
+        variance, df = _matched_posterior(spread)
+    elif prior.omega:
+        variance, df = estimate, prior.df + spread.df
+    else:
+        return np.array([estimate, estimate])
+    with np.errstate(divide="ignore", over="ignore"):
+        lower, upper = variance * df / special.chdtri(df, [[alpha / 2], [1 - alpha / 2]])
+    return np.array([np.minimum(lower, estimate), np.maximum(upper, estimate)])
+
+
+def _matched_posterior(spread: Spread) -> tuple[Floats, Floats]:
+    """The scaled chi-square with the posterior mean and variance of each group's precision.
+
+    The prior's df are integrated out with df / (df + 4) uniform, and its scale by Laplace's method.
+    """
+    likelihood = Likelihood(*spread.informative())
+    limits = _omega_limits(likelihood, True, 6.0, likelihood.most_omega(adjusted=True))[0]
+    low, high = np.log(limits + likelihood.bend)
+    width = np.exp(low + (high - low) * (_POINTS + 1) / 2)
+    omega = width - likelihood.bend
+    log_scale, values = _profile(likelihood, omega, True)
+    mass = np.exp(values - values.max()) * _WEIGHTS * width / (1 + 4 * omega) ** 2
+    first, second = np.zeros((2, len(spread.df)))
+    unit = likelihood.pooled
+    nodes = zip(
+        mass / mass.sum(), omega, np.exp(log_scale), likelihood.scale_df(omega), strict=True
+    )
+    for share, own, scale, scale_df in nodes:
+        total, count = scale + own * spread.squares, 1 + own * spread.df
+        precision = count * unit / total
+        first += share * precision
+        second += share * precision**2 * (1 + 2 * own / count + 2 * (scale / total) ** 2 / scale_df)
+    return unit / first, 2 / np.maximum(second / first**2 - 1, 1e-15)
+
+
+def hierarchical_variances(spread: Spread, omega: float) -> Floats:
+    """Posterior means for given prior df, under a flat prior on the log of the scale."""
+    likelihood = Likelihood(*spread.informative())
+    if likelihood.total_df <= 2:
+        raise ValueError("The posterior mean of a variance needs more than 2 df over all groups.")
+    point, u = np.array([omega]), np.linspace(-8, 8, 321)
+    offset = np.sinh(u) * np.sqrt(2 / likelihood.scale_df(point))
+    u, offset = u[np.abs(offset) < 200], offset[np.abs(offset) < 200]
+    centre = likelihood.best_scale(point)
+    values = likelihood.value(np.full(len(u), omega), centre + offset)
+    mass = np.exp(values - values.max()) * np.cosh(u)
+    scale = np.exp(centre + offset) @ mass / mass.sum()
+    count = 1 + omega * (spread.df - 2)
+    means = np.full(len(count), np.inf)
+    return np.divide(scale + omega * spread.squares, count, out=means, where=count > 0)

@@ -1,0 +1,157 @@
+"""The estimators of the regression: each is a rule for the groups' weights."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ebglm.arrays import Floats
+from ebglm.variance.groups import Groups
+from ebglm.variance.likelihood import LEAST_DF, Likelihood, Point
+from ebglm.variance.prior import Prior, Spread, tie_allowance
+from ebglm.variance.rows import Rows
+
+TOLERANCE = 1e-8
+MAX_CYCLES = 1000
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A prior, and the residuals that go with it. ``adjusted`` is the prior for inference."""
+
+    prior: Prior
+    adjusted: Prior
+    spread: Spread
+    likelihood: Likelihood
+    converged: bool = True
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """Keeps rounded data from making the likelihood unbounded.
+
+    A tied group gains ``allowance`` while the prior is fitted. Where a group could be fitted
+    exactly without being tied, its variance is at least ``floor``.
+    """
+
+    allowance: Floats | float
+    floor: Floats | float
+
+    @classmethod
+    def of(cls, groups: Groups) -> "Rounding":
+        own = groups.replicates
+        if groups.varying or not groups.has_spread:
+            return cls(0.0, groups.grain)
+        allowance = tie_allowance(own.squares, own.nobs - 1, own.tied) if own.tied.any() else 0.0
+        return cls(allowance, groups.grain * (own.nobs == 1))
+
+    def spread(self, squares: Floats, df: Floats) -> Spread:
+        df = np.where(df > 1e-9, df, 0.0)
+        squares = np.maximum(squares, self.floor * df)
+        return Spread(squares, df, squares + self.allowance)
+
+
+def moderate(spread: Spread, method: str, prior: Prior | None = None) -> Solution:
+    """Both priors for sums of squares that no weights can change. ``prior`` is kept if given."""
+    likelihood = Likelihood(*spread.informative())
+    adjusted = likelihood.maximise(adjusted=True).prior
+    prior = prior or (adjusted if method == "reml" else likelihood.maximise().prior)
+    return Solution(prior, adjusted, spread, likelihood)
+
+
+class Iteration:
+    """Alternates between the regression and the groups' moderated variances.
+
+    A group's df are its rows less their leverage or, for Student-t likelihood, all its rows. The
+    prior is refitted in each cycle, by either likelihood, unless a fixed ``prior`` is given.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        rounding: Rounding,
+        method: str,
+        prior: Prior | None,
+        student: bool = False,
+    ) -> None:
+        self.rows, self.rounding, self.student = rows, rounding, student
+        self.fixed, self.adjusted = prior, method == "reml"
+
+    def _refit(self, weights: Floats) -> None:
+        self._take(*self.rows.residuals(weights))
+
+    def _take(self, squares: Floats, leverage: Floats) -> None:
+        self.squares, self.leverage = squares, leverage
+        df = self.rows.nobs if self.student else self.rows.nobs - leverage
+        self.spread = self.rounding.spread(squares, df)
+        self.likelihood = Likelihood(*self.spread.informative(), LEAST_DF)
+
+    def _logs(self, point: Point) -> Floats:
+        return -np.log(point.prior.moderate(self.spread.squares, self.spread.df))
+
+    def _settle(self, point: Point) -> bool:
+        """Cycle to a fixed point. Every third cycle extrapolates the geometric approach to it."""
+        logs, last = self._logs(point), None
+        for _ in range(MAX_CYCLES):
+            self._refit(np.exp(logs))
+            moved = 0.0 if self.fixed else self.likelihood.step(point, self.adjusted)
+            change = self._logs(point) - logs
+            size = np.abs(change).max()
+            if size < TOLERANCE and moved < 1e-6:
+                return True
+            if last is None or size > 0.1:
+                last = change
+            else:
+                rate = float(change @ last / (last @ last + 1e-300))
+                change, last = change * min(1 / (1 - rate) if rate < 1 else 2, 0.2 / size), None
+            logs += change
+        return False
+
+    def run(self, squares: Floats, leverage: Floats) -> Solution:
+        """Start from the unweighted fit, which the rows hold and whose residuals are given."""
+        self._take(squares, leverage)
+        point = Point.at(self.fixed) if self.fixed else self.likelihood.maximise(self.adjusted)
+        converged = True
+        # Each jump to a higher peak changes the residuals, which can favour the first again.
+        for jumps in range(4 if point.omega else 0):
+            converged = self._settle(point)
+            best = point if self.fixed else self.likelihood.maximise(self.adjusted, known=point)
+            if best is point or jumps == 3:
+                break
+            point = best
+        if self.student:
+            self.spread = self.rounding.spread(self.squares, self.rows.nobs - self.leverage)
+            self.likelihood = Likelihood(*self.spread.informative(), LEAST_DF)
+        same = self.adjusted and not self.student
+        adjusted = point if same else self.likelihood.maximise(adjusted=True)
+        return Solution(point.prior, adjusted.prior, self.spread, self.likelihood, converged)
+
+
+def own_spread(groups: Groups, rows: Rows) -> Spread:
+    """The spread about each group's own regression on the covariates that vary within it."""
+    own = groups.replicates
+    squares, df = np.empty_like(own.nobs), own.nobs - 1
+    noise = 1e-10 * np.abs(rows.deviations[:-1]).max()
+    for chosen, block in rows.by_size(np.zeros_like(df), np.ones_like(df)):
+        exog, resid = block[:, 1:, -groups.varying - 1 : -1], block[:, 1:, -1:]
+        left, singular, _ = np.linalg.svd(exog, full_matrices=False)
+        left *= singular[:, None] > noise
+        squares[chosen] = np.sum((resid - left @ (left.swapaxes(1, 2) @ resid)) ** 2, axis=(1, 2))
+        df[chosen] -= np.sum(singular > noise, axis=1)
+    if df.max() <= 0:
+        raise ValueError(
+            "No group has replicates to spare after its own regression on the covariates that "
+            'vary within it. Use estimator="iterated" with method="ml" or "reml".'
+        )
+    tied = (df > 0) & (own.tied | (squares <= 1e-24 * (own.squares + rows.within_squares)))
+    squares *= df > 0
+    return Spread(squares, np.maximum(df, 0), squares + tie_allowance(squares, df, tied))
+
+
+def loglike(prior: Prior, squares: Floats, nobs: Floats) -> float:
+    """The log density of each group's normal errors, given their sum of squares: Student's t."""
+    if nobs.min() == 0:
+        squares, nobs = squares[nobs > 0], nobs[nobs > 0]
+    likelihood = Likelihood(np.maximum(squares, 1e-30 * prior.scale), nobs)
+    value = likelihood.value(np.array([prior.omega]), np.log([prior.scale]))[0]
+    return float(value) - likelihood.total_df / 2 * math.log(math.pi)
