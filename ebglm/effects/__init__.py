@@ -1,5 +1,6 @@
 """From raw data to estimates and standard errors, and the exact model for 2 x 2 tables."""
 
+from ebglm.effects.coefficients import group_coefficients
 from ebglm.effects.growth import exponential_growth, subpopulation_growth
 from ebglm.effects.model import EBOddsRatioRegression
 from ebglm.effects.results import EBOddsRatioResults, EBOddsRatioResultsWrapper
@@ -18,6 +19,7 @@ __all__ = [
     "EBOddsRatioResultsWrapper",
     "exponential_growth",
     "fisher_z",
+    "group_coefficients",
     "hedges_g",
     "log_odds_ratios",
     "log_risk_ratios",

@@ -11,7 +11,7 @@ import numpy as np
 from ebglm.arrays import Floats
 from ebglm.effects.conditional import Tables
 from ebglm.effects.profile import Points, Profile
-from ebglm.effects.quadrature import marginal, mixture_posterior
+from ebglm.effects.quadrature import NO_SPREAD, marginal, mixture_posterior
 from ebglm.normal.mixture import Mixture
 from ebglm.storage import stored
 
@@ -93,7 +93,7 @@ def plugin_posterior(
     tables: Tables, fitted: Floats, tau2: float, levels: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Each table's posterior mean, variance and quantiles at the fitted prior."""
-    if tau2 < 1e-13:
+    if tau2 < NO_SPREAD:
         return fitted, np.zeros_like(fitted), np.repeat(fitted[:, None], len(levels), axis=1)
     spread = np.full((len(fitted), 1), tau2)
     return mixture_posterior(tables, fitted[:, None], spread, np.ones(1), levels)

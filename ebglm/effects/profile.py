@@ -84,11 +84,15 @@ class Profile:
         step, gain = np.zeros_like(params), np.zeros(len(tau2))
         inverse = np.empty((*params.shape, params.shape[1]))
         height, active = np.full(len(tau2), -np.inf), np.arange(len(tau2))
+        # How far a step moves any fitted value, and the distance over which curvatures change.
+        reach, smooth = np.zeros(len(tau2)), np.sqrt(1 + tau2)
         for _ in range(200):
             trial = marginal(self.tables, self.basis @ (params + step)[active].T, tau2[active])
             total = trial[0].sum(axis=0)
-            better = total > height[active] - 1e-7 * (1 + np.abs(total))
+            # A step this short cannot overshoot, though the quadrature's error may say it has.
+            better = (total > height[active]) | (reach[active] < 0.2 * smooth[active])
             step[active[~better]] /= 4
+            reach[active[~better]] /= 4
             moved, trial = active[better], trial[..., better]
             if len(moved):
                 params[moved] += step[moved]
@@ -97,8 +101,9 @@ class Profile:
                 gradient = trial[1].T @ self.basis
                 newton = np.einsum("mpq,mq->mp", inverse[moved], gradient)
                 gain[moved] = (gradient * newton).sum(axis=1) / 2
-                reach = np.abs(self.basis @ newton.T)[self.tables.informative].max(axis=0)
-                step[moved] = newton / np.maximum(1, reach / (5 + tau2[moved]))[:, None]
+                wanted = np.abs(self.basis @ newton.T)[self.tables.informative].max(axis=0)
+                reach[moved] = np.minimum(wanted, 5 * smooth[moved] + 3 * reach[moved])
+                step[moved] = newton * (reach[moved] / np.maximum(wanted, 1e-300))[:, None]
             active = active[gain[active] > tolerance]
             if not len(active):
                 break

@@ -13,6 +13,7 @@ from scipy import special
 from ebglm.arrays import Floats, blocks
 from ebglm.effects.conditional import Tables
 
+NO_SPREAD = 1e-13  # a smaller tau2 counts as 0
 _NODES, _DROP, _WIDTH = 30, 22.0, 2.0
 _GRID = np.arange(_NODES, dtype=float)
 # From the weights at the nodes to the distribution function there, by integrating sinc functions.
@@ -66,10 +67,11 @@ def marginal(tables: Tables, mean: Floats, tau2: Floats) -> Floats:
     """Log marginal likelihoods and their first four derivatives in the mean (5 x k x m).
 
     ``mean`` is k x m and ``tau2`` has m values. Derivatives in tau2 follow from the heat equation.
-    The third and fourth derivatives are rough below tau2 = 1e-8.
     """
     out = np.empty((5, *mean.shape))
-    floor = np.maximum(tau2, 1e-16)
+    # At tau2 = 0 a narrow prior supplies the two derivatives that the tables do not.
+    point = tau2 < NO_SPREAD
+    floor = np.where(point, 1e-5, tau2)
     for part in blocks(len(mean), _NODES * len(tau2), cells=2**14):
         some = tables.take(part)
         rule = _rule(some, mean[part], floor)
@@ -80,9 +82,9 @@ def marginal(tables: Tables, mean: Floats, tau2: Floats) -> Floats:
         bend, square = tilt.sum(axis=-1), z * z
         fourth = _expect(tilt, square) - 3 * bend * _expect(rule.weights, square)
         out[:, part] = rule.log_integral, score, bend, _expect(tilt, z), fourth
-        if (point := tau2 < 1e-13).any():
+        if point.any():
             out[:3, part, point] = some.loglike(mean[part, point] - some.centre[:, None], 2)
-    out[3:, :, tau2 < 1e-8] = 0
+    out[3:, :, floor < 1e-8] = 0  # rounding error would swamp them, and they no longer matter
     out[2] = np.minimum(out[2], 0)
     out[:, ~tables.informative] = 0
     return out

@@ -11,6 +11,7 @@ from scipy import special
 from ebglm.arrays import Floats
 from ebglm.effects.posterior import Posterior, full_posterior, plugin_posterior
 from ebglm.effects.profile import MAX_TAU2, Profile
+from ebglm.effects.quadrature import NO_SPREAD
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import (
     Covariance,
@@ -118,7 +119,7 @@ class EBOddsRatioResults(EBResults):
         estimate, variance, limits = plugin_posterior(
             tables, fitted, self.tau2, levels[:0] if corrected else levels
         )
-        weight = np.clip(1 - variance / self.tau2, 0, 1) if self.tau2 > 1e-13 else 0 * variance
+        weight = np.clip(1 - variance / self.tau2, 0, 1) if self.tau2 > NO_SPREAD else 0 * variance
         if corrected:
             mean, variance, limits = full_posterior(
                 tables, design.exog, self._fit.posterior, levels

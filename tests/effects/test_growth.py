@@ -198,7 +198,9 @@ def test_no_random_start_beats_the_two_rates():
 def test_one_series_seldom_determines_two_rates():
     # Eleven likelihoods peak at equal rates and Finland's at a rate of 0; Sweden's share is 0.
     with pytest.warns(ebglm.EBWarning, match="do not determine"):
-        rates = {name: two_rates(one, share=one.ivdu / 100) for name, one in CASES.groupby("country")}
+        rates = {
+            name: two_rates(one, share=one.ivdu / 100) for name, one in CASES.groupby("country")
+        }
     undetermined = {name for name, table in rates.items() if table.estimate.isna().all()}
     assert len(undetermined) == 13
     assert {"Finland", "Sweden"} < undetermined

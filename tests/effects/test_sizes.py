@@ -61,7 +61,8 @@ def test_against_metafor(name, compute):
 
 
 @pytest.mark.parametrize(
-    ("function", "statistic"), list(zip(FROM_TABLES, ["odds-ratio", "risk-ratio", "diff"], strict=True))
+    ("function", "statistic"),
+    list(zip(FROM_TABLES, ["odds-ratio", "risk-ratio", "diff"], strict=True)),
 )
 def test_against_statsmodels(function, statistic):
     data = tables((3, 40, 9, 31), (0, 20, 4, 18), (12, 0, 5, 5))

@@ -1,0 +1,182 @@
+"""One coefficient from each group's own regression, ready for the second stage."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ebglm.arrays import Bools, Floats
+from ebglm.design import Design, Labels, as_frame, from_formula
+from ebglm.effects.regressions import Family, Fits, Rows, fit_generalized, fit_linear
+from ebglm.effects.units import check_counts, constant_columns, find_groups, refuse, unit_frame
+from ebglm.inference import critical_value
+from ebglm.variance import moderate_variances
+
+_COUNTS = ("Binomial", "Poisson", "NegativeBinomial")
+_FAMILIES = (*_COUNTS, "Gaussian", "Gamma", "InverseGaussian", "Tweedie")
+
+
+def group_coefficients(
+    formula: str,
+    data: Any,
+    *,
+    groups: Any,
+    term: str,
+    family: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    overdispersion: bool = False,
+    missing: str = "drop",
+) -> pd.DataFrame:
+    """Fit one regression to each group, and return one coefficient with its standard error.
+
+    Where the family has a free scale, as the linear model does, each group's is moderated by
+    :func:`moderate_variances`, and ``se`` is widened for what remains unknown about it. So
+    ``estimate`` plus or minus 1.96 ``se`` is a 95% interval, as the second stage assumes.
+
+    Parameters
+    ----------
+    formula : str
+        The regression, such as ``"weight ~ week"``. It is coded once, on all the rows.
+    data : DataFrame
+        One row an observation.
+    groups : str, list of str or array_like
+        The group of each row.
+    term : str
+        The coefficient wanted: its name, or that of a term with one column.
+    family : statsmodels family, optional
+        Such as ``sm.families.Poisson()``, with any link. The default is least squares.
+    weights : str or array_like, optional
+        Inverse relative variances, like statsmodels' ``var_weights``.
+    offset, exposure : str or array_like, optional
+        Added to the linear predictor: ``offset`` as it is, and the log of ``exposure``.
+    trials : str or array_like, optional
+        For the binomial family, when the response counts successes and is not just 0 or 1.
+    overdispersion : bool
+        For counts, multiply each variance by Pearson's chi-square over its df, if that exceeds 1.
+    missing : {"drop", "raise"}
+        What to do about a row with a missing value.
+
+    Returns
+    -------
+    DataFrame
+        By group: ``estimate``, ``se``, ``raw_se`` (from the group alone, as statsmodels gives it),
+        ``nobs``, ``df_resid``, ``reason`` (empty unless there is no estimate), then the data's
+        columns that are constant within each group.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> firms = ebglm.datasets.load("grunfeld")
+    >>> trends = ebglm.group_coefficients(
+    ...     "np.log(invest) ~ year", firms, groups="firm", term="year"
+    ... )
+    >>> trends.loc["IBM", ["estimate", "raw_se"]].astype(float).round(4).tolist()
+    [0.0943, 0.0069]
+    """
+    frame = as_frame(data)
+    kind, family = _read_family(family)
+    everyone = find_groups(frame, groups)
+    extras = {"weights": weights, "offset": offset, "exposure": exposure, "trials": trials}
+    if trials is not None and kind != "Binomial":
+        raise ValueError("trials needs family=sm.families.Binomial().")
+    if exposure is not None and not (family and family.ceiling == np.inf and family.saturates):
+        raise ValueError("exposure needs a family with a log link. For other links use offset.")
+    design = from_formula(
+        formula, frame, numbers=extras, labels={"groups": groups}, missing=missing, spare=0
+    )
+    rows = _read_rows(design, Labels(everyone.codes[design.rows], everyone.levels), term, kind)
+    fits = fit_linear(rows) if family is None else fit_generalized(rows, family)
+
+    nobs, absent = np.bincount(rows.codes, minlength=rows.groups), np.isnan(fits.estimate)
+    own, scale = _scales(fits, ~absent, kind in _COUNTS, overdispersion)
+    faults = {
+        "too few rows": absent & (nobs < len(rows.columns)),
+        "the fit did not converge": fits.stalled,
+        "separation: the likelihood has no finite maximum": absent & fits.separated,
+        "the term is constant or determined by the others": absent,
+        "no group has residuals to estimate the variance from": np.isnan(scale),
+    }
+    columns = {
+        "estimate": fits.estimate,
+        "se": np.sqrt(fits.variance * scale),
+        "raw_se": np.sqrt(fits.variance * own),
+        "nobs": nobs,
+        "df_resid": fits.df,
+    }
+    return unit_frame(columns, faults, constant_columns(frame, everyone), "group")
+
+
+def _read_family(family: Any) -> tuple[str, Family | None]:
+    """The family's name, and None in its place if the fit is least squares."""
+    if family is None:
+        return "Gaussian", None
+    family = family() if isinstance(family, type) else family
+    kind = next((cls.__name__ for cls in type(family).__mro__ if cls.__name__ in _FAMILIES), None)
+    if kind is None:
+        raise ValueError(
+            f"family must be a statsmodels family, such as sm.families.Poisson(); got {family!r}."
+        )
+    if kind == "Gaussian" and getattr(family.link, "power", None) == 1:
+        return kind, None
+    low, high = -np.inf if kind == "Gaussian" else 0, 1 if kind == "Binomial" else np.inf
+    return kind, Family(family, low, high)
+
+
+def _find_column(design: Design, term: str) -> int:
+    if term in design.exog_names:
+        return design.exog_names.index(term)
+    if len(design.terms.get(term, ())) == 1:
+        return design.terms[term][0]
+    raise ValueError(f"term must name one coefficient of {design.exog_names[:20]}; got {term!r}.")
+
+
+def _read_rows(design: Design, units: Labels, term: str, kind: str) -> Rows:
+    """The rows that carry information, checked for the family, with the term's column last."""
+    endog, name, given = design.endog, design.endog_name, design.numbers
+    weights = given.get("weights", np.ones(len(endog)))
+    offset = given.get("offset", np.zeros(len(endog)))
+    for keyword in given.keys() & {"weights", "exposure"}:
+        fault = f"{design.sources[keyword]!r} is negative"
+        refuse(given[keyword] < 0, units, fault, "Correct those rows.")
+    if kind in _COUNTS:
+        check_counts(endog, name, units, "Give whole counts, with exposure= or trials= for rates.")
+        endog = np.round(endog)
+    elif kind != "Gaussian":
+        wrong = endog < 0 if kind == "Tweedie" else endog <= 0
+        refuse(wrong, units, f"{name!r} is not positive", f"The {kind} family does not allow it.")
+    if kind == "Binomial":
+        trials = given.get("trials", np.ones(len(endog)))
+        check_counts(trials, design.sources.get("trials", ""), units)
+        trials, remedy = np.round(trials), "Give the number of trials with trials=."
+        refuse(endog > trials, units, f"{name!r} has more successes than trials", remedy)
+        endog, weights = endog / np.maximum(trials, 1), weights * trials
+    if (exposure := given.get("exposure")) is not None:
+        fault = f"{name!r} is not 0, though {design.sources['exposure']!r} is,"
+        refuse((exposure == 0) & (endog != 0), units, fault, "Correct those rows.")
+        offset = offset + np.log(np.where(exposure > 0, exposure, 1))
+        weights = weights * (exposure > 0)
+    last = _find_column(design, term)
+    order = [*(j for j in range(len(design.exog_names)) if j != last), last]
+    rows = Rows(units.codes, len(units.levels), design.exog.T[order], endog, weights, offset)
+    return rows if weights.all() else rows.take(weights > 0)
+
+
+def _scales(fits: Fits, fitted: Bools, known: bool, overdispersion: bool) -> tuple[Floats, Floats]:
+    """Each group's own scale, and the one behind its standard error."""
+    measured = fitted & (fits.df > 0)
+    own = np.where(measured, fits.squares / np.maximum(fits.df, 1), np.nan)
+    if known:
+        ones = np.ones(len(own))
+        return ones, np.fmax(own, 1) if overdispersion else ones
+    if not (own > 0).any():
+        return own, np.full(len(own), np.nan)
+    df = np.where(measured, fits.df, 0)
+    moderated = moderate_variances(own[measured], df[measured])
+    scale = np.full(len(own), moderated.prior_scale)
+    scale[measured] = moderated.variances
+    # No group can borrow more degrees of freedom than the others have.
+    total, position = np.unique(np.minimum(df + moderated.prior_df, df.sum()), return_inverse=True)
+    return own, scale * ((critical_value(0.05, total) / critical_value(0.05)) ** 2)[position]

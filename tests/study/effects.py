@@ -1,0 +1,165 @@
+"""Coverage of the two-stage analysis and of the exact model for 2 x 2 tables."""
+
+import itertools
+import warnings
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+from statsmodels.genmod import families
+
+import ebglm
+
+PAGE = "coverage/effects.md"
+ARMS = {"treated": ("a", "b"), "control": ("c", "d")}
+
+
+def share(hits):
+    """Coverage in percent with its simulation error, from one figure a replication."""
+    return f"{100 * np.mean(hits):.1f} ({100 * stats.sem(hits):.1f})"
+
+
+def covered(table, truth):
+    return ((table.lower <= truth) & (truth <= table.upper)).mean()
+
+
+def length(table):
+    return (table.upper - table.lower).median()
+
+
+def second_stage(first, truth, mean, se="se"):
+    """Coverage of the units and of their mean, and length against the unshrunken interval."""
+    results = ebglm.EBNormalRegression.from_formula("estimate ~ 1", first, se=se).fit()
+    units = results.shrunken()
+    ratio = length(units) / (2 * 1.96 * first[se].median())
+    return covered(units, truth[units.index]), covered(results.summary_frame(), mean), ratio
+
+
+def slopes(rng, k, points, prior_df, ratio):
+    sizes = rng.integers(min(points), max(points) + 1, k)
+    group = np.repeat(np.arange(k), sizes)
+    time = np.concatenate([np.arange(size) for size in sizes])
+    sd = np.ones(k) if np.isinf(prior_df) else np.sqrt(prior_df / rng.chisquare(prior_df, k))
+    middle = np.mean(points)
+    truth = rng.normal(1, np.sqrt(ratio * 12 / (middle**3 - middle)), k)
+    y = rng.normal(size=k)[group] + truth[group] * time + sd[group] * rng.normal(size=len(group))
+    data = {"y": y, "time": time, "group": group}
+    first = ebglm.group_coefficients("y ~ time", data, groups="group", term="time")
+    return *second_stage(first, truth, 1), second_stage(first, truth, 1, "raw_se")[0]
+
+
+def linear_table(rng, replications):
+    rows = []
+    designs = [(8, (4,)), (30, (4,)), (30, (4, 10)), (30, (10,)), (200, (4,))]
+    for (k, points), (prior_df, ratio) in itertools.product(
+        designs, [(3, 0.3), (3, 5), (np.inf, 1)]
+    ):
+        units, mean, relative, raw = np.transpose(
+            [slopes(rng, k, points, prior_df, ratio) for _ in range(replications)]
+        )
+        rows.append({
+            "Groups": k, "Points": " to ".join(map(str, points)),
+            "Variances": "equal" if np.isinf(prior_df) else "unequal", "Ratio": f"{ratio:g}",
+            "Slopes": share(units), "Length": f"{relative.mean():.2f}", "Mean": share(mean),
+            "Slopes with `raw_se`": share(raw),
+        })  # fmt: skip
+    return pd.DataFrame(rows)
+
+
+def counts(rng, kind, points, size, k=20):
+    group, time = np.divmod(np.arange(k * points), points)
+    time = time / (points - 1) - 1
+    truth = rng.normal(1, 0.25, k)
+    data = {"time": time, "group": group}
+    if kind == "growth":
+        means = np.diff(size * np.exp(truth[group] * time).reshape(k, points), prepend=0)
+        data["y"] = rng.poisson(means).cumsum(axis=1).ravel()
+        first = ebglm.exponential_growth(data, time="time", cumulative="y", groups="group")
+        return second_stage(first, truth, 1)
+    eta = truth[group] * (time + 0.5)
+    if kind == "Poisson":
+        data["y"], options = rng.poisson(size / points * np.exp(eta)), {}
+    else:
+        trials = np.full(len(time), size // points)
+        data["y"], options = rng.binomial(trials, special.expit(eta)), {"trials": trials}
+    first = ebglm.group_coefficients(
+        "y ~ time", data, groups="group", term="time", family=getattr(families, kind)(), **options
+    )
+    return second_stage(first, truth, 1)
+
+
+def count_table(rng, replications):
+    rows = []
+    for kind, (points, size) in itertools.product(
+        ["Poisson", "Binomial", "growth"], [(4, 20), (10, 200)]
+    ):
+        units, mean, relative = np.transpose(
+            [counts(rng, kind, points, size) for _ in range(replications)]
+        )
+        rows.append({"First stage": kind.capitalize(), "Points": points, "Size": size,
+                     "Slopes": share(units), "Length": f"{relative.mean():.2f}",
+                     "Mean": share(mean)})  # fmt: skip
+    return pd.DataFrame(rows)
+
+
+def draw_tables(rng, k, risk, truth, baseline):
+    size = np.round(100 * rng.lognormal(0, 0.7, k)).astype(int)
+    level = special.logit(risk) + rng.normal(0, 0.5, k)
+    if baseline == "total":
+        total = rng.binomial(2 * size, special.expit(level))
+        a = stats.nchypergeom_fisher.rvs(2 * size, size, total, np.exp(truth), random_state=rng)
+        c = total - a
+    else:
+        level -= truth / 2 * (baseline == "average")
+        a, c = rng.binomial(size, special.expit([level + truth, level]))
+    return pd.DataFrame({"a": a, "b": size - a, "c": c, "d": size - c})
+
+
+def odds_ratios(rng, k, risk, tau2, baseline, mean=-0.5):
+    truth = rng.normal(mean, np.sqrt(tau2), k)
+    data = draw_tables(rng, k, risk, truth, baseline)
+    try:
+        results = ebglm.EBOddsRatioRegression.from_formula("~ 1", data, **ARMS).fit()
+    except ValueError:
+        return [np.nan] * 6
+    units = results.shrunken()
+    new = results.get_prediction(data[:1]).conf_int(obs=True)[0]
+    return (
+        covered(units, truth),
+        length(units),
+        covered(results.summary_frame(), mean),
+        np.diff(stats.norm.cdf(new, mean, np.sqrt(tau2)))[0],
+        covered(results.shrunken(interval="plugin"), truth),
+        second_stage(ebglm.log_odds_ratios(data, **ARMS), truth, mean)[0],
+    )
+
+
+def exact_table(rng, replications):
+    cells = [
+        *[(k, risk, tau2, "total") for k, risk in [(5, 0.03), (15, 0.01), (15, 0.05), (40, 0.01)]
+          for tau2 in (0.1, 1)],
+        (5, 0.3, 3, "total"), (15, 0.01, 3, "total"),
+        *[(k, 0.01, 1, baseline) for baseline in ("average", "control") for k in (15, 40)],
+    ]  # fmt: skip
+    rows = []
+    for k, risk, tau2, baseline in cells:
+        runs = np.array([odds_ratios(rng, k, risk, tau2, baseline) for _ in range(replications)])
+        refused = np.isnan(runs[:, 0])
+        units, width, mean, new, plugin, normal = runs[~refused].T
+        rows.append({
+            "Tables": k, "Risk": f"{risk:.0%}", "tau2": f"{tau2:g}", "Baseline": baseline,
+            "Shrunken": share(units), "Length": f"{np.median(width):.1f}", "Mean": share(mean),
+            "New table": share(new), "Plug-in": share(plugin), "Add-half": share(normal),
+            "Refused": f"{refused.mean():.1%}",
+        })  # fmt: skip
+    return pd.DataFrame(rows)
+
+
+def run(effort):
+    parts = {"linear": linear_table, "counts": count_table, "exact": exact_table}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "No estimate for", ebglm.EBWarning)
+        return {
+            (PAGE, name): table(np.random.default_rng(seed), max(2, round(1000 * effort)))
+            for seed, (name, table) in enumerate(parts.items())
+        }
