@@ -60,12 +60,12 @@ class EBResults(LikelihoodModelResults):
     _prior_parameters: int
     _wrapper: ClassVar[type]
     model: Any
+    _fit: Any
 
     def __init__(self, model: EBModel, fit: Fit) -> None:
-        # Each fit has its own model, so that remove_data on one leaves the others whole.
-        self._initialize(model._from_design(model.design), fit)
+        self._initialize(model, fit)
 
-    def _initialize(self, model: EBModel, fit: Any) -> None:
+    def _initialize(self, model: Any, fit: Any) -> None:
         self.model, self._fit, self.k_constant, self.scale = model, fit, model.k_constant, 1.0
         self.params, self.nobs = fit.params, fit.nobs
         self.method, self.cov_type = fit.method, fit.cov_type
@@ -283,9 +283,9 @@ class EBResults(LikelihoodModelResults):
 
     def remove_data(self) -> None:
         """Drop everything held by row. Tests, prediction for new rows and the summary remain."""
-        model, fit = self.model._from_design(self.model.design.without_rows()), self._fit
-        self.__dict__.clear()
-        self._initialize(model, fit)
+        # A new model, since other fits may share this one.
+        model = self.model._from_design(self.model.design.without_rows())
+        self.__dict__ = type(self)(model, self._fit).__dict__
 
     def save(self, fname: Any, remove_data: bool = False) -> None:
         """Write the results to a path or an open binary file, for this and later releases."""

@@ -51,26 +51,23 @@ class Analysis:
     def mixture(self, hyperprior: Hyperprior, work: int = 0, smooth: bool = False) -> Mixture:
         """The joint posterior of tau2 and the coefficients; see `Nodes.rule` for the options.
 
-        Where it does not exist, all its mass has gone to tau2 = infinity, and nothing is shrunk.
+        For "units" with k - p <= 2 all its mass goes to tau2 = infinity, and nothing is shrunk.
         """
-        tau2, weights = self.nodes.rule(hyperprior, work, smooth)
-        if not (proper := self.nodes.proper(hyperprior)).all():
-            tau2 = np.where(
-                proper, tau2, 1e17 * (self.nodes.tau2[:, :1] + self.sums.highest[:, None])
-            )
-        at = self.sums.at(tau2)
-        return Mixture(tau2, weights, at.params, at.root)
+        at, weights = self.nodes.rule(hyperprior, work, smooth)
+        if hyperprior == "units" and self.sums.df_resid.min() <= 2:
+            far = 1e17 * (at.tau2[:, :1] + self.sums.highest[:, None])
+            at = self.sums.at(np.where(self.sums.df_resid[:, None] > 2, at.tau2, far))
+        return Mixture(at.tau2, weights, at.params, at.root)
 
     def new_units(self) -> Mixture:
         """The posterior behind the interval for a new unit's true effect."""
-        hyperprior: Hyperprior = "flat-sd" if self.nodes.proper("flat-sd").all() else "scaled"
-        return self.mixture(hyperprior, work=self.exog.size)
+        return self.mixture("new units", work=self.exog.size)
 
 
 def in_blocks(outcomes: int, exog: Floats) -> list[slice]:
     """Slices of the outcomes, each of which needs a few megabytes at a time."""
     k, q = len(exog), exog.shape[1] + 1
-    return list(blocks(outcomes, k * q + 40 * q * q + min(k, 20 * BIN_NODES) * (40 + q * q), 2**20))
+    return list(blocks(outcomes, k * q + 40 * q * q + min(k, 20 * BIN_NODES) * (40 + q * q), 2**21))
 
 
 def analyses(endog: Floats, exog: Floats, variance: Floats) -> Iterator[tuple[Ints, Analysis]]:

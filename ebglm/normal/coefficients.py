@@ -21,11 +21,12 @@ def corrected(analysis: Analysis, params: Floats) -> tuple[Floats, Floats]:
     tau2 the two give Student's t on k - p degrees of freedom exactly.
     """
     nodes = analysis.nodes
-    weights = nodes.weights("scaled")
-    share = nodes.typical / (nodes.typical + nodes.tau2)
-    mean = np.sum(weights * share, axis=1, keepdims=True)
-    variation = np.sqrt(np.sum(weights * (share / mean - 1) ** 2, axis=1, keepdims=True) / 2)
-    at = analysis.sums.at(np.sum(weights * share * nodes.tau2, axis=1, keepdims=True) / mean)
+    weights = nodes.weights("coefficients")
+    share = nodes.typical / (nodes.typical + nodes.at.tau2)
+    tilted = weights * share
+    mean = tilted.sum(axis=1, keepdims=True)
+    variation = np.sqrt((weights * (share / mean - 1) ** 2).sum(axis=1, keepdims=True) / 2)
+    at = analysis.sums.at((tilted * nodes.at.tau2).sum(axis=1, keepdims=True) / mean)
     root = np.concatenate([at.root[:, 0], (at.params[:, 0] - params)[..., None]], axis=2)
     gain = variation * nodes.typical / (mean * at.unit)
     return root, at.second[:, 0, :-1, :-1] * gain[..., None]

@@ -37,7 +37,7 @@ def leave_out(whole: Analysis, method: str, units: Ints) -> Deletions:
         gappy = np.where(np.arange(len(endog)) == left_out[:, None], np.nan, endog)
         for rows, rest in analyses(gappy, exog, np.broadcast_to(variance, gappy.shape)):
             unit = left_out[rows]
-            fitted, mixture = rest.fit(method), rest.mixture("scaled")
+            fitted, mixture = rest.fit(method), rest.mixture("new units")
             scores = []
             for at in (fitted, mixture):
                 error = np.sum((exog[unit, None, None] @ at.root) ** 2, axis=(2, 3))

@@ -47,7 +47,7 @@ def shrink(
     estimate *= weight
     estimate += mean
     if interval == "corrected":
-        mixture = analysis.mixture("flat", work=exog.size, smooth=True)
+        mixture = analysis.mixture("units", work=exog.size, smooth=True)
         for part, means, variances in mixture.units(endog, exog, variance):
             centre, spread = mixture.moments(means, variances)
             centre += endog[:, part]

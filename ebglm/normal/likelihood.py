@@ -5,14 +5,15 @@ about the likelihood follows from the q x q cross-products of [X y] under weight
 """
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from ebglm.arrays import Bools, Floats, Ints, blocks
+from ebglm.normal import stacked
 
 # Any function of v that we sum is analytic within pi of the real axis of log v, so over a range
 # of 3 in log v a polynomial through 22 Chebyshev points matches it to about 1e-13.
@@ -56,8 +57,8 @@ class Sums:
         That trace is lost to rounding beside a unit of minute variance. tau2 is then raised until
         it shows, which leaves it under a millionth of the variances that the trace comes from.
         """
-        while (lost := (profile := self.at(tau2)).trace_p < 1e-9).any():
-            tau2 = np.where(lost, 1e3 * profile.unit, tau2)
+        while (profile := self.at(tau2)).trace_p.min() < 1e-9:
+            tau2 = np.where(profile.trace_p < 1e-9, 1e3 * profile.unit, tau2)
         return profile
 
     def log_det_design(self) -> Floats:
@@ -75,9 +76,8 @@ def make_sums(endog: Floats, exog: Floats, variance: Floats) -> Sums:
     (m, k), p = endog.shape, exog.shape[1]
     rows, origin, basis, log_det = _whiten(endog, exog, variance)
     lowest, highest = variance.min(axis=1), variance.max(axis=1)
-    count = np.broadcast_to(1.0, (m, k))
-    nobs = np.full(m, k)
-    if np.isinf(highest).any():
+    count, nobs = np.ones((m, k)), np.array([k] * m)
+    if highest.max() == np.inf:
         present = np.isfinite(variance)
         variance = np.where(present, variance, lowest[:, None])
         count, nobs, highest = present.astype(float), present.sum(axis=1), variance.max(axis=1)
@@ -189,6 +189,15 @@ def _condense_bin(rows: Floats, logs: Floats, count: Floats) -> tuple[Floats, Fl
     return np.exp(middle + half * points), weights @ counts, weights @ moments.reshape(n, -1)
 
 
+def _total(values: Floats) -> Floats:
+    """The sum over a short last axis, several times faster than ``sum`` for many outcomes."""
+    size = values.shape[-1]
+    return values.reshape(-1, size).dot(_ones(size)).reshape(values.shape[:-1])
+
+
+_ones = cache(np.ones)
+
+
 class _lazy:
     """``functools.cached_property`` without the lock that it takes before Python 3.12."""
 
@@ -212,14 +221,13 @@ class Profile:
 
     def __init__(self, sums: Sums, tau2: Floats) -> None:
         self.sums, self.tau2 = sums, tau2
-        self.unit = tau2 + sums.lowest[:, None]
-        self._total = sums.variance[:, None] + tau2[..., None]
-        self._shrink = sums.variance[:, None] / self._total
+        self._marginal = sums.variance[:, None] + tau2[..., None]
+        self._shrink = sums.variance[:, None] / self._marginal
         gram = self._gram(self._shrink)
         gram[..., -1, -1] += 1  # an exact fit must not fail the factorisation
-        self._factor = np.linalg.cholesky(gram)
-        self._last = self._factor[..., -1, -1] ** 2
-        self.rss = np.maximum(self._last - 1, 0)  # y'Py
+        self._factor = stacked.cholesky(gram)
+        self.rss = np.maximum(self._factor[..., -1, -1] ** 2 - 1, 0)  # y'Py
+        self._factor[..., -1, -1] = 1
 
     def _gram(self, weights: Floats) -> Floats:
         q = self.sums.origin.shape[1] + 1
@@ -229,16 +237,19 @@ class Profile:
         return (values @ self.sums.count[..., None])[..., 0]
 
     @_lazy
+    def unit(self) -> Floats:
+        return self.tau2 + self.sums.lowest[:, None]
+
+    @_lazy
     def loglike(self) -> Floats:
         """The log-likelihood, with the coefficients at their best."""
-        constant = self.sums.nobs[:, None] * np.log(2 * np.pi)
-        return -(constant + self._sum(np.log(self._total)) + self.rss) / 2
+        constant = self.sums.nobs[:, None] * math.log(2 * math.pi)
+        return -0.5 * (constant + self._sum(np.log(self._marginal)) + self.rss)
 
     @_lazy
     def log_det(self) -> Floats:
         """log det X'WX."""
-        pivots = self._factor.diagonal(0, -2, -1)[..., :-1]
-        return 2 * np.einsum("mta->mt", np.log(pivots)) + self.sums.log_det[:, None]
+        return 2 * _total(np.log(self._factor.diagonal(0, -2, -1))) + self.sums.log_det[:, None]
 
     @_lazy
     def restricted(self) -> Floats:
@@ -247,30 +258,31 @@ class Profile:
 
     @_lazy
     def _inverse(self) -> Floats:
-        """The factor's inverse, whose last row is the residual's direction."""
-        if self._factor.shape[-1] < 30:
-            return np.linalg.inv(self._factor)
-        square = self._factor.reshape(-1, *self._factor.shape[-2:])
-        inverses = [linalg.lapack.dtrtri(factor.T)[0].T for factor in square]
-        return np.reshape(inverses, self._factor.shape)
+        """The factor's inverse, whose last row turns [X y] into the residual."""
+        return stacked.lower_inverse(self._factor)
+
+    @_lazy
+    def _transposed(self) -> Floats:
+        return self._inverse.swapaxes(-1, -2).copy()  # products with a view are three times slower
 
     @_lazy
     def params(self) -> Floats:
         """The weighted least-squares coefficients (m x T x p)."""
-        working = -self._inverse[..., -1, :-1] * self._factor[..., -1, -1:]
-        return self.sums.origin[:, None] + working @ self.sums.basis.swapaxes(1, 2)
+        return self.sums.origin[:, None] - self._inverse[..., -1, :-1] @ self.sums.basis.swapaxes(
+            1, 2
+        )
 
     @_lazy
     def root(self) -> Floats:
         """R with R R' = (X'WX)^-1 (m x T x p x p)."""
-        return self.sums.basis[:, None] @ self._inverse[..., :-1, :-1].swapaxes(-1, -2)
+        return self.sums.basis[:, None] @ self._transposed[..., :-1, :-1]
 
     @_lazy
     def _relative(self) -> Floats:
-        return self.unit[..., None] / self._total
+        return self.unit[..., None] / self._marginal
 
     def _whitened(self, weights: Floats) -> Floats:
-        return self._inverse @ self._gram(weights) @ self._inverse.swapaxes(-1, -2)
+        return self._inverse @ self._gram(weights) @ self._transposed
 
     @_lazy
     def second(self) -> Floats:
@@ -292,13 +304,14 @@ class Profile:
 
     @_lazy
     def trace_p(self) -> Floats:
-        return self.trace_w - np.einsum("mtaa->mt", self.second[..., :-1, :-1])
+        return self.trace_w - _total(self.second.diagonal(0, -2, -1)[..., :-1])
 
     @_lazy
     def trace_pp(self) -> Floats:
-        second, third = self.second[..., :-1, :-1], self.third[..., :-1, :-1]
-        trace = self.trace_ww - 2 * np.einsum("mtaa->mt", third)
-        trace += np.einsum("mtab,mtab->mt", second, second)
+        rows = (
+            _total(self.second[..., :-1, :-1] ** 2) - 2 * self.third.diagonal(0, -2, -1)[..., :-1]
+        )
+        trace = self.trace_ww + _total(rows)
         return np.maximum(trace, self.trace_p**2 / self.sums.df_resid[:, None])  # against rounding
 
     @_lazy
@@ -312,10 +325,9 @@ class Profile:
     @_lazy
     def ypp(self) -> Floats:
         """y'PPy, the fall of ``rss``."""
-        return self.second[..., -1, -1] * self._last
+        return self.second[..., -1, -1]
 
     @_lazy
     def yppp(self) -> Floats:
         """y'PPPy."""
-        border = self.second[..., -1, :-1]
-        return (self.third[..., -1, -1] - np.einsum("mta,mta->mt", border, border)) * self._last
+        return self.third[..., -1, -1] - _total(self.second[..., -1, :-1] ** 2)

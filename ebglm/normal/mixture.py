@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats, blocks
-from ebglm.normal.prior import solve
+from ebglm.roots import solve
 from ebglm.storage import stored
 
 

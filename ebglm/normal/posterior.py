@@ -26,7 +26,7 @@ class Posterior:
     def __init__(self, analysis: Analysis, index: pd.Index) -> None:
         self._index, self._exog = index, analysis.exog
         self._endog, self._variance = analysis.endog, analysis.variance
-        self._mixture = analysis.mixture("flat", work=analysis.exog.size)
+        self._mixture = analysis.mixture("units", work=analysis.exog.size)
 
     def __repr__(self) -> str:
         return f"<Posterior of {len(self._index):,} true effects>"

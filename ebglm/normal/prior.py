@@ -4,7 +4,7 @@ Searches run in u = log(1 + tau2 / smallest variance). That scale has no units, 
 tau2 = 0, and the likelihood bends no faster than a unit of it allows.
 """
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +12,12 @@ from scipy import special
 
 from ebglm.arrays import Floats, blocks
 from ebglm.normal.likelihood import Profile, Sums
+from ebglm.roots import solve
 
 METHODS = ("ml", "reml", "dl", "pm")
 GRID_STEP = 0.25
 ML, REML = 0, 1
+_BOTH = np.array([ML, REML])
 
 
 def to_tau2(sums: Sums, u: Floats) -> Floats:
@@ -28,43 +30,21 @@ def to_u(sums: Sums, tau2: Floats) -> Floats:
 
 def _squares(sums: Sums) -> Floats:
     """A bound on (smallest v + tau2) y'Py at every tau2: an unweighted sum of squared errors."""
-    return np.maximum(np.einsum("mj,mj->m", sums.variance, sums.cross[..., -1]), 0)
+    return np.maximum((sums.variance * sums.cross[..., -1]).sum(axis=1), 0)
 
 
 def loglikes(sums: Sums, u: Floats) -> Floats:
-    """The full and the restricted log-likelihood (m x 2 x T) at points u (m x T)."""
-    values = np.empty((len(u), 2, u.shape[1]))
-    for part in blocks(u.shape[1], len(u) * sums.cross.shape[-1], cells=2**22):
+    """The full and the restricted log-likelihood (m x 2 x T) at points u (m or 1 x T)."""
+    values = np.empty((len(sums.nobs), 2, u.shape[1]))
+    for part in blocks(u.shape[1], len(values) * sum(sums.cross.shape[1:]), cells=2**22):
         profile = sums.at(to_tau2(sums, u[:, part]))
         values[:, ML, part], values[:, REML, part] = profile.loglike, profile.restricted
     return values
 
 
-def solve(
-    falling: Callable[[Floats], tuple[Floats, Floats]], start: Floats, low: Floats, high: Floats
-) -> Floats:
-    """Where each function, given with its slope, falls through zero; else the end it points to.
-
-    Newton's method inside a shrinking bracket. A step below 1e-7 leaves an error near 1e-14.
-    """
-    x, tried = start, start == low
-    for _ in range(200):
-        value, slope = falling(x)
-        rising = value > 0
-        low, high = np.where(rising, x, low), np.where(rising, high, x)
-        tried = tried | rising | (x == low)
-        newton = x - value / np.minimum(slope, -1e-100)
-        inside = (low <= newton) & (newton <= high)
-        new = np.where(inside, newton, np.where(tried, (low + high) / 2, low))
-        x, step = new, np.abs(new - x)
-        if (step <= np.where(inside, 1e-7, 1e-13)).all():
-            break
-    return x
-
-
 @dataclass(frozen=True)
 class Scan:
-    """Both likelihoods (m x 2 x T) on a grid ``u`` (m x T), and their maxima's tau2 (m x 2)."""
+    """Both likelihoods (m x 2 x T) on a grid ``u`` (T), and their maxima's tau2 (m x 2)."""
 
     u: Floats
     values: Floats
@@ -73,50 +53,52 @@ class Scan:
 
 def scan(sums: Sums) -> Scan:
     """Find the global maxima: climb each peak of a grid that could turn out the highest."""
-    # Past this point y'PPy < tr P <= tr W, so both likelihoods fall.
+    # Once the smallest v + tau2 is past this, y'PPy < tr P <= tr W, so both likelihoods fall.
     error = _squares(sums) / sums.df_resid
     last = error / 2 + np.sqrt(error) * np.sqrt(error / 4 + (sums.highest - sums.lowest))
-    end = np.log(np.maximum(last, sums.lowest)) - np.log(sums.lowest) + 2 * GRID_STEP
-    points = int(end.max() / GRID_STEP) + 2
-    step = end[:, None] / (points - 1)
-    u = step * np.arange(points)
-    values = loglikes(sums, u)
-    padded = np.concatenate([values[..., 1:2], values, values[..., -2:-1]], axis=-1)
-    before, after = values - padded[..., :-2], values - padded[..., 2:]
+    u = GRID_STEP * np.arange(int(math.log(max((last / sums.lowest).max(), 1)) / GRID_STEP) + 4)
+    values = loglikes(sums, u[None])
+    rises = values[..., 1:] - values[..., :-1]
+    before, after = np.concatenate([-rises[..., :1], rises[..., :-1]], axis=-1), -rises
     # Near a peak the curve gains less, between grid points, than it drops to the next of them.
-    promise = np.where(np.minimum(before, after) >= 0, values + np.maximum(before, after), -np.inf)
-    vertex = u[:, None] + step[..., None] * (before - after) / (2 * np.abs(before + after) + 1e-300)
+    promise = values[..., :-1] + np.maximum(before, after)
+    promise[np.minimum(before, after) < 0] = -np.inf
+    promise[..., 0] = np.where(after[..., 0] < 0, -np.inf, promise[..., 0] + np.abs(rises[..., 1]))
     noise = 2e-14 * (np.abs(values[..., 0]) + sums.nobs[:, None])
-    best, height = np.zeros((len(u), 2)), values[..., 0] + noise
-    outcomes, some, both = np.arange(len(u)), sums, np.array([ML, REML])
-    while outcomes.size:
-        at = outcomes[:, None], both, promise[outcomes].argmax(axis=-1)
+    best, height = np.zeros(noise.shape), values[..., 0] + noise
+    outcomes, some = np.arange(len(best)), sums
+    while True:
+        at = outcomes[:, None], _BOTH, promise[outcomes].argmax(axis=-1)
+        reach = GRID_STEP * (promise[at] > -np.inf)  # none where only the other has a peak left
         promise[at] = -np.inf
-        peak = u[at[0], at[2]]
-        start = np.where(peak > 0, vertex[at], step[outcomes] / 2)
-        top, reached = _climb(
-            some, start, np.maximum(peak - step[outcomes], 0), peak + step[outcomes]
-        )
-        higher = reached > height[outcomes]
-        best[outcomes] = np.where(higher, top, best[outcomes])
-        height[outcomes] = np.where(higher, reached, height[outcomes])
-        outcomes = np.flatnonzero((promise.max(axis=-1) > height + noise).any(axis=1))
-        some = sums[outcomes] if outcomes.size else some
-    return Scan(u, values, to_tau2(sums, best))
+        peak, left, right = u[at[2]], before[at], after[at]
+        vertex = peak + reach / 2 * (left - right) / (np.abs(left) + np.abs(right) + 1e-300)
+        top, reached = _climb(some, vertex, np.maximum(peak - reach, 0), peak + reach)
+        rows, which = (reached > height[outcomes]).nonzero()
+        best[outcomes[rows], which] = top[rows, which]
+        height[outcomes[rows], which] = reached[rows, which]
+        outcomes = (promise > (height + noise)[..., None]).any(axis=(1, 2)).nonzero()[0]
+        if not outcomes.size:
+            return Scan(u, values, to_tau2(sums, best))
+        some = sums[outcomes]
 
 
 def _climb(sums: Sums, start: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-    """The local maxima (m x 2) of the two likelihoods in their brackets, and the values there."""
-    restricted = np.array([False, True])
+    """The local maxima (m x 2) of the two likelihoods in their brackets, and the values there.
+
+    The score is half of y'PPy less a trace. The log of their ratio is close to a straight line.
+    """
     latest: list[Profile] = []
 
-    def score(u: Floats) -> tuple[Floats, Floats]:
+    def log_ratio(u: Floats) -> tuple[Floats, Floats]:
         latest[:] = [at := sums.at(to_tau2(sums, u))]
-        first = at.ypp - np.where(restricted, at.trace_p, at.trace_w)
-        return first, first - 2 * at.yppp + np.where(restricted, at.trace_pp, at.trace_ww)
+        ypp = np.maximum(at.ypp, 1e-100)
+        trace = np.maximum(np.where(_BOTH, at.trace_p, at.trace_w), 1e-100)
+        fall = np.where(_BOTH, at.trace_pp, at.trace_ww)
+        return np.log(ypp / trace), fall / trace - 2 * at.yppp / ypp
 
-    top = solve(score, start, low, high)
-    return top, np.where(restricted, latest[0].restricted, latest[0].loglike)
+    top = solve(log_ratio, start, low, high, tolerance=2e-5)
+    return top, latest[0].loglike - latest[0].log_det * _BOTH / 2
 
 
 def solve_q(sums: Sums, targets: Floats) -> Floats:
@@ -165,8 +147,8 @@ def profile_interval(sums: Sums, maxima: Scan, which: int, alpha: float) -> Floa
     top = to_u(sums, maxima.tau2[:, which, None])
     drop = special.chdtri(1, alpha)
     cutoff = loglikes(sums, top)[0, which, 0] - drop / 2
-    further = maxima.u[0, -1] + (drop + 10) * np.linspace(0, 2, 9) ** 2
-    u = np.sort(np.r_[maxima.u[0], top[0], further])
+    further = maxima.u[-1] + (drop + 10) * np.linspace(0, 2, 9) ** 2
+    u = np.sort(np.r_[maxima.u, top[0], further])
     inside = np.flatnonzero(loglikes(sums, u[None])[0, which] >= cutoff)
     low, high = u[None, [max(inside[0] - 1, 0), inside[-1]]], u[None, [inside[0], inside[-1] + 1]]
     sign = np.array([-1, 1])

@@ -8,59 +8,56 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy import special
 
-from ebglm.arrays import Bools, Floats
-from ebglm.normal.likelihood import Sums
+from ebglm.arrays import Floats
+from ebglm.normal.likelihood import Profile, Sums
 from ebglm.normal.prior import GRID_STEP, REML, Scan, to_u
 
-_POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(40)
-DEPTH = 21.0  # the nodes reach to where the log density has fallen by this much
+_POINTS, _WEIGHTS = special.roots_sh_legendre(32)
+DEPTH = 17.0  # the nodes reach to where the log density has fallen by this much
 
-Hyperprior = Literal["flat", "flat-sd", "scaled"]
-# Far out a hyperprior gains this power of tau2 on the restricted likelihood's -(k - p) / 2.
-_GROWTH = {"flat": 1.0, "flat-sd": 0.5, "scaled": 0.0}
+Hyperprior = Literal["units", "new units", "coefficients"]
 
 
 @dataclass(frozen=True)
 class Nodes:
-    """Nodes ``a`` and ``tau2`` (m x T), with the restricted likelihood times the rule's weights.
+    """Nodes ``a`` (m x T), the regression there, and the restricted likelihood's mass.
 
     ``typical`` (m x 1) is the typical sampling variance at the REML estimate.
     """
 
-    sums: Sums
     a: Floats
-    tau2: Floats
+    at: Profile
     mass: Floats
     typical: Floats
 
     def weights(self, hyperprior: Hyperprior) -> Floats:
         """The posterior's weights (m x T).
 
-        "flat" and "flat-sd" are flat in tau2 and in its root. "scaled" is the second near zero
-        and 1 / tau2 far above the typical variance, where it gives Student's t exactly.
+        For "units" the hyperprior is flat in tau2. For "new units" it is Jeffreys', 1 / (s + tau2)
+        with s the typical variance, which gives Student's t exactly when tau2 dwarfs s. For
+        "coefficients" a share 1 - 2 / (k - p) of that is 1 / sqrt(tau2 (s + tau2)), whose extra
+        mass near zero shortens the intervals as far as their simulated coverage allows.
         """
         mass = self.mass
-        if hyperprior != "flat":
-            mass = mass / np.sqrt(self.tau2)
-        if hyperprior == "scaled":
-            share = 1 / np.sqrt(self.tau2 + self.typical)
-            mass = mass * (share / share[:, :1])
+        if hyperprior != "units":
+            total = self.at.tau2 + self.typical
+            mass = mass * (total[:, :1] / total)
+        if hyperprior == "coefficients":
+            rest = 2 / np.maximum(self.at.sums.df_resid[:, None], 2)
+            mass = mass * (rest + (1 - rest) * np.sqrt(total) / np.sqrt(self.at.tau2))
         return mass / mass.sum(axis=1, keepdims=True)
 
-    def proper(self, hyperprior: Hyperprior) -> Bools:
-        """Whether each outcome (m x 1) has units enough for that posterior to exist."""
-        return self.sums.df_resid[:, None] > 2 * _GROWTH[hyperprior]
-
-    def rule(self, hyperprior: Hyperprior, work: int, smooth: bool) -> tuple[Floats, Floats]:
-        """Values of tau2 and weights (m x n) for integrands that cost ``work`` at each.
+    def rule(self, hyperprior: Hyperprior, work: int, smooth: bool) -> tuple[Profile, Floats]:
+        """Nodes and weights (m x n) for integrands that cost ``work`` at each.
 
         A narrow posterior is replaced by its own Gauss rule, of as few as two nodes. A ``smooth``
         integrand is analytic in tau2 at zero, as moments are; tail probabilities are not.
         """
         weights = self.weights(hyperprior)
         if work < 1000:
-            return self.tau2, weights
+            return self.at, weights
         x = np.log(np.cosh(self.a)) if smooth else self.a
         mean = np.sum(weights * x, axis=1, keepdims=True)
         sd = np.sqrt(np.sum(weights * (x - mean) ** 2, axis=1, keepdims=True))
@@ -68,45 +65,42 @@ class Nodes:
         # n nodes leave an error of order spread^2n: under 1e-7 of a standard deviation.
         counts = [n for n, most in ((2, 0.004), (3, 0.02), (5, 0.06), (9, 0.16)) if spread < most]
         if not counts:
-            return self.tau2, weights
+            return self.at, weights
         z = (x - mean) / sd
         basis = np.linalg.qr(np.sqrt(weights)[..., None] * z[..., None] ** np.arange(counts[0]))[0]
         points, vectors = np.linalg.eigh(basis.swapaxes(1, 2) @ (z[..., None] * basis))
         x = mean + sd * points
         ratio = np.expm1(2 * x) if smooth else np.sinh(x) ** 2
-        return self.sums.lowest[:, None] * ratio, vectors[:, 0] ** 2
+        return self.at.sums.at(self.at.sums.lowest[:, None] * ratio), vectors[:, 0] ** 2
 
 
 def place_nodes(sums: Sums, maxima: Scan) -> Nodes:
     """One set of nodes that serves every hyperprior."""
     top = sums.resolved_at(maxima.tau2[:, REML, None])
-    peak = to_u(sums, top.tau2)
+    peak, typical = to_u(sums, top.tau2), top.typical_variance
     # A posterior too narrow for the scan's grid to see is known from its slope and curvature.
-    slope = np.maximum(top.trace_p - top.ypp, 0) / 2
-    curvature = np.maximum(top.trace_pp / 2, GRID_STEP**-2)
-    reach = 2.5 * DEPTH / (slope + np.sqrt(slope**2 + 2.5 * DEPTH * curvature))
-    # Otherwise the grid shows where it lies, and past the grid it falls at a known rate.
-    df = sums.df_resid[:, None]
-    growth = np.minimum((df - 1) / 2, 1)
-    u = np.concatenate([peak, maxima.u], axis=1)
-    restricted = np.concatenate([top.restricted, maxima.values[:, REML]], axis=1)
-    heaviest, lightest = restricted + growth * u, restricted + np.minimum(growth, 0.5) * u
-    heaviest += DEPTH - heaviest.max(axis=1, keepdims=True)
-    lightest += DEPTH - lightest.max(axis=1, keepdims=True)
-    seen = np.maximum(heaviest, lightest)[:, 1:] > 0
-    low = np.where(seen, maxima.u - GRID_STEP, np.inf).min(axis=1, keepdims=True)
-    high = np.where(seen, maxima.u + GRID_STEP, -np.inf).max(axis=1, keepdims=True)
-    high += np.where(seen[:, -1:], 1 + heaviest[:, -1:] / (df / 2 - growth), 0)
-    narrow = (high - low < 2.5 * GRID_STEP) & (low < peak) & (peak < high)
-    low = np.maximum(np.where(narrow, peak - reach, np.minimum(low, peak - reach)), 0)
-    high = np.where(narrow, peak + reach, np.maximum(high, peak + reach))
-    middle = np.take_along_axis(u, lightest.argmax(axis=1)[:, None], axis=1)
-    low, middle, high = np.arcsinh(np.sqrt(np.expm1([low, middle, high])))
+    slope = np.maximum(top.trace_p - top.ypp, 0)
+    curvature = np.maximum(top.trace_pp, 2 / GRID_STEP**2)
+    reach = 5 * DEPTH / (slope + np.sqrt(slope**2 + 5 * DEPTH * curvature))
+    # Otherwise the grid shows where it lies under the hyperpriors with the lightest and the
+    # heaviest tail, and past the grid the second falls at a known rate.
+    df, u = sums.df_resid[:, None], maxima.u
+    growth, away = df > 2, u - peak
+    above = maxima.values[:, REML] - top.restricted + DEPTH
+    light = above + np.minimum(away, np.maximum(to_u(sums, typical) - peak, 0)) / 2
+    heavy = above + growth * away
+    seen = np.maximum(light, heavy) > np.maximum(light.max(axis=1, keepdims=True) - DEPTH, 0)
+    wide = seen & (np.abs(away) > GRID_STEP)
+    low = np.minimum((away - GRID_STEP).min(1, keepdims=True, where=wide, initial=0), -reach)
+    high = np.maximum((away + GRID_STEP).max(1, keepdims=True, where=wide, initial=0), reach)
+    high += seen[:, -1:] * (1 + heavy[:, -1:] / (df / 2 - growth))
+    middle = np.where(high - low > 3, u[light.argmax(axis=1), None] - peak, 0)
+    low, middle, high = np.arcsinh(np.sqrt(np.expm1(np.maximum(peak + [low, middle, high], 0))))
     scale = np.minimum((high - low) / 4, 1)
     low, high = np.arcsinh((low - middle) / scale), np.arcsinh((high - middle) / scale)
-    x = (high + low) / 2 + (high - low) / 2 * _POINTS
+    x = low + (high - low) * _POINTS
     a = middle + scale * np.sinh(x)
-    tau2 = (np.sqrt(sums.lowest[:, None]) * np.sinh(a)) ** 2
-    log_mass = sums.at(tau2).restricted + 2 * a + np.log(-np.expm1(-4 * a) * np.cosh(x) * _WEIGHTS)
-    mass = np.exp(log_mass - log_mass.max(axis=1, keepdims=True))
-    return Nodes(sums, a, tau2, mass, top.typical_variance)
+    at = sums.at((np.sqrt(sums.lowest[:, None]) * np.sinh(a)) ** 2)
+    log_mass = at.restricted + np.log(np.sinh(2 * a) * np.cosh(x))
+    mass = _WEIGHTS * np.exp(log_mass - log_mass.max(axis=1, keepdims=True))
+    return Nodes(a, at, mass, typical)

@@ -85,10 +85,14 @@ def fits():
                 {"PyMARE": partial(pymare, *arrays)},
             )
             yield Job(f"formula, {name}", f"k = {k:,}", ours, peers, RTOL)
-    for k in (2000, 5000, 20_000):
+    for k in (1000, 5000, 20_000):
         endog, _, variance = simulate(k)
         data = pd.DataFrame({"y": endog, "v": variance, "g": np.arange(k) % 500})
-        peers = {"PyMARE": partial(pymare, endog, np.eye(500)[data["g"]], variance)}
+        peers = (
+            {"PyMARE": partial(pymare, endog, np.eye(500)[data["g"]], variance)}
+            if k == 1000
+            else {}
+        )
         yield Job(
             "formula, 500-level factor",
             f"k = {k:,}",

@@ -62,7 +62,9 @@ def test_smoking_study_11_is_discordant(smoking_model, aids_model):
     assert_allclose(
         table["adjusted_pvalue"], multipletests(table["deleted_pvalue"], method="holm")[1]
     )
-    assert "14 tests: 11 (p = 0.072)" in " ".join(res.summary().notes)
+    assert f"14 tests: 11 (p = {table.loc[11, 'adjusted_pvalue']:.2g})" in " ".join(
+        res.summary().notes
+    )
     assert "Discordant" not in str(aids_model.fit().summary())
 
 

@@ -35,7 +35,11 @@ def test_new_unit_limits_are_the_predictive_quantiles(k, p, tau2, spread):
     def below(tau2, params, cov):
         return stats.norm.cdf(limits, x @ params, np.sqrt(tau2 + x @ cov @ x))
 
-    chances = posterior_mean(endog, exog, variance, below, lambda tau2: tau2**-0.5)
+    reml = res.model.fit("reml", "plugin")
+    weights = 1 / (variance + reml.tau2)
+    trace = np.sum(weights - weights**2 * reml.get_prediction().var_pred_mean)
+    typical = (k - p) / trace - reml.tau2
+    chances = posterior_mean(endog, exog, variance, below, lambda tau2: 1 / (tau2 + typical))
     assert_allclose(chances, [0.025, 0.975], atol=1e-5)
 
 

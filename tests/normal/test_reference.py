@@ -28,7 +28,8 @@ def assert_fields(ours, theirs, path=""):
 
 
 def basics(res):
-    return {name: getattr(res, name) for name in ["tau2", "params", "bse", "pvalues", "llf", "aic", "bic"]}
+    names = ["tau2", "params", "bse", "pvalues", "llf", "aic", "bic"]
+    return {name: getattr(res, name) for name in names}
 
 
 @pytest.mark.parametrize("method", ["ML", "REML", "DL", "PM"])
@@ -59,7 +60,11 @@ def test_metafor(name, method):
         "tau2_ci_qprofile": res.tau2_conf_int(),
         "blup": dict(zip(["mean", "se", "lower", "upper"], blup.to_numpy().T[3:], strict=True)),
         "predict": dict(
-            zip(["mean", "se", "ci_lower", "ci_upper", "pi_lower", "pi_upper"], plain.values.T, strict=True)
+            zip(
+                ["mean", "se", "ci_lower", "ci_upper", "pi_lower", "pi_upper"],
+                plain.values.T,
+                strict=True,
+            )
         ),
         "leave_one_out": {
             "tau2": influence.tau2_not_obsi,

@@ -64,6 +64,7 @@ def replicate(rng, record, cell, alternatives):
         table = res.shrunken(alpha, "corrected" if name == "default" else name).to_numpy()
         hit, length = (table[:, 5] <= truth) & (truth <= table[:, 6]), table[:, 6] - table[:, 5]
         record("units", name, alpha, hit.mean(), length.mean())
+        record("relative units", name, alpha, hit.mean(), np.mean(length / np.sqrt(variance)))
         for target, rows in thirds.items():
             record(target, name, alpha, hit[rows].mean(), 0)
 
@@ -195,6 +196,7 @@ def tabulate(results):
         name = target.replace(" ", "-")
         tables[name] = by_size(usual[usual["target"].isin(parts)], methods, lowest)
         tables[f"{name}-length"] = lengths(target, base)
+    tables["units-relative-length"] = lengths("relative units", "prasad-rao")
     tables["joint"] = by_size(usual[usual["target"].str.startswith("joint")], methods, largest_size)
     default = main[main["method"] == "default"]
     tables["levels"] = by_size(
