@@ -1,6 +1,5 @@
-"""The average of the curves, each weighted by how well the data support it.
+"""The curves, each weighted by how well the data support it.
 
-Used as the prior, it gives intervals and probabilities that allow for having estimated the curve.
 The weights come from importance sampling on fixed Sobol points, so no random numbers are drawn.
 """
 
@@ -13,22 +12,33 @@ from scipy.stats import qmc
 
 from ebglm.arrays import Floats
 from ebglm.pearson.grid import Grid
-from ebglm.pearson.prior import Quantiles
 from ebglm.pearson.space import Space
 
-_STAGE, _FINAL, _MOST_STAGES, _KEPT = 256, 1024, 40, 256
+_STAGE, _FINAL, _MOST_STAGES = 256, 1024, 40
 
 
 class Draws(NamedTuple):
-    """Points in the scores of a `Space`, with their log-likelihoods and posterior weights."""
+    """Points in the scores of a `Space`, with their log-likelihoods and posterior weights.
+
+    ``masses`` is each point's curve on the nodes of the grid.
+    """
 
     points: Floats
+    masses: Floats
     log_likelihood: Floats
     weights: Floats
 
 
 def _log_logistic(points: Floats) -> Floats:
     return -2 * np.logaddexp(points / 2, -points / 2).sum(axis=1)
+
+
+def _log_hyperprior(points: Floats) -> Floats:
+    """Logistic scores, tilted so that the density is flat in the variance near 0.
+
+    One flat in the standard deviation gives a narrow prior intervals that are too short.
+    """
+    return _log_logistic(points) + special.log_expit(points[:, 1])
 
 
 @cache
@@ -52,8 +62,9 @@ def draw_curves(grid: Grid, space: Space) -> Draws:
         last = arrived == 2 or stage == _MOST_STAGES
         standard = _logistic_points(_FINAL if last else _STAGE)
         points = centre + standard @ root.T
-        log_likelihood = grid.of_curves(space.from_scores(points))
-        log_ratio = _log_logistic(points) - _log_logistic(standard)
+        masses = grid.masses(space.from_scores(points))
+        log_likelihood = grid.of_masses(masses)
+        log_ratio = _log_hyperprior(points) - _log_logistic(standard)
         weights, whole = _tempered(log_ratio, log_likelihood - log_likelihood.max())
         if last:
             break
@@ -65,48 +76,4 @@ def draw_curves(grid: Grid, space: Space) -> Draws:
             centre + root @ mean,
             root @ np.linalg.cholesky(covariance / 2.5 + 0.02 * np.eye(4)),
         )
-    return Draws(points, log_likelihood, weights)
-
-
-def _thinned(draws: Draws) -> tuple[Floats, Floats]:
-    """The heaviest draws, and a systematic sample that stands for the rest."""
-    heavy = draws.weights >= 1 / _KEPT
-    light = np.cumsum(np.where(heavy, 0, draws.weights)[order := np.argsort(draws.points[:, 1])])
-    weights = np.where(heavy, draws.weights, 0)
-    weights[order] += np.diff(np.floor(light * _KEPT + 0.5), prepend=0) / _KEPT
-    return draws.points[weights > 0], weights[weights > 0] / weights.sum()
-
-
-def average_prior(grid: Grid, space: Space, draws: Draws) -> Quantiles:
-    """The posterior mean of the curve, with one more unit's worth of a broad Cauchy prior.
-
-    That share stands for a unit unlike those seen. It keeps an interval from being cut off where
-    every likely curve ends, and from having no width.
-    """
-    sample, kernel = grid.sample, grid.sample.kernel
-    points, weights = _thinned(draws)
-    curves = space.from_scores(points)
-
-    def tabulate(values: Floats) -> Floats:
-        beyond = curves.tails(values, grid.limits)[0]
-        above = values >= curves.mean[:, None]
-        return np.array([weights @ np.where(side, 1 - beyond, beyond) for side in (above, ~above)])
-
-    def normal_scores(values: Floats, tails: Floats) -> Floats:
-        gap = (kernel.stable(values) - sample.middle) / sample.spread
-        broad = np.arctan2(1, [-gap, gap])
-        tails = tails + broad / (abs(broad[0, -1] - broad[0, 0]) * sample.size)
-        below, over = tails[0] - tails[0, 0], tails[1] - tails[1, -1]
-        z = special.ndtri(np.maximum(np.minimum(below, over) / below[-1], 1e-50))
-        return np.maximum.accumulate(np.where(below < over, z, -z))
-
-    # The first and last cells may hold a spike, and the curves may be narrower than any cell.
-    values, shares = grid.nodes, 0.1 ** np.arange(1, 12)
-    toward_ends = [values[i] + (values[j] - values[i]) * shares for i, j in ((0, 1), (-1, -2))]
-    values = np.unique(np.concatenate([values, *toward_ends]))
-    tails = tabulate(values)
-    for count in (48, 128):
-        added = np.interp(np.linspace(-4, 4, count), normal_scores(values, tails), values)
-        values, first = np.unique(np.append(values, added), return_index=True)
-        tails = np.hstack([tails, tabulate(added)])[:, first]
-    return Quantiles(normal_scores(values, tails), values)
+    return Draws(points, masses, log_likelihood, weights)

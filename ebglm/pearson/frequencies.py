@@ -15,12 +15,9 @@ def _representatives(w: Floats, stretch: Floats, count: Floats) -> tuple[Floats,
     if len(values) > _MOST_CONSTANTS:
         level = np.log(w / values[0])
         classes = np.minimum(level / level.max() * _MOST_CONSTANTS, _MOST_CONSTANTS - 1).astype(int)
-    total, *sums = (np.bincount(classes, count * column) for column in (1, w, stretch))
-    return (
-        sums[0][total > 0] / total[total > 0],
-        sums[1][total > 0] / total[total > 0],
-        total[total > 0],
-    )
+    sums = np.array([np.bincount(classes, count * column) for column in (w, stretch, 1)], float)
+    w, stretch, count = sums[:, sums[2] > 0]
+    return w / count, stretch / count, count
 
 
 def expected_frequencies(

@@ -7,7 +7,7 @@ from ebglm.arrays import Floats, blocks
 from ebglm.pearson.curves import Curves
 from ebglm.pearson.sample import Sample, weighted_quantiles
 
-_GUARDS = np.array([-16, -6, -3, -2, -1, -1e-6, 0, 1, 2, 3, 6, 16])
+_GUARDS = np.array([-16, -6, -3, -2, -1, -1e-6, 0, 1e-6, 1, 2, 3, 6, 16])
 
 
 def _nodes(sample: Sample) -> Floats:
@@ -17,12 +17,14 @@ def _nodes(sample: Sample) -> Floats:
     reach = np.clip([(position - 9 * error).min(), (position + 9 * error).max()], *ends)
     inner = np.clip(error.min(), sample.spread / 64, sample.spread / 2)
     low, high = np.arcsinh((reach - sample.middle) / inner)
-    count = int(np.clip(12 * sample.size**0.25, 96, 320))
+    count = int(np.clip(20 * sample.size**0.25, 96, 256))
     even = sample.middle + inner * np.sinh(np.linspace(low, high, count))
     # Precise rows at the extremes decide where a bounded curve may end.
     outer = [np.argmin(position + 3 * error), np.argmax(position - 3 * error)]
     guards = position[outer, None] + error[outer, None] * _GUARDS
-    clusters = weighted_quantiles(sample.y, sample.count, special.ndtr(np.linspace(-2.9, 2.9, 24)))
+    clusters = weighted_quantiles(
+        sample.y, sample.count, special.ndtr(np.linspace(-2.9, 2.9, count // 2))
+    )
     stable = kernel.unstable(np.concatenate([even, guards[:, _GUARDS != 0].ravel()]))
     nodes = np.unique(np.concatenate([stable, sample.y[outer], clusters, [sample.pooled]]))
     return nodes[np.append(np.diff(nodes) > 1e-13 * np.abs(nodes[1:]), True)]
@@ -39,7 +41,7 @@ class Grid:
         self.sample, self.limits, self.nodes = sample, sample.kernel.limits, _nodes(sample)
         self.rows = rows = sample.binned(self.nodes)
         safe = np.clip(self.nodes, *sample.kernel.interior)
-        log = -rows.w * sample.kernel.deviance(rows.y, safe[:, None])
+        log = sample.kernel.on_nodes(rows.y, rows.w, safe)
         self._likelihood = np.exp(np.maximum(log - log.max(axis=0), -400))
 
     def masses(self, curves: Curves) -> Floats:
@@ -58,9 +60,18 @@ class Grid:
         """The log-likelihood of each line of masses, less a constant."""
         masses = np.maximum(masses, 1e-125)  # products that underflow are slow
         parts = blocks(len(masses), len(self.rows.y), 2**20)
-        return np.concatenate(
-            [np.log(masses[part] @ self._likelihood) @ self.rows.count for part in parts]
-        )
+        return np.concatenate([self._total(masses[part] @ self._likelihood) for part in parts])
+
+    def _total(self, marginals: Floats) -> Floats:
+        """Sum the logs. The floors must not let a curve give up a far outlier at a fixed price."""
+        logs = np.log(marginals, out=marginals)
+        abandoned = np.minimum(logs.min(axis=1) + 100, 0)
+        return logs @ self.rows.count + abandoned * self.sample.size
+
+    def posterior_counts(self, masses: Floats) -> Floats:
+        """How many rows the posteriors under these masses put on each node."""
+        masses = np.maximum(masses, 1e-125)
+        return masses * (self._likelihood @ (self.rows.count / (masses @ self._likelihood)))
 
     def of_curves(self, curves: Curves) -> Floats:
         """The log-likelihood of each curve, less the same constant."""

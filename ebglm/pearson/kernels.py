@@ -20,7 +20,7 @@ class Kernel(ABC):
 
     limits: Range = (0.0, np.inf)
     interior: Range = (1e-150, 1e150)  # where the deviance is finite
-    discrete = False
+    discrete = logarithmic = False
     conjugate_name: str
 
     @abstractmethod
@@ -69,6 +69,10 @@ class Kernel(ABC):
     def pooled(self, y: Floats, w: Floats, count: Floats) -> float:
         """The most likely common value of L."""
         return float(np.average(y, weights=w * count))
+
+    def on_nodes(self, y: Floats, w: Floats, nodes: Floats) -> Floats:
+        """The log-likelihood as nodes by rows, less a constant for each row."""
+        return -w * self.deviance(y, nodes[:, None])
 
     def on_cells(
         self, y: Floats, w: Floats, centre: Floats, edges: Floats, nodes: Floats, log_mass: Floats
@@ -207,7 +211,7 @@ class Normal(Kernel):
 class Gamma(Kernel):
     """A gamma y with mean L and shape w."""
 
-    conjugate_name = "inverse gamma"
+    logarithmic, conjugate_name = True, "inverse gamma"
 
     def stable(self, values: Floats) -> Floats:
         return np.log(np.maximum(values, self.interior[0]))
@@ -243,12 +247,9 @@ class Gamma(Kernel):
 
 
 class Uniform(Gamma):
-    """A y that is uniform on (0, L); w is 1. Of the gamma kernel it keeps the log scale."""
+    """A y that is uniform on (0, L); w is 1. Of the gamma kernel it uses only the log scale."""
 
     conjugate_name = "Pareto"
-
-    def deviance(self, y: Floats, values: Floats) -> Floats:
-        return np.where(values >= y, np.log(values / y), np.inf)
 
     def peak(self, y: Floats, w: Floats) -> Floats:
         return -np.log(y)
@@ -272,12 +273,16 @@ class Uniform(Gamma):
     def pooled(self, y: Floats, w: Floats, count: Floats) -> float:
         return float(y.max())
 
+    def on_nodes(self, y: Floats, w: Floats, nodes: Floats) -> Floats:
+        edges = np.concatenate([nodes[:1], (nodes[1:] + nodes[:-1]) / 2, nodes[-1:]])
+        return self.on_cells(y[None], w, y, edges[None], nodes[None], np.zeros(1))[0][0]
+
     def on_cells(
         self, y: Floats, w: Floats, centre: Floats, edges: Floats, nodes: Floats, log_mass: Floats
     ) -> tuple[Floats, Floats]:
         """As for the others, but only the share of a cell that lies above y counts."""
         width = np.maximum(np.diff(edges), 1e-15 * nodes)[:, :, None]
-        share = (edges[:, 1:, None] * (1 + 1e-15) - y[:, None]) / width
+        share = (edges[:, 1:, None] * (1 + 2e-15) - y[:, None]) / width
         np.log(np.clip(share, 1e-300, 1, out=share), out=share)
         share += (log_mass - np.log(nodes))[:, :, None]
         return share, np.log(y)

@@ -5,6 +5,7 @@ from scipy import optimize
 
 from ebglm.arrays import Floats
 from ebglm.pearson.averaging import Draws
+from ebglm.pearson.curves import Curves
 from ebglm.pearson.grid import Grid
 from ebglm.pearson.prior import PearsonPrior, from_curve, point_mass
 from ebglm.pearson.space import Space
@@ -28,18 +29,31 @@ def climb(grid: Grid, space: Space, start: Floats, units: Floats) -> tuple[float
     return base - found.fun, np.clip(start + units * found.x, *space.bounds.T)
 
 
-def fit_curve(grid: Grid, space: Space, draws: Draws) -> PearsonPrior:
-    """The most likely curve, climbing from the best draws of several shapes."""
-    points = space.to_box(draws.points)
-    deviations = points - draws.weights @ points
-    units = np.sqrt(draws.weights @ deviations**2) + [1e-9, 1e-9, 0.01, 0.01]
+def _as_curve(prior: PearsonPrior) -> Curves | None:
+    """A conjugate prior as a curve, unless it has no variance or an infinite one."""
+    mean, sd, (end, top) = prior.mean(), prior.std(), prior.support()
+    if not 0 < sd < np.inf:
+        return None
+    near = (mean - end) / sd
+    tail = 1 / (prior.shapes[-1] - 2) if prior.type in ("V", "VI") else -sd / (near * (top - mean))
+    tilt = 0.0 if prior.type == "normal" else 1 / near + tail * near
+    return Curves(*np.array([[mean], [sd], [tilt], [tail]]))
+
+
+def fit_curve(grid: Grid, space: Space, draws: Draws, conjugate: PearsonPrior) -> PearsonPrior:
+    """The most likely curve, climbing from the best draws of four shapes and from the conjugate."""
     curves = space.from_scores(draws.points)
+    points = space.to_box(curves)
+    deviations = points - draws.weights @ points
+    units = np.sqrt(draws.weights @ deviations**2) + np.array([1e-9, 1e-9, 0.01, 0.01])
     kinds = 2 * (curves.tail > -0.3) + (curves.tilt > draws.weights @ curves.tilt)
     starts = [
-        np.argmax(np.where(kinds == kind, draws.log_likelihood, -np.inf))
+        points[np.argmax(np.where(kinds == kind, draws.log_likelihood, -np.inf))]
         for kind in np.unique(kinds)
     ]
-    height, point = max((climb(grid, space, points[i], units) for i in starts), key=lambda c: c[0])
+    if (usual := _as_curve(conjugate)) is not None:
+        starts.append(space.to_box(usual)[0])
+    height, point = max((climb(grid, space, start, units) for start in starts), key=lambda c: c[0])
     if grid.of_point(grid.sample.pooled) >= height - 1e-3:
         return point_mass(grid.sample.pooled)
     mean, sd, tilt, tail = np.ravel(space.from_box(point[None]))
@@ -54,7 +68,7 @@ def fit_conjugate(grid: Grid, space: Space) -> PearsonPrior:
         return space.place(point[None])[0][0], (sample.spread * np.exp(point[1])) ** -2
 
     def loss(point: Floats) -> float:
-        return -kernel.log_marginal(rows.y, rows.w, *parameters(point)) @ rows.count
+        return -float(kernel.log_marginal(rows.y, rows.w, *parameters(point)) @ rows.count)
 
     least = -3 - np.log(sample.size * (sample.spread / sample.error.min()) ** 4) / 4
     centres = [0.0, space.locate(sample.pooled)]

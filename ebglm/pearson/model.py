@@ -7,11 +7,12 @@ import numpy as np
 
 from ebglm.design import Design, as_frame, from_arrays, from_formula
 from ebglm.exceptions import check_choice
-from ebglm.pearson.averaging import Draws, average_prior, draw_curves
+from ebglm.pearson.averaging import Draws, draw_curves
 from ebglm.pearson.families import FAMILIES, require, require_counts
 from ebglm.pearson.grid import Grid
 from ebglm.pearson.likelihood import fit_conjugate, fit_curve
 from ebglm.pearson.moments import fit_moments
+from ebglm.pearson.predictive import predictive_prior
 from ebglm.pearson.prior import PearsonPrior, Quantiles, shifted
 from ebglm.pearson.results import EBPearsonResults, PearsonFit
 from ebglm.pearson.sample import Sample, distinct_rows
@@ -145,7 +146,7 @@ class EBPearson:
         if family == "binomial" and self._rows.w[weights > 0].max() < 4:
             require(design, "trials", weights == 0, "reach 4 somewhere to identify four moments")
         self._y, self._w, self._places = distinct_rows(self._rows.y, self._rows.w)
-        count = np.bincount(self._places, weights)
+        count = np.bincount(self._places, weights).astype(float)
         used = count > 0
         self._sample = Sample(self._family.kernel, self._y[used], self._w[used], count[used])
 
@@ -163,9 +164,9 @@ class EBPearson:
         return draw_curves(*self._search[:2])
 
     @cached_property
-    def _average(self) -> Quantiles:
-        grid, space, shift = self._search
-        z, values = average_prior(grid, space, self._draws)
+    def _predictive(self) -> Quantiles:
+        grid, _, shift = self._search
+        z, values = predictive_prior(grid, self._draws.weights @ self._draws.masses)
         return Quantiles(z, values + shift)
 
     @cached_property
@@ -200,5 +201,6 @@ class EBPearson:
             prior = self._conjugate
         else:
             grid, space, shift = self._search
-            prior = shifted(fit_curve(grid, space, self._draws), shift)
+            start = shifted(self._conjugate, -shift)
+            prior = shifted(fit_curve(grid, space, self._draws, start), shift)
         return EBPearsonResults(self, PearsonFit(method, prior, fallback))

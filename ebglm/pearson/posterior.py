@@ -3,24 +3,25 @@
 Rows of like position and precision share a window. Its cells are cut at the prior's quantiles and
 again at steps of the rows' standard error, so they resolve whichever of the two is sharper. The
 midpoint rule then errs by about 1e-5 posterior standard deviations with 4096 cells, which small
-samples get, and by about 3e-3 with the 256 of the largest.
+samples get. With the 144 of large ones, means err by about 0.001 and quantiles by 0.01.
 """
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from ebglm.arrays import Floats, Ints, blocks
 from ebglm.pearson.curves import Range, scores
 from ebglm.pearson.kernels import Kernel
 from ebglm.pearson.prior import REAL_LINE, Quantiles, cell_masses
 
-_MOST_SHARING = 256
+_MOST_SHARING, _WORK = 512, 2**20
 
 
 class Posterior(NamedTuple):
-    """By row. ``log_marginal`` leaves out the kernel's ``peak``; ``quantiles`` is levels by rows."""
+    """By row. ``log_marginal`` omits the kernel's ``peak``; ``quantiles`` is levels by rows."""
 
     log_marginal: Floats
     mean: Floats
@@ -58,8 +59,21 @@ def _cut(prior: Quantiles, shared: Quantiles, own: Floats) -> tuple[Floats, Floa
     return edges, np.log(np.maximum(cell_masses(z), 1e-300))
 
 
-def _quantiles(weights: Floats, edges: Floats, least: Floats, targets: Floats) -> Floats:
-    """Where the running sum of the weights reaches each target: levels by windows by rows.
+def _share(level: float, left: Floats, mass: Floats) -> Floats:
+    """How far into a cell a quantile lies, when ``left`` of the cell's ``mass`` is below it.
+
+    Normal scores are nearly linear across a cell, unless it holds most of a tail.
+    """
+    before, after = level - left, level - left + mass
+    with np.errstate(all="ignore"):
+        low, high = special.ndtri(before), special.ndtri(after)
+        curved = (special.ndtri(level) - low) / (high - low)
+    usual = (np.minimum(before, 1 - after) > mass / 2) & (high > low)
+    return np.clip(np.where(usual, curved, left / mass), 0, 1)
+
+
+def _quantiles(weights: Floats, edges: Floats, least: Floats, levels: Sequence[float]) -> Floats:
+    """Quantiles of the weights on the cells, as levels by windows by rows.
 
     The search is over groups of 16 cells and then within one, which is cheaper than a full sum.
     """
@@ -68,17 +82,18 @@ def _quantiles(weights: Floats, edges: Floats, least: Floats, targets: Floats) -
     line, row = np.arange(windows)[:, None], np.arange(width)
 
     def locate(masses: Floats, target: Floats) -> tuple[Ints, Floats, Floats]:
-        running = np.cumsum(masses, axis=1)
+        running = np.tri(masses.shape[1]) @ masses  # faster than cumsum along this axis
         place = (running[:, :-1] < target[:, None]).sum(axis=1)
         mass = masses[line, place, row]
         return place, target - running[line, place, row] + mass, mass
 
-    totals, found = grouped.sum(axis=2), np.empty_like(targets)
-    for i, target in enumerate(targets):
-        group, left, _ = locate(totals, target)
+    totals, found = grouped.sum(axis=2), np.empty((len(levels), windows, width))
+    total = totals.sum(axis=1)
+    for i, level in enumerate(levels):
+        group, left, _ = locate(totals, level * total)
         cell, left, mass = locate(grouped[line, group, :, row].transpose(0, 2, 1), left)
         start, stop = (np.maximum(edges[line, 16 * group + cell + k], least) for k in (0, 1))
-        found[i] = start + (stop - start) * np.clip(left / mass, 0, 1)
+        found[i] = start + (stop - start) * _share(level, left / total, mass / total)
     return found
 
 
@@ -89,14 +104,15 @@ def posterior(
     prior: Quantiles,
     levels: Sequence[float] = (),
     between: Range = REAL_LINE,
+    fineness: int = 1,
 ) -> Posterior:
     """Each row's posterior, with quantiles at ``levels`` and the probability of ``between``."""
     position, error, least = kernel.stable(y), kernel.error(w), kernel.least(y)
     order, starts, sizes = _windows(position, error)
     # Rows with a window to themselves cost ten times as much. They are so precise that the prior
     # is nearly flat for them, and few cells do.
-    fewest = 256 if len(starts) < 10**5 else 96
-    cells = int(np.clip(2**23 // (len(y) + 8 * len(starts)), fewest, 4096)) // 16 * 16
+    fewest = 144 if len(starts) < 10**5 else 64
+    cells = int(np.clip(_WORK // (len(y) + 8 * len(starts)), fewest, 4096)) // 16 * 16 * fineness
     z = np.clip(scores(cells // 2), prior.scores[0], prior.scores[-1])
     shared = Quantiles(z, np.interp(z, *prior))
     steps = 1.25 * scores(cells // 2 - 3)
@@ -123,7 +139,5 @@ def posterior(
         out[2, rows] = np.maximum(second / total - (first / total) ** 2, 0)
         out[3, rows] = np.where(within > 1e-200, np.minimum(within / total, 1), 0)
         if len(levels):
-            out[4:, rows] = _quantiles(
-                weights, edges, least[rows], np.multiply.outer(levels, total)
-            )
+            out[4:, rows] = _quantiles(weights, edges, least[rows], levels)
     return Posterior(out[0], out[1], out[2], out[3], out[4:])

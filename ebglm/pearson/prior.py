@@ -1,6 +1,7 @@
 """One Pearson curve, with the methods of a frozen SciPy distribution."""
 
 import dataclasses
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -21,8 +22,8 @@ class _TypeIV(stats.rv_continuous):
 
     def _both(self, x: Floats, power: Floats, drift: Floats, upper: bool) -> tuple[Floats, Floats]:
         row = np.reshape(x, (1, -1))
-        shapes = (np.ravel(shape)[:1, None] for shape in (power, drift))
-        mass, density = type_iv(row, *shapes, np.array(upper), cells=1024)  # type: ignore[call-arg, misc]
+        power, drift = np.ravel(power)[:1, None], np.ravel(drift)[:1, None]
+        mass, density = type_iv(row, power, drift, np.array(upper), cells=1024)
         return mass.reshape(np.shape(x)), density.reshape(np.shape(x))
 
     def _pdf(self, x: Floats, power: Floats, drift: Floats) -> Floats:
@@ -237,10 +238,15 @@ class PearsonPrior:
     @cached_property
     def _table(self) -> Quantiles:
         z = scores(4096)
-        levels = special.ndtr(z[z < 0])
-        values = np.concatenate([self.ppf(levels), self.ppf([0.5]), self.isf(levels[::-1])])
-        found = np.isfinite(values)
-        return Quantiles(z[found], np.sort(values[found]))
+        outward = special.ndtr(-z[z >= 0])
+        with warnings.catch_warnings():
+            # SciPy's beta quantile fails at a few levels far out; their neighbours stand in.
+            warnings.simplefilter("ignore", RuntimeWarning)
+            lower = np.fmin.accumulate(self.ppf(outward))
+            upper = np.fmax.accumulate(np.append(lower[0], self.isf(outward[1:])))
+        values = np.append(lower[:0:-1], upper)
+        found = np.abs(values) < 1e100
+        return Quantiles(z[found], values[found])
 
     @cached_property
     def _moments(self) -> tuple[float, ...]:
@@ -282,7 +288,7 @@ class PearsonPrior:
 def make_prior(kind: str, shapes: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> PearsonPrior:
     """A prior whose fields are plain floats."""
     numbers = (np.asarray(value, dtype=float).item() for value in (loc, scale))
-    return PearsonPrior(kind, tuple(np.ravel(shapes).astype(float).tolist()), *numbers)  # type: ignore[arg-type]
+    return PearsonPrior(kind, tuple(np.ravel(shapes).astype(float).tolist()), *numbers)
 
 
 def point_mass(value: float) -> PearsonPrior:

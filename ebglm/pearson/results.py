@@ -35,7 +35,7 @@ class PearsonFit:
     fallback: str | None
 
 
-def _check_limits(lower: float | None, upper: float | None) -> Range:
+def _check_limits(lower: Any, upper: Any) -> Range:
     if np.ndim(lower) or np.ndim(upper) or isinstance(lower, str) or isinstance(upper, str):
         raise ValueError("lower and upper must each be one number.")
     limits = -np.inf if lower is None else float(lower), np.inf if upper is None else float(upper)
@@ -88,13 +88,13 @@ class EBPearsonResults(Saveable):
 
     def _table(self, interval: str) -> Quantiles:
         check_choice("interval", interval, ("corrected", "plugin"))
-        return self.prior._table if interval == "plugin" else self.model._average
+        return self.prior._table if interval == "plugin" else self.model._predictive
 
     def _posterior(self, interval: str, **wanted: Any) -> Posterior:
         """The posterior of each row of the data."""
         model = self.model
         found = posterior(model._family.kernel, model._y, model._w, self._table(interval), **wanted)
-        return Posterior(*(part[..., model._places] for part in found))
+        return Posterior(*(part.take(model._places, axis=-1) for part in found))
 
     @cached_property
     def _plugin(self) -> Posterior:
@@ -118,7 +118,9 @@ class EBPearsonResults(Saveable):
     def llf(self) -> float:
         """The log-likelihood of the data under the fitted prior."""
         rows, kernel = self.model._rows, self.model._family.kernel
-        by_row = self._plugin.log_marginal + kernel.peak(rows.y, rows.w) + rows.log_jacobian
+        # Errors add up over the rows, so their leading term is removed by extrapolation.
+        coarse, fine = self._plugin.log_marginal, self._posterior("plugin", fineness=2).log_marginal
+        by_row = fine + (fine - coarse) / 3 + kernel.peak(rows.y, rows.w) + rows.log_jacobian
         return float(by_row @ self.model.freq_weights)
 
     @property
@@ -147,8 +149,8 @@ class EBPearsonResults(Saveable):
         alpha : float
             One less the coverage of the intervals.
         interval : {"corrected", "plugin"}
-            ``"corrected"`` averages over the curves that the data support, whatever ``method``
-            was. ``"plugin"`` treats the fitted prior as known, and covers too little.
+            ``"corrected"`` allows for the error of the fit and for a prior that is no Pearson
+            curve, whatever ``method`` was. ``"plugin"`` treats the fitted prior as known.
         transform : callable, optional
             A monotone function, such as ``np.sqrt``, for every column but ``std_err``.
 
@@ -157,13 +159,17 @@ class EBPearsonResults(Saveable):
         DataFrame
             On the data's index: ``observed`` (the row's own unbiased estimate), ``fitted`` (the
             prior mean), ``estimate`` (the posterior mean under ``prior``), ``std_err`` (its root
-            mean squared error), ``lower`` and ``upper``.
+            mean squared error), ``lower`` and ``upper``. With corrected intervals, an estimate
+            is held within two standard deviations of the corrected posterior's mean.
         """
         check_alpha(alpha)
         rows, kernel = self.model._rows, self.model._family.kernel
         found = self._posterior(interval, levels=(alpha / 2, 1 - alpha / 2))
-        estimate, (lower, upper) = self._plugin.mean, found.quantiles
+        estimate, (lower, upper) = found.mean, found.quantiles
         if interval == "corrected":
+            # The fitted curve can end short of an outlier that the data leave in no doubt.
+            reach = 2 * np.sqrt(found.variance)
+            estimate = np.clip(self._plugin.mean, found.mean - reach, found.mean + reach)
             # A row on a limit, such as a count of 0, cannot rule that limit out.
             lower = np.where(rows.y == kernel.limits[0], rows.y, np.minimum(lower, estimate))
             upper = np.where(rows.y == kernel.limits[1], rows.y, np.maximum(upper, estimate))

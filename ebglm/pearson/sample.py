@@ -11,7 +11,7 @@ from ebglm.arrays import Floats, Ints
 from ebglm.pearson.kernels import Kernel
 
 _MOST_ROWS = 1500
-_MOST_LEVELS = 32
+_MOST_LEVELS = 24
 
 
 def distinct_rows(y: Floats, w: Floats) -> tuple[Floats, Floats, Ints]:
@@ -54,6 +54,10 @@ class Sample:
         return self.kernel.error(self.w)
 
     @cached_property
+    def typical_error(self) -> float:
+        return float(np.exp(np.average(np.log(self.error), weights=self.count)))
+
+    @cached_property
     def middle(self) -> float:
         """The median position."""
         return float(weighted_quantiles(self.position, self.count, [0.5 - 1e-9, 0.5 + 1e-9]).mean())
@@ -62,8 +66,7 @@ class Sample:
     def spread(self) -> float:
         """A robust standard deviation of the positions, never below a typical row's error."""
         low, high = weighted_quantiles(self.position, self.count, [0.16 - 1e-9, 0.84 + 1e-9])
-        typical = np.exp(np.average(np.log(self.error), weights=self.count))
-        return float(max((high - low) / 2, typical))
+        return float(max((high - low) / 2, self.typical_error))
 
     def centred(self) -> tuple["Sample", float]:
         """The sample less a shift that keeps sums precise, and the shift: 0 if L is bounded."""
@@ -79,9 +82,9 @@ class Sample:
         if len(self.y) <= _MOST_ROWS:
             return self
         level = np.log(self.w / self.w.min())
-        level = (level / max(0.15, level.max() / _MOST_LEVELS) + 0.5).astype(np.intp)
+        level = (level / max(0.25, level.max() / _MOST_LEVELS) + 0.5).astype(np.intp)
         key = np.searchsorted(edges, self.y, side="right") * (_MOST_LEVELS + 1) + level
-        count = np.bincount(key, self.count)
+        count = np.bincount(key, self.count).astype(float)
         y, variance = (np.bincount(key, self.count * v)[count > 0] for v in (self.y, 1 / self.w))
         count = count[count > 0]
         y = np.clip(y / count, self.y[0], self.y[-1])

@@ -5,6 +5,8 @@ shape, in either of two ways: as shares of the allowed ranges, where the optimis
 as free scores, where the average over curves needs a hyperprior.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
@@ -13,7 +15,7 @@ from ebglm.pearson.curves import Curves
 from ebglm.pearson.sample import Sample
 
 # The likelihood can keep rising toward two points or an infinite variance. These bounds close the
-# family, so that a maximum exists: a beta's shapes sum to at least 1/19, and a t has 2.1 df or more.
+# family, so that a maximum exists: a beta's shapes sum to 1/19 or more, and a t has 2.1 df or more.
 LEAST_TAIL, MOST_TAIL, MOST_TILT = -0.95, 10.0, 40.0
 
 
@@ -28,9 +30,10 @@ class Space:
             self.centre, self.unit = sample.middle, sample.spread
             self.bounds = np.array([[-30, 30], [-9, 30], [0, 1], [0, 1]])
             return
-        margin = (sample.w @ sample.count) ** -0.5 * kernel.discrete
+        # With hardly a count, centre on two or three: the data cannot tell that from none.
+        margin = 3 * (sample.w @ sample.count) ** -0.5 * kernel.discrete
         ends = kernel.stable(np.array(kernel.limits)) + np.array([margin, -margin])
-        middle = kernel.stable(np.average(sample.y, weights=sample.count))
+        middle = kernel.stable(np.average(sample.y, weights=sample.count, keepdims=True))
         steps = np.clip(middle, *ends) + np.array([-1, 0, 1]) * sample.spread
         below, mean, above = kernel.unstable(steps)
         self.centre = self._link(mean)
@@ -38,10 +41,10 @@ class Space:
         reach = np.arcsinh(12 / self.unit)
         self.bounds = np.array([[-reach, reach], [-9, np.log(300 / self.unit)], [0, 1], [0, 1]])
 
-    def _link(self, mean: float) -> float:
+    def _link(self, mean: Any) -> Any:
         return mean if self.real else special.logit(mean) if self.proportion else np.log(mean)
 
-    def locate(self, mean: float) -> float:
+    def locate(self, mean: Any) -> Any:
         """The first coordinate of the curves with this mean."""
         with np.errstate(divide="ignore"):
             return np.clip(
@@ -94,7 +97,7 @@ class Space:
         return Curves(mean, sd, np.clip(np.sinh(low + points[:, 3] * (high - low)), *limits), tail)
 
     def from_scores(self, points: Floats) -> Curves:
-        """Curves at any points. Standard logistic scores are the hyperprior.
+        """Curves at any points; a score of 0 is ordinary, and one of 3 is unusual.
 
         Scores past a limit stay on it, which gives curves that end on 0 or 1 a share of their own.
         """
@@ -102,15 +105,22 @@ class Space:
         low, high = self._tail_range(mean, sd)
         tail = self._tail(np.clip(np.minimum(high, 0) + 0.4 * points[:, 2], low, high))
         limits = self._tilt_range(mean, sd, tail)
-        tilt = np.clip(0, *limits) + np.sinh(np.clip(0.4 * points[:, 3], -9, 9))
+        tilt = np.clip(0, *limits) + np.sinh(np.clip(0.3 * points[:, 3], -9, 9))
         return Curves(mean, sd, np.clip(tilt, *limits), tail)
 
-    def to_box(self, points: Floats) -> Floats:
-        """The box coordinates of the curves that ``from_scores`` gives."""
-        mean, sd, tilt, tail = self.from_scores(points)
+    def to_box(self, curves: Curves) -> Floats:
+        """The point of the box nearest to each curve."""
+        mean, spread, tilt, tail = curves
+        if self.proportion:
+            most = mean * (1 - mean)
+            spread = spread / most / np.sqrt(np.maximum(1 + spread**2 / most / LEAST_TAIL, 1e-12))
+        elif not self.real:
+            spread = spread / mean
+        points = np.column_stack([self.locate(mean), np.log(spread / self.unit)])
+        mean, sd = self.place(points)
         shapes = (
             (np.log1p(tail), self._tail_range(mean, sd)),
             (np.arcsinh(tilt), np.arcsinh(self._tilt_range(mean, sd, tail))),
         )
         shares = [(value - low) / np.maximum(high - low, 1e-12) for value, (low, high) in shapes]
-        return np.clip(np.column_stack([points[:, :2], *shares]), *self.bounds.T)
+        return np.clip(np.column_stack([points, *shares]), *self.bounds.T)

@@ -1,0 +1,51 @@
+"""The prior behind corrected intervals: what the data say of a new unit's parameter.
+
+It starts as the average of the curves that the data support, which allows for the error of the
+fit. But the truth need not be a Pearson curve. Two clusters are fitted by a U shape that ends in
+the middle of each, and its 95% intervals cover under 80%. So the average is blurred, and then
+adjusted wherever the rows' posteriors put more or fewer units than it expects.
+"""
+
+import numpy as np
+from scipy import special
+
+from ebglm.arrays import Floats
+from ebglm.pearson.grid import Grid
+from ebglm.pearson.prior import Quantiles, cell_masses
+
+_PSEUDO_UNITS = 10  # a few stray rows must not raise the prior under themselves
+_ROUNDS = 20
+
+
+def _broad(grid: Grid, position: Floats, sizes: Floats) -> Floats:
+    """Cauchy masses, for a unit unlike those seen."""
+    sample = grid.sample
+    masses = sizes / (1 + ((position - sample.middle) / sample.spread) ** 2)
+    if sample.kernel.logarithmic:  # past the data, a tail like L^-3 keeps variances finite
+        masses *= special.expit(3 * (sample.position[-1] + sample.error[-1] - position))
+    return masses / masses.sum()
+
+
+def predictive_prior(grid: Grid, average: Floats) -> Quantiles:
+    """The prior for corrected intervals, from the average curve's masses on the grid's nodes."""
+    sample, nodes, kernel = grid.sample, grid.nodes, grid.sample.kernel
+    position = kernel.stable(nodes)
+    edges = np.concatenate([position[:1], (position[1:] + position[:-1]) / 2, position[-1:]])
+    sizes, average = np.diff(edges), average / average.sum()
+    variance = average @ (position - average @ position) ** 2
+    posterior_sd = sample.typical_error * np.sqrt(variance / (variance + sample.typical_error**2))
+    blur = (0.55 + 2 / np.sqrt(sample.size)) * posterior_sd  # set by simulation
+    widths = np.maximum(blur, 0.7 * sizes + 1e-9 * sample.spread)[:, None]
+    steps = (np.r_[-np.inf, edges[1:-1], np.inf] - position[:, None]) / widths
+    start = average @ cell_masses(steps) + _broad(grid, position, sizes) / sample.size
+
+    near = np.exp(-np.minimum(((position - position[:, None]) / widths) ** 2 / 2, 200))
+    start /= start.sum()
+    expected, masses = near @ start * sample.size, start
+    for _ in range(_ROUNDS):
+        found = near @ grid.posterior_counts(masses)
+        masses = start * (found + _PSEUDO_UNITS) / (expected + _PSEUDO_UNITS)
+
+    below, above = np.r_[0, np.cumsum(masses)], np.r_[np.cumsum(masses[::-1])[::-1], 0]
+    z = special.ndtri(np.maximum(np.minimum(below, above) / below[-1], 1e-200))
+    return Quantiles(np.maximum.accumulate(np.where(below < above, z, -z)), kernel.unstable(edges))
