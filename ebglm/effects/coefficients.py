@@ -33,8 +33,8 @@ def group_coefficients(
     """Fit one regression to each group, and return one coefficient with its standard error.
 
     Where the family has a free scale, as the linear model does, each group's is moderated by
-    :func:`moderate_variances`, and ``se`` is widened for what remains unknown about it. So
-    ``estimate`` plus or minus 1.96 ``se`` is a 95% interval, as the second stage assumes.
+    :func:`moderate_variances`, and ``se`` is widened for what remains unknown about it, so that
+    the second stage can take it as known.
 
     Parameters
     ----------
@@ -174,9 +174,18 @@ def _scales(fits: Fits, fitted: Bools, known: bool, overdispersion: bool) -> tup
     if not (own > 0).any():
         return own, np.full(len(own), np.nan)
     df = np.where(measured, fits.df, 0)
-    moderated = moderate_variances(own[measured], df[measured])
-    scale = np.full(len(own), moderated.prior_scale)
-    scale[measured] = moderated.variances
+    moderated = moderate_variances(own, df)
     # No group can borrow more degrees of freedom than the others have.
-    total, position = np.unique(np.minimum(df + moderated.prior_df, df.sum()), return_inverse=True)
-    return own, scale * ((critical_value(0.05, total) / critical_value(0.05)) ** 2)[position]
+    return own, moderated.variances * _widening(np.minimum(df + moderated.prior_df, df.sum()))
+
+
+def _widening(df: Floats) -> Floats:
+    """The factor on a variance with these df that lets the second stage take it as known.
+
+    The posterior mean has df / (df - 2). Overstating the variances hides a small tau2, which costs
+    more coverage than understating them, so this leans low: a normal 95% interval from it covers
+    at least 94%. It never exceeds the factor that gives Student's interval.
+    """
+    values, position = np.unique(df, return_inverse=True)
+    student = (critical_value(0.05, values) / critical_value(0.05)) ** 2
+    return np.minimum(values / np.maximum(values - 1.75, 1e-3), student)[position]

@@ -1,7 +1,7 @@
 """Uncertainty in the exact model, with tau2 and the coefficients integrated out.
 
-The priors on tau2 are the normal model's, those for true effects times a taper. A table with an
-empty cell sets no upper bound on tau2, so a few sparse tables would have no posterior without it.
+The priors on tau2 follow the normal model's, with a taper on those for true effects. A table with
+an empty cell sets no upper bound on tau2, so a few sparse tables would otherwise have no posterior.
 """
 
 from dataclasses import dataclass
@@ -31,10 +31,9 @@ class Posterior:
 def _log_priors(tau2: Floats, typical: float) -> Floats:
     """Densities of sqrt(tau2) (3 x m): for the tables, for a new table, for the coefficients."""
     with np.errstate(divide="ignore"):
-        flat = np.log(tau2) / 2
-    return np.array(
-        [flat - 3 * np.log1p(tau2 / 9), -3 * np.log1p(tau2 / 25), -np.log(tau2 + typical) / 2]
-    )
+        flat, total = np.log(tau2) / 2, np.log(tau2 + typical)
+    tables, new = flat - 3 * np.log1p(tau2 / 9), flat - total - np.log1p(tau2 / 100)
+    return np.array([tables, new, -total / 2])
 
 
 def _typical_variance(profile: Profile) -> float:

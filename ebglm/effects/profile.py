@@ -10,7 +10,7 @@ from ebglm.arrays import Floats
 from ebglm.effects.conditional import Tables
 from ebglm.effects.quadrature import marginal
 from ebglm.exceptions import ConvergenceWarning, warn
-from ebglm.normal.prior import solve
+from ebglm.roots import solve
 
 MAX_TAU2 = 900.0  # odds ratios that differ by a factor of exp(30) are beyond any data
 _GRID_STEP = 0.4
@@ -26,8 +26,7 @@ class Points:
     inverse : the inverse of the information on them (m x p x p).
     loglike, score : the profile log-likelihoods and their slopes in tau2 (2 x m).
     bend : the second derivative of the ML profile (m).
-    pull, weights : each table's score and information for its prior mean (k x m).
-    leverage : the variance of each table's fitted value (k x m).
+    weights : each table's information on its prior mean (k x m).
     """
 
     tau2: Floats
@@ -37,9 +36,7 @@ class Points:
     loglike: Floats
     score: Floats
     bend: Floats
-    pull: Floats
     weights: Floats
-    leverage: Floats
 
 
 class Profile:
@@ -72,7 +69,7 @@ class Profile:
             return np.array([np.interp(tau2, known, column) for column in columns]).T
         weights = self.tables.informative[:, None] / (self.tables.variance[:, None] + tau2)
         moment = (weights.T * self.tables.centre) @ self.basis
-        return np.linalg.solve(self._information(weights), moment[..., None])[..., 0]
+        return np.einsum("mpq,mq->mp", np.linalg.inv(self._information(weights)), moment)
 
     def at(self, tau2: Floats, tolerance: float = 1e-10) -> Points:
         """Maximise over the coefficients, in which the likelihood is concave, by Newton's method.
@@ -131,8 +128,8 @@ class Profile:
         # REML here is Laplace's approximation to the integral over the coefficients.
         volume = np.linalg.slogdet(2 * np.pi * inverse)[1] / 2
         growth = (leverage * (second_slope + third * (self.basis @ drift.T))).sum(axis=0) / 2
-        return Points(tau2, params, drift, inverse, np.array([height, height + volume]),
-                      np.array([score, score + growth]), bend, first, -second, leverage)  # fmt: skip
+        loglikes, scores = np.array([height, height + volume]), np.array([score, score + growth])
+        return Points(tau2, params, drift, inverse, loglikes, scores, bend, -second)
 
     @cached_property
     def scan(self) -> Points:
@@ -145,7 +142,7 @@ class Profile:
         scan = self.scan
         loglike, rising = scan.loglike[which], scan.score[which] > 0
         peaks = [] if rising[0] else [self.at(scan.tau2[:1])]
-        for i in np.flatnonzero(rising[:-1] & ~rising[1:]):
+        for i in np.flatnonzero(rising[:-1] & ~rising[1:]).tolist():
             peaks.append(self._climb(which, i))
         if rising[-1]:
             peaks.append(self.at(scan.tau2[-1:]))
@@ -190,7 +187,7 @@ class Profile:
 
 def runaway_direction(tables: Tables, exog: Floats) -> Floats | None:
     """A change of the coefficients along which the likelihood never falls, if there is one."""
-    size = np.linalg.qr(exog, mode="r")
+    size = np.asarray(np.linalg.qr(exog, mode="r"))
     basis = np.linalg.solve(size.T, exog.T).T
 
     def unseen(rows: Floats) -> Floats:

@@ -95,9 +95,9 @@ class Family:
         self.low, self.high = low, high
         # The means that an infinite predictor gives: 0 for a log link, 0 and 1 for a logit.
         with np.errstate(all="ignore"):
-            floor, ceiling = family.link.inverse(np.array([-1e300, 1e300]))
-        self.saturates = bool(abs(floor) < _EPS and ceiling >= 1)
-        self.floor, self.ceiling = (0, ceiling) if self.saturates else (-np.inf, np.inf)
+            ends: Floats = family.link.inverse(np.array([-1e300, 1e300]))
+        self.saturates = bool(abs(ends[0]) < _EPS and ends[1] >= 1)
+        self.floor, self.ceiling = (0, ends[1]) if self.saturates else (-np.inf, np.inf)
 
     def mean(self, eta: Floats) -> Floats:
         mean = self.link.inverse(eta)

@@ -168,7 +168,7 @@ def mean_differences(data: Any, *, treated: Any, control: Any) -> pd.DataFrame:
     mean, sd, size = given
     se = np.hypot(*(sd / np.sqrt(np.maximum(size, 1))))
     faults = {"an arm has no subjects": size.min(axis=0) == 0, "no spread": se == 0}
-    return _result(frame, np.vstack(given), mean[0] - mean[1], se, faults)
+    return _result(frame, given.reshape(6, -1), mean[0] - mean[1], se, faults)
 
 
 def hedges_g(data: Any, *, treated: Any, control: Any) -> pd.DataFrame:
@@ -196,7 +196,7 @@ def hedges_g(data: Any, *, treated: Any, control: Any) -> pd.DataFrame:
         g = special.poch((df - 1) / 2, 0.5) / np.sqrt(df / 2) * (mean[0] - mean[1]) / pooled
         se = np.sqrt((1 / size).sum(axis=0) + g**2 / (2 * (df + 2)))
     faults = {"too few subjects": (size.min(axis=0) == 0) | (df < 2), "no spread": pooled == 0}
-    return _result(frame, np.vstack(given), g, se, faults)
+    return _result(frame, given.reshape(6, -1), g, se, faults)
 
 
 def fisher_z(data: Any, *, correlation: Any, nobs: Any) -> pd.DataFrame:

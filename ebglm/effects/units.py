@@ -21,7 +21,7 @@ def numbers(frame: pd.DataFrame, spec: Any, keyword: str) -> tuple[Floats, str]:
 
 def arm_columns(treated: Any, control: Any, parts: Sequence[str]) -> dict[str, Any]:
     """The two arms' columns, under keywords such as ``"treated events"``."""
-    columns = {}
+    columns: dict[str, Any] = {}
     for arm, specs in (("treated", treated), ("control", control)):
         if not isinstance(specs, tuple | list) or len(specs) != len(parts):
             raise ValueError(f"{arm} must be a tuple of {len(parts)} columns: {', '.join(parts)}.")
@@ -80,11 +80,18 @@ def constant_columns(frame: pd.DataFrame, groups: Labels) -> pd.DataFrame:
     """By group, the columns and index levels that never differ within one, gaps apart."""
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     candidates = [*frame.items(), *((name, column(frame, name, "data")) for name in levels)]
-    head = Labels(groups.codes[:1000], groups.levels)  # enough to rule most columns out
+    # A few pairs of rows from the same group rule most columns out.
+    order = np.argsort(groups.codes[:2000])
+    codes = groups.codes[order]
+    pairs = np.flatnonzero((codes[1:] == codes[:-1]) & (codes[1:] >= 0))[:100]
     kept = {}
     for name, series in candidates:
+        if name in groups.levels.names:
+            continue
+        one, other = series.array.take(order[pairs]), series.array.take(order[pairs + 1])
+        present = ~(one.isna() | other.isna())
         try:
-            if name in groups.levels.names or group_values(series.iloc[:1000], head)[1].any():
+            if np.asarray(one[present] != other[present]).any():
                 continue
             values, differs = group_values(series, groups)
         except (TypeError, ValueError, NotImplementedError):  # cells that are arrays, say
@@ -110,7 +117,7 @@ def unit_frame(
         name: np.where(failed, np.nan, values) if values.dtype.kind == "f" else values
         for name, values in columns.items()
     }
-    own["reason"] = pd.Index(["", *faults]).take(which).array
+    own["reason"] = pd.Index(["", *faults]).array.take(which)
     if failed.any():
         units = name_rows(carried.index, failed).replace("row", noun, 1)
         reasons = "; ".join(dict.fromkeys(own["reason"][failed]))
@@ -121,4 +128,5 @@ def unit_frame(
         while renamed[name] in carried.columns:
             renamed[name] += "_data"
     carried = carried.rename(columns=renamed) if renamed else carried
-    return pd.concat([pd.DataFrame(own, index=carried.index), carried], axis=1)
+    result = pd.DataFrame(own, index=carried.index, copy=False)
+    return pd.concat([result, carried], axis=1) if carried.shape[1] else result

@@ -39,8 +39,8 @@ def panel(k, points=8):
     })  # fmt: skip
 
 
-def studies(k, size=200, risk=0.2):
-    rng = np.random.default_rng(k)
+def studies(k, size=200):
+    rng, risk = np.random.default_rng(k), 0.2
     a = rng.binomial(size, special.expit(special.logit(risk) + rng.normal(-0.3, 0.5, k)))
     c = rng.binomial(size, risk, k)
     data = pd.DataFrame({"a": a, "b": size - a, "c": c, "d": size - c, "r": rng.uniform(-1, 1, k)})
@@ -91,9 +91,10 @@ def jobs():
             call = f"with(escalc({arguments}, data = data, append = FALSE), c(yi, sqrt(vi)))"
             ours = partial(first_stage, getattr(ebglm, name), data, **options)
             yield Job(name, f"{k:,} studies", ours, {"metafor": R("metafor", call, {"data": data})})
+    # rma.glmm needs the packages lme4, numDeriv and BiasedUrn.
     call = f'with(rma.glmm(measure = "OR", {R_ARMS}, data = data, model = "CM.EL"), c(b, tau2))'
-    for k, size in [(15, 200), (15, 100_000), (200, 200), (5_000, 200)]:
-        data = studies(k, size, risk=0.05)
+    for k, size in [(14, 200), (14, 100_000), (200, 200), (5_000, 200)]:
+        data = studies(k, size)
         peers = {"metafor": R("BiasedUrn", call, {"data": data}, "library(metafor)")}
         yield Job("EBOddsRatioRegression", f"{k:,} tables, {size:,} an arm", partial(exact, data),
                   peers if k * size <= 3_000 else {})  # fmt: skip

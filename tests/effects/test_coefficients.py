@@ -84,12 +84,12 @@ def test_a_mean_is_never_out_of_range():
     for g, rows in data[data.g < 25].groupby("g"):
         design = rows[["size", "x"]].to_numpy() / rows.cost.mean()
 
-        def loss(params, design=design, cost=rows.cost.to_numpy()):
+        def loss(params, design, cost):
             eta = design @ params
             return np.sum(cost * eta - np.log(eta)) if eta.min() > 0 else np.inf
 
-        best = optimize.fmin(loss, [0.2, 0], xtol=1e-7, disp=False)[1] / rows.cost.mean()
-        assert ours.estimate[g] == pytest.approx(best, rel=1e-4)
+        best = optimize.fmin(loss, [0.2, 0], (design, rows.cost.to_numpy()), xtol=1e-7, disp=False)
+        assert ours.estimate[g] == pytest.approx(best[1] / rows.cost.mean(), rel=1e-4)
 
 
 def test_overdispersion():
@@ -101,13 +101,13 @@ def test_overdispersion():
         assert (ours.se[g] / ours.raw_se[g]) ** 2 == pytest.approx(scale)
 
 
-def test_standard_errors_give_the_moderated_t_interval():
+def test_standard_errors_come_from_the_moderated_variances():
     data = panel(3, k=40, sizes=(3, 8))
     ours = fit("y ~ x", data)
     spread = data.groupby("g").x.var() * (ours.nobs - 1)
     prior = ebglm.moderate_variances(ours.raw_se**2 * spread, ours.df_resid)
-    half = stats.t.ppf(0.975, prior.prior_df + ours.df_resid) * np.sqrt(prior.variances / spread)
-    assert_allclose(stats.norm.ppf(0.975) * ours.se, half, rtol=1e-6)
+    df = prior.prior_df + ours.df_resid
+    assert_allclose(ours.se**2, prior.variances / spread * df / (df - 1.75), rtol=1e-6)
 
 
 def test_groups_of_two_and_three_points_cover():
@@ -116,15 +116,15 @@ def test_groups_of_two_and_three_points_cover():
     y = rng.normal(size=len(g)) * np.sqrt(4 / rng.chisquare(4, 6000))[g]
     ours = fit("y ~ x", {"g": g, "x": rng.normal(size=len(g)), "y": y})
     hits = (ours.estimate.abs() < 1.96 * ours.se).groupby(ours.nobs).mean()
-    assert_allclose(hits, 0.95, atol=0.012)
+    assert hits.between(0.93, 0.96).all()
     assert ours.raw_se.isna().equals(ours.nobs == 2)
 
 
-def test_one_group_gets_students_interval():
-    ours = fit("y ~ x", panel(k=1)).iloc[0]
-    assert stats.norm.ppf(0.975) * ours.se == pytest.approx(
-        stats.t.ppf(0.975, ours.df_resid) * ours.raw_se
-    )
+@pytest.mark.parametrize("points", [3, 4, 5, 6, 8, 12, 40])
+def test_a_lone_group_covers_between_94_and_95_percent(points):
+    ours = fit("y ~ x", panel(k=1, sizes=(points, points + 1))).iloc[0]
+    miss = 2 * stats.t.sf(stats.norm.isf(0.025) * ours.se / ours.raw_se, points - 2)
+    assert 0.05 - 1e-9 < miss < 0.06
 
 
 @pytest.mark.parametrize(

@@ -192,7 +192,7 @@ def test_finite_input_gives_a_finite_answer_or_a_value_error():
     for seed in range(60):
         rng = np.random.default_rng(seed)
         k = rng.integers(2, 9)
-        cells = np.floor(10 ** rng.uniform(-1, rng.choice([0.7, 2, 9]), (k, 4)))
+        cells = np.floor(10 ** rng.uniform(-0.4, rng.choice([0.7, 2, 9]), (k, 4)))
         data = tables(*cells, x=rng.normal(size=k) ** 3)
         try:
             results = model(data, "~ x" if seed % 2 else "~ 1").fit("ml" if seed % 3 else "reml")

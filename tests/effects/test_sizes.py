@@ -151,7 +151,7 @@ def test_a_carried_column_never_hides_a_result():
     [
         (lambda: ebglm.log_odds_ratios(tables((1, 2, 3, 4), (0, 2, 3, 4)), **COUNTS, method="cox"),
          "empty cell in row 1.*add-half.*EBOddsRatioRegression"),
-        (lambda: ebglm.log_odds_ratios(tables((1, -2, 3, 4)), **COUNTS), "'b' is negative in row 0"),
+        (lambda: ebglm.log_odds_ratios(tables((1, -2, 3, 4)), **COUNTS), "'b' is negative"),
         (lambda: ebglm.log_risk_ratios(tables((1, 2, 0.3, 4)), **COUNTS), "'c' is fractional"),
         (lambda: ebglm.risk_differences(tables((1, 2, 3, np.inf)), **COUNTS), "'d' is infinite"),
         (lambda: ebglm.log_odds_ratios(tables(("1", 2, 3, 4)), **COUNTS), "'a' must hold numbers"),

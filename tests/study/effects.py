@@ -91,7 +91,7 @@ def counts(rng, kind, points, size, k=20):
 def count_table(rng, replications):
     rows = []
     for kind, (points, size) in itertools.product(
-        ["Poisson", "Binomial", "growth"], [(4, 20), (10, 200)]
+        ["Poisson", "Binomial", "growth"], [(4, 20), (4, 50), (10, 200)]
     ):
         units, mean, relative = np.transpose(
             [counts(rng, kind, points, size) for _ in range(replications)]
