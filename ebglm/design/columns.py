@@ -9,6 +9,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from pandas.api.types import infer_dtype, is_hashable
 
 from ebglm.arrays import Bools, Floats, Ints
@@ -128,10 +129,18 @@ def holds_numbers(values: Any) -> bool:
     return values.dtype.kind in "fiub"
 
 
+def unmasked(values: NDArray[Any]) -> Floats:
+    """A numeric array as a new float64 one in Fortran order, with NaN for masked values."""
+    copy = np.array(values, dtype=float, order="F")
+    if isinstance(values, np.ma.MaskedArray):
+        copy[np.ma.getmaskarray(values)] = np.nan
+    return copy
+
+
 def to_numbers(values: Any, name: Hashable, index: pd.Index) -> Floats:
     """A new float64 array, NaN where values are missing. Text and dates are refused."""
     if isinstance(values, np.ndarray) and values.dtype.kind in "fiub":
-        return np.ma.filled(values.astype(float), np.nan)
+        return unmasked(values)
     series = values if isinstance(values, pd.Series) else pd.Series(values)
     if isinstance(series.dtype, pd.CategoricalDtype):
         series = series.astype(object)

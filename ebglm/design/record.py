@@ -9,7 +9,15 @@ import pandas as pd
 
 from ebglm.arrays import Floats, Ints
 from ebglm.design.coding import Coding
-from ebglm.design.columns import Labels, as_frame, check_finite, grouping, name_rows, to_numbers
+from ebglm.design.columns import (
+    Labels,
+    as_frame,
+    check_finite,
+    grouping,
+    name_rows,
+    to_numbers,
+    unmasked,
+)
 from ebglm.storage import stored
 
 
@@ -114,7 +122,7 @@ class Design:
 def to_matrix(table: Any, names: list[str], index: pd.Index) -> Floats:
     """A frame or two-dimensional array as a new float64 matrix in Fortran order."""
     if isinstance(table, np.ndarray) and table.dtype.kind in "fiub":
-        return np.ma.filled(table.astype(float, order="F"), np.nan)
+        return unmasked(table)
     frame = as_frame(table) if hasattr(table, "columns") else pd.DataFrame(table)
     if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in frame.dtypes):
         return np.array(frame.to_numpy(dtype=float), order="F")

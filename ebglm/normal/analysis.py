@@ -67,7 +67,7 @@ class Analysis:
 def in_blocks(outcomes: int, exog: Floats) -> list[slice]:
     """Slices of the outcomes, each of which needs a few megabytes at a time."""
     k, q = len(exog), exog.shape[1] + 1
-    return list(blocks(outcomes, k * q + 40 * q * q + min(k, 20 * BIN_NODES) * (40 + q * q), 2**21))
+    return list(blocks(outcomes, k * q + 40 * q * q + min(k, 20 * BIN_NODES) * (40 + q * q), 2**20))
 
 
 def analyses(endog: Floats, exog: Floats, variance: Floats) -> Iterator[tuple[Ints, Analysis]]:

@@ -75,7 +75,7 @@ def _classical(
 ) -> tuple[Floats, Floats]:
     """The standard error and half-width of an interval that is centred on the estimate."""
     tau2, variance = fitted.tau2, analysis.variance
-    shrinkage = 1 / (1 + tau2 / variance)
+    shrinkage = variance / (variance + tau2)
     mse = tau2 * shrinkage
     if interval == "cox":
         lower_tail, upper_tail = cox_terms(analysis, fitted, method, z, resid)
@@ -115,7 +115,7 @@ def cox_terms(
         raise ValueError(f'interval="cox" is defined for "ml" and "reml" only. {_USE_DEFAULT}')
     if not tau2.all():
         raise ValueError(f'interval="cox" is undefined at tau2 = 0. {_USE_DEFAULT}')
-    b = 1 / (1 + tau2 / analysis.variance)
+    b = analysis.variance / (analysis.variance + tau2)
     error, bias = (value / tau2 for value in _error_and_bias(fitted, method))
     from_coefficients = z * b * regression_variance(fitted, analysis.exog) / (2 * tau2)
 

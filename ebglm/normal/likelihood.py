@@ -19,6 +19,7 @@ from ebglm.normal import stacked
 # of 3 in log v a polynomial through 22 Chebyshev points matches it to about 1e-13.
 BIN_WIDTH = 3.0
 BIN_NODES = 22
+LEAST_TRACE = 1e-9  # of P, beside the largest weight: seven digits survive
 CONDENSE_FROM = 1600  # cells of [X y]
 
 
@@ -57,8 +58,8 @@ class Sums:
         That trace is lost to rounding beside a unit of minute variance. tau2 is then raised until
         it shows, which leaves it under a millionth of the variances that the trace comes from.
         """
-        while (profile := self.at(tau2)).trace_p.min() < 1e-9:
-            tau2 = np.where(profile.trace_p < 1e-9, 1e3 * profile.unit, tau2)
+        while not (profile := self.at(tau2)).resolved:
+            tau2 = np.where(profile.trace_p < LEAST_TRACE, 1e3 * profile.unit, tau2)
         return profile
 
     def log_det_design(self) -> Floats:
@@ -112,8 +113,8 @@ def _whiten(endog: Floats, exog: Floats, variance: Floats) -> tuple[Floats, Floa
     upper = np.zeros((m, p, p + 1))
     _eliminate(rows, upper, 0, p, p + 1)
     basis = np.linalg.inv(upper[:, :, :p])
-    origin = np.einsum("mab,mb->ma", basis, upper[:, :, p])
-    return rows, origin, basis, 2 * np.log(np.abs(upper.diagonal(0, 1, 2))).sum(axis=1)
+    origin = (basis @ upper[:, :, p:])[..., 0]
+    return rows, origin, basis, 2 * _total(np.log(np.abs(upper.diagonal(0, 1, 2))))
 
 
 def _eliminate(rows: Floats, upper: Floats, start: int, stop: int, end: int) -> Ints:
@@ -191,8 +192,7 @@ def _condense_bin(rows: Floats, logs: Floats, count: Floats) -> tuple[Floats, Fl
 
 def _total(values: Floats) -> Floats:
     """The sum over a short last axis, several times faster than ``sum`` for many outcomes."""
-    size = values.shape[-1]
-    return values.reshape(-1, size).dot(_ones(size)).reshape(values.shape[:-1])
+    return values @ _ones(values.shape[-1])
 
 
 _ones = cache(np.ones)
@@ -305,6 +305,10 @@ class Profile:
     @_lazy
     def trace_p(self) -> Floats:
         return self.trace_w - _total(self.second.diagonal(0, -2, -1)[..., :-1])
+
+    @property
+    def resolved(self) -> bool:
+        return bool(not self.trace_p.min() < LEAST_TRACE)
 
     @_lazy
     def trace_pp(self) -> Floats:

@@ -38,7 +38,8 @@ class Mixture:
         """In blocks, the mean and variance (m x T x n) of each true effect less its estimate."""
         tau2 = self.tau2[..., None]
         for part, fitted, error in self.regression(exog):
-            shrink = 1 / (1 + tau2 / variance[:, None, part])
+            own = np.minimum(variance[:, None, part], 1e300)  # a missing cell's is infinite
+            shrink = own / (own + tau2)
             yield part, shrink * (fitted - endog[:, None, part]), shrink * (tau2 + shrink * error)
 
     def mean(self, values: Floats) -> Floats:

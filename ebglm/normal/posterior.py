@@ -72,7 +72,7 @@ class Posterior:
 
         def effects(part: slice) -> Floats:
             tau2 = mixture.tau2[0, nodes[part], None]
-            shrink = 1 / (1 + tau2 / self._variance)
+            shrink = self._variance / (self._variance + tau2)
             noise = rng.standard_normal(shrink.shape) * np.sqrt(tau2 * shrink)
             return self._endog + shrink * (params[part] @ self._exog.T - self._endog) + noise
 
@@ -116,7 +116,7 @@ class Posterior:
         if pair[0] == pair[1]:
             raise ValueError(f"Both labels are {first!r}; name two different units.")
         mixture, sign = self._mixture, np.array([1.0, -1.0])
-        shrink = 1 / (1 + mixture.tau2[0, :, None] / self._variance[0, pair])
+        shrink = self._variance[0, pair] / (self._variance[0, pair] + mixture.tau2[0, :, None])
         contrast = (shrink * sign) @ self._exog[pair]
         means = (1 - shrink) @ (sign * self._endog[0, pair]) + np.sum(
             contrast * mixture.params[0], 1

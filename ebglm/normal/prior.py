@@ -4,7 +4,6 @@ Searches run in u = log(1 + tau2 / smallest variance). That scale has no units, 
 tau2 = 0, and the likelihood bends no faster than a unit of it allows.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,11 +43,15 @@ def loglikes(sums: Sums, u: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Scan:
-    """Both likelihoods (m x 2 x T) on a grid ``u`` (T), and their maxima's tau2 (m x 2)."""
+    """Both likelihoods (m x 2 x T) on a grid ``u`` (T), and their maxima's tau2 (m x 2).
+
+    ``near`` is the regression within 2e-5 in u of those maxima.
+    """
 
     u: Floats
     values: Floats
     tau2: Floats
+    near: Profile
 
 
 def scan(sums: Sums) -> Scan:
@@ -56,7 +59,13 @@ def scan(sums: Sums) -> Scan:
     # Once the smallest v + tau2 is past this, y'PPy < tr P <= tr W, so both likelihoods fall.
     error = _squares(sums) / sums.df_resid
     last = error / 2 + np.sqrt(error) * np.sqrt(error / 4 + (sums.highest - sums.lowest))
-    u = GRID_STEP * np.arange(int(math.log(max((last / sums.lowest).max(), 1)) / GRID_STEP) + 4)
+    end = (np.log(np.maximum(last, sums.lowest)) - np.log(sums.lowest)).max()
+    if not end < 705:
+        raise ValueError(
+            "The estimates spread over 1e150 times the smallest standard error, more than "
+            "floating point can hold. Check their units."
+        )
+    u = np.arange(0.0, end + 3 * GRID_STEP, GRID_STEP)
     values = loglikes(sums, u[None])
     rises = values[..., 1:] - values[..., :-1]
     before, after = np.concatenate([-rises[..., :1], rises[..., :-1]], axis=-1), -rises
@@ -73,18 +82,23 @@ def scan(sums: Sums) -> Scan:
         promise[at] = -np.inf
         peak, left, right = u[at[2]], before[at], after[at]
         vertex = peak + reach / 2 * (left - right) / (np.abs(left) + np.abs(right) + 1e-300)
-        top, reached = _climb(some, vertex, np.maximum(peak - reach, 0), peak + reach)
+        top, near = _climb(some, vertex, np.maximum(peak - reach, 0), peak + reach)
+        reached = near.loglike - near.log_det * _BOTH / 2
         rows, which = (reached > height[outcomes]).nonzero()
         best[outcomes[rows], which] = top[rows, which]
         height[outcomes[rows], which] = reached[rows, which]
         outcomes = (promise > (height + noise)[..., None]).any(axis=(1, 2)).nonzero()[0]
         if not outcomes.size:
-            return Scan(u, values, to_tau2(sums, best))
+            break
         some = sums[outcomes]
+    tau2 = to_tau2(sums, best)
+    if some is not sums or (best != top).any() or not near.resolved:
+        near = sums.resolved_at(tau2)
+    return Scan(u, values, tau2, near)
 
 
-def _climb(sums: Sums, start: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-    """The local maxima (m x 2) of the two likelihoods in their brackets, and the values there.
+def _climb(sums: Sums, start: Floats, low: Floats, high: Floats) -> tuple[Floats, Profile]:
+    """The local maxima (m x 2) of the two likelihoods in their brackets, and the last point tried.
 
     The score is half of y'PPy less a trace. The log of their ratio is close to a straight line.
     """
@@ -98,7 +112,7 @@ def _climb(sums: Sums, start: Floats, low: Floats, high: Floats) -> tuple[Floats
         return np.log(ypp / trace), fall / trace - 2 * at.yppp / ypp
 
     top = solve(log_ratio, start, low, high, tolerance=2e-5)
-    return top, latest[0].loglike - latest[0].log_det * _BOTH / 2
+    return top, latest[0]
 
 
 def solve_q(sums: Sums, targets: Floats) -> Floats:

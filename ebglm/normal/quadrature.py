@@ -76,17 +76,17 @@ class Nodes:
 
 def place_nodes(sums: Sums, maxima: Scan) -> Nodes:
     """One set of nodes that serves every hyperprior."""
-    top = sums.resolved_at(maxima.tau2[:, REML, None])
-    peak, typical = to_u(sums, top.tau2), top.typical_variance
+    top = maxima.near
+    peak, typical = to_u(sums, top.tau2[:, REML:]), top.typical_variance[:, REML:]
     # A posterior too narrow for the scan's grid to see is known from its slope and curvature.
-    slope = np.maximum(top.trace_p - top.ypp, 0)
-    curvature = np.maximum(top.trace_pp, 2 / GRID_STEP**2)
+    slope = np.maximum(top.trace_p - top.ypp, 0)[:, REML:]
+    curvature = np.maximum(top.trace_pp[:, REML:], 2 / GRID_STEP**2)
     reach = 5 * DEPTH / (slope + np.sqrt(slope**2 + 5 * DEPTH * curvature))
     # Otherwise the grid shows where it lies under the hyperpriors with the lightest and the
     # heaviest tail, and past the grid the second falls at a known rate.
     df, u = sums.df_resid[:, None], maxima.u
     growth, away = df > 2, u - peak
-    above = maxima.values[:, REML] - top.restricted + DEPTH
+    above = maxima.values[:, REML] - top.restricted[:, REML:] + DEPTH
     light = above + np.minimum(away, np.maximum(to_u(sums, typical) - peak, 0)) / 2
     heavy = above + growth * away
     seen = np.maximum(light, heavy) > np.maximum(light.max(axis=1, keepdims=True) - DEPTH, 0)
@@ -95,12 +95,13 @@ def place_nodes(sums: Sums, maxima: Scan) -> Nodes:
     high = np.maximum((away + GRID_STEP).max(1, keepdims=True, where=wide, initial=0), reach)
     high += seen[:, -1:] * (1 + heavy[:, -1:] / (df / 2 - growth))
     middle = np.where(high - low > 3, u[light.argmax(axis=1), None] - peak, 0)
-    low, middle, high = np.arcsinh(np.sqrt(np.expm1(np.maximum(peak + [low, middle, high], 0))))
+    marks = np.maximum(peak + np.array([low, middle, high]), 0)
+    low, middle, high = marks / 2 + np.log1p(np.sqrt(-np.expm1(-marks)))
     scale = np.minimum((high - low) / 4, 1)
     low, high = np.arcsinh((low - middle) / scale), np.arcsinh((high - middle) / scale)
     x = low + (high - low) * _POINTS
     a = middle + scale * np.sinh(x)
     at = sums.at((np.sqrt(sums.lowest[:, None]) * np.sinh(a)) ** 2)
-    log_mass = at.restricted + np.log(np.sinh(2 * a) * np.cosh(x))
+    log_mass = at.restricted + 2 * a + np.log(-np.expm1(-4 * a) * np.cosh(x))
     mass = _WEIGHTS * np.exp(log_mass - log_mass.max(axis=1, keepdims=True))
     return Nodes(a, at, mass, typical)

@@ -18,9 +18,8 @@ def one_of(variance: Any, se: Any) -> dict[str, Any]:
 
 def to_variance(keyword: str, values: Floats, name: str, index: pd.Index) -> Floats:
     """Variances from the values (k, or k x m) of either keyword. Gaps pass through."""
-    with np.errstate(all="ignore"):
-        variance = values**2 if keyword == "se" else values
-    wrong = (np.minimum(values, variance) <= 0) | np.isinf(variance)
+    least = 1e-154 if keyword == "se" else 1e-308  # where floating point ends
+    wrong = (values < least) | (values > 1 / least)
     if wrong.any():
         rows = name_rows(index, np.flatnonzero(wrong.reshape(len(index), -1).any(axis=1)))
         kind = "Standard errors" if keyword == "se" else "Variances"
@@ -28,4 +27,4 @@ def to_variance(keyword: str, values: Floats, name: str, index: pd.Index) -> Flo
             f"{kind} must be positive and finite, and {name!r} is not in {rows}. Correct or drop "
             "those rows; with a variance of zero the likelihood has no maximum."
         )
-    return variance
+    return values * values if keyword == "se" else values

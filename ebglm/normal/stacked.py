@@ -4,6 +4,8 @@ LAPACK takes one matrix a call, which costs ten times the arithmetic of a 4 x 4 
 small matrices is therefore worked through an entry at a time, for all of them at once.
 """
 
+from typing import cast
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -18,7 +20,7 @@ def _is_tall(stack: Floats) -> bool:
 def cholesky(stack: Floats) -> Floats:
     """The lower factors of positive definite matrices (m x T x q x q)."""
     if not _is_tall(stack):
-        return np.linalg.cholesky(stack)
+        return cast(Floats, np.linalg.cholesky(stack))
     entries = stack.transpose(2, 3, 0, 1)
     factor = np.zeros(entries.shape)
     for j, row in enumerate(factor):
@@ -37,7 +39,7 @@ def lower_inverse(stack: Floats) -> Floats:
         inverses = [lapack.dtrtri(matrix.T)[0].T for matrix in stack.reshape(-1, size, size)]
         return np.reshape(inverses, stack.shape)
     if not _is_tall(stack):
-        return np.linalg.inv(stack)
+        return cast(Floats, np.linalg.inv(stack))
     entries = stack.transpose(2, 3, 0, 1)
     inverse = np.zeros(entries.shape)
     for j, row in enumerate(inverse):

@@ -26,11 +26,13 @@ def framed(endog, exog, variance):
 
 
 def from_arrays(endog, exog, variance):
-    return EBNormalRegression(endog, exog, variance=variance).fit().shrunken()["estimate"]
+    return EBNormalRegression(endog, exog, variance=variance).fit().shrunken().values[:, 3]
 
 
 def from_formula(formula, data):
-    return EBNormalRegression.from_formula(formula, data, variance="v").fit().shrunken()["estimate"]
+    return (
+        EBNormalRegression.from_formula(formula, data, variance="v").fit().shrunken().values[:, 3]
+    )
 
 
 def pymare_fit(endog, exog, variance):

@@ -88,7 +88,7 @@ def test_units_shifts_order_and_basis_do_not_matter(method, k, tau2):
 def test_a_minute_variance_acts_as_a_small_one(method, tau2):
     endog, exog, variance = simulate(5, 12, 2, tau2)
     fits = []
-    for smallest in (1e-9, 1e-30, 1e-200):
+    for smallest in (1e-9, 1e-30, 1e-300):
         variance[3] = smallest
         res = EBNormalRegression(endog, exog, variance=variance).fit(method)
         fits.append(np.r_[res.tau2, res.conf_int().ravel(), answers(res).ravel()])
