@@ -1,5 +1,7 @@
 """One coefficient from each group's own regression, ready for the second stage."""
 
+import copy
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -82,12 +84,15 @@ def group_coefficients(
     extras = {"weights": weights, "offset": offset, "exposure": exposure, "trials": trials}
     if trials is not None and kind != "Binomial":
         raise ValueError("trials needs family=sm.families.Binomial().")
-    if exposure is not None and not (family and family.ceiling == np.inf and family.saturates):
+    if exposure is not None and not (family and family.logarithmic):
         raise ValueError("exposure needs a family with a log link. For other links use offset.")
     design = from_formula(
         formula, frame, numbers=extras, labels={"groups": groups}, missing=missing, spare=0
     )
     rows = _read_rows(design, Labels(everyone.codes[design.rows], everyone.levels), term, kind)
+    if family and family.logarithmic and kind not in _COUNTS and rows.endog.any():
+        unit = np.abs(rows.endog).mean()  # statsmodels' log link clips means below 1e-16
+        rows = dataclasses.replace(rows, endog=rows.endog / unit, offset=rows.offset - np.log(unit))
     fits = fit_linear(rows) if family is None else fit_generalized(rows, family)
 
     nobs, absent = np.bincount(rows.codes, minlength=rows.groups), np.isnan(fits.estimate)
@@ -113,7 +118,7 @@ def _read_family(family: Any) -> tuple[str, Family | None]:
     """The family's name, and None in its place if the fit is least squares."""
     if family is None:
         return "Gaussian", None
-    family = family() if isinstance(family, type) else family
+    family = family() if isinstance(family, type) else copy.copy(family)
     kind = next((cls.__name__ for cls in type(family).__mro__ if cls.__name__ in _FAMILIES), None)
     if kind is None:
         raise ValueError(
@@ -121,15 +126,22 @@ def _read_family(family: Any) -> tuple[str, Family | None]:
         )
     if kind == "Gaussian" and getattr(family.link, "power", None) == 1:
         return kind, None
+    if kind == "Binomial":
+        family.n = 1  # a family that statsmodels has used remembers that fit's trials
     low, high = -np.inf if kind == "Gaussian" else 0, 1 if kind == "Binomial" else np.inf
     return kind, Family(family, low, high)
 
 
 def _find_column(design: Design, term: str) -> int:
+    def parts(name: str) -> list[str]:  # so that "z : x" finds "x:z"
+        return sorted("".join(str(name).split()).split(":"))
+
     if term in design.exog_names:
         return design.exog_names.index(term)
-    if len(design.terms.get(term, ())) == 1:
-        return design.terms[term][0]
+    named = [(name, [j]) for j, name in enumerate(design.exog_names)] + list(design.terms.items())
+    found = {j for name, columns in named if parts(name) == parts(term) for j in columns}
+    if len(found) == 1:
+        return found.pop()
     raise ValueError(f"term must name one coefficient of {design.exog_names[:20]}; got {term!r}.")
 
 
@@ -158,6 +170,9 @@ def _read_rows(design: Design, units: Labels, term: str, kind: str) -> Rows:
         refuse((exposure == 0) & (endog != 0), units, fault, "Correct those rows.")
         offset = offset + np.log(np.where(exposure > 0, exposure, 1))
         weights = weights * (exposure > 0)
+    for label, values in [(name, endog), *zip(design.exog_names, design.exog.T, strict=True)]:
+        if (size := np.abs(values).max()) and not 1e-50 < size < 1e50:
+            raise ValueError(f"{label!r} reaches {size:.3g}, too extreme to work with. Rescale it.")
     last = _find_column(design, term)
     order = [*(j for j in range(len(design.exog_names)) if j != last), last]
     rows = Rows(units.codes, len(units.levels), design.exog.T[order], endog, weights, offset)

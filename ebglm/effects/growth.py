@@ -22,7 +22,7 @@ from ebglm.effects.units import (
 )
 
 _YEAR = pd.Timedelta(days=365.25)
-_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d|$)")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")  # not 2001-02, which may be a month or a season
 
 
 def _times(frame: pd.DataFrame, time: Any) -> tuple[Floats, str]:
@@ -39,7 +39,10 @@ def _times(frame: pd.DataFrame, time: Any) -> tuple[Floats, str]:
     if kind == "period":
         series = series.infer_objects().dt.end_time
     elif kind == "string":
-        series = pd.to_datetime(series, format="ISO8601", utc=True)
+        dates = pd.to_datetime(series, format="ISO8601", utc=True, errors="coerce")
+        wrong = (dates.isna() & series.notna()).to_numpy()
+        refuse(wrong, frame.index, f"{series.name!r} is not a date", "Correct those rows.")
+        series = dates
     elif kind.startswith("date"):
         series = pd.to_datetime(series, utc=True)
     elif kind.startswith("timedelta"):
@@ -93,7 +96,8 @@ def exponential_growth(
     data : DataFrame
         One row for each group and time. A row with a missing value is left out.
     time : str or array_like
-        Numbers, or dates (also as ISO text), periods or durations, which give rates per year.
+        Numbers; or dates (also as text like ``2024-03-31``), periods or durations, which give
+        rates per year.
     cumulative : str or array_like
         The number of cases up to that time.
     groups : str, list of str or array_like, optional

@@ -140,14 +140,15 @@ class Profile:
     def maximum(self, which: int) -> Points:
         """The global maximum of the ML (0) or REML (1) profile; MAX_TAU2 if it has none."""
         scan = self.scan
-        loglike, rising = scan.loglike[which], scan.score[which] > 0
+        # Matched pairs say nothing about tau2: their profile is flat but for the integrals' error.
+        if np.ptp(scan.loglike[which]) < 1e-4 * self.tables.informative.sum():
+            return self.at(scan.tau2[:1])
+        rising = scan.score[which] > 0
         peaks = [] if rising[0] else [self.at(scan.tau2[:1])]
         for i in np.flatnonzero(rising[:-1] & ~rising[1:]).tolist():
             peaks.append(self._climb(which, i))
         if rising[-1]:
             peaks.append(self.at(scan.tau2[-1:]))
-        if np.ptp(loglike) < 1e-6:  # tables of one event each may say nothing about tau2
-            return self.at(scan.tau2[:1])
         return max(peaks, key=lambda peak: peak.loglike[which, 0])
 
     def _climb(self, which: int, i: int) -> Points:

@@ -97,7 +97,9 @@ class Family:
         with np.errstate(all="ignore"):
             ends: Floats = family.link.inverse(np.array([-1e300, 1e300]))
         self.saturates = bool(abs(ends[0]) < _EPS and ends[1] >= 1)
-        self.floor, self.ceiling = (0, ends[1]) if self.saturates else (-np.inf, np.inf)
+        self.floor: float = 0 if self.saturates else -np.inf
+        self.ceiling: float = ends[1] if self.saturates else np.inf
+        self.logarithmic = self.saturates and self.ceiling == np.inf
 
     def mean(self, eta: Floats) -> Floats:
         mean = self.link.inverse(eta)

@@ -92,6 +92,27 @@ def test_a_mean_is_never_out_of_range():
         assert ours.estimate[g] == pytest.approx(best[1] / rows.cost.mean(), rel=1e-4)
 
 
+def test_a_log_link_works_in_any_units():
+    options = {"term": "Intercept", "family": families.Gamma(links.Log())}
+    plain, tiny = (fit(f"I({unit} * cost) ~ x", panel(), **options) for unit in (1, 1e-20))
+    assert_allclose(tiny.estimate, plain.estimate + np.log(1e-20))
+    assert_allclose(tiny.se, plain.se, rtol=1e-6)
+
+
+def test_a_family_that_statsmodels_has_used():
+    data = panel()
+    used = GLM(np.c_[data.wins, data["size"]], data.x, families.Binomial()).family
+    got, expected = (fit("won ~ x", data[9:], family=f) for f in (used, families.Binomial()))
+    pd.testing.assert_frame_equal(got, expected)
+    assert len(used.n) == len(data)
+
+
+def test_a_term_may_be_spelled_as_in_the_formula():
+    formula, data = "y ~ z * x + I(x**2)", panel()
+    for written, named in [("I(x**2)", "I(x ** 2)"), ("x : z", "z:x")]:
+        assert fit(formula, data, term=written).equals(fit(formula, data, term=named))
+
+
 def test_overdispersion():
     data = panel().eval("count = 2 * count")
     ours = fit("count ~ x + z", data, family=families.Poisson, exposure="size", overdispersion=True)
@@ -292,6 +313,7 @@ POISSON, BINOMIAL = {"family": families.Poisson()}, {"family": families.Binomial
         ("wins", None, BINOMIAL, "trials="),
         ("cost", ("cost", 0), {"family": families.Gamma()}, "not positive in group 4"),
         ("y", ("g", np.nan), {"missing": "raise"}, "'g' is missing"),
+        ("y", ("x", 1e200), {}, "'x' reaches 1e.200"),
         ("y", None, {"term": "t"}, r"one coefficient of \['Intercept', 'x'\]"),
         ("y", None, {"family": "poisson"}, "statsmodels family"),
         ("y", None, {"trials": "size"}, "trials needs"),

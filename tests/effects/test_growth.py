@@ -96,9 +96,13 @@ def test_dates_give_rates_per_year(dates):
     assert_allclose(growth(time=dates).estimate, growth(time=years).estimate, rtol=1e-10)
 
 
-def test_ambiguous_dates_are_refused():
-    with pytest.raises(ValueError, match=r"'date' must hold numbers.*pd\.to_datetime"):
-        growth(time=CASES.date.dt.strftime("%d/%m/%Y"))
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [("%d/%m/%Y", "pd.to_datetime"), ("%Y-%m", "pd.to_datetime"), ("%Y-%d-%m", "is not a date")],
+)
+def test_doubtful_dates_are_refused(form, message):
+    with pytest.raises(ValueError, match=f"'date' .*{message}"):
+        growth(time=CASES.date.dt.strftime(form))
 
 
 @pytest.mark.parametrize("unit", [1e-9, 12, 1e9])

@@ -179,6 +179,12 @@ def test_a_table_without_events_changes_nothing_and_gets_the_prior():
     assert (last.weight == 0).all()
 
 
+def test_matched_pairs_give_the_ratio_of_discordant_ones():
+    results = model(tables(*[(1, 0, 0, 1)] * 20, *[(0, 1, 1, 0)] * 10, (1, 0, 1, 0))).fit()
+    assert (results.tau2, results.tau2_conf_int()) == (0, (0, np.inf))
+    assert np.exp(results.params.iloc[0]) == pytest.approx(2)
+
+
 def test_a_table_alone_in_its_level_is_not_shrunk():
     data = SMOKING.assign(own=SMOKING.index == 7)
     seven = model(data, "~ own").fit().shrunken().loc[7]
