@@ -7,7 +7,7 @@ from ebglm.arrays import Floats, blocks
 from ebglm.pearson.curves import Curves
 from ebglm.pearson.sample import Sample, weighted_quantiles
 
-_GUARDS = np.array([-16, -6, -3, -2, -1, -1e-6, 0, 1e-6, 1, 2, 3, 6, 16])
+_GUARDS = np.array([-16, -6, -3, -2, -1, -1e-6, 0, 1, 2, 3, 6, 16])
 
 
 def _nodes(sample: Sample) -> Floats:

@@ -20,7 +20,7 @@ class Kernel(ABC):
 
     limits: Range = (0.0, np.inf)
     interior: Range = (1e-150, 1e150)  # where the deviance is finite
-    discrete = logarithmic = False
+    discrete, logarithmic, smooth = False, False, True
     conjugate_name: str
 
     @abstractmethod
@@ -249,7 +249,7 @@ class Gamma(Kernel):
 class Uniform(Gamma):
     """A y that is uniform on (0, L); w is 1. Of the gamma kernel it uses only the log scale."""
 
-    conjugate_name = "Pareto"
+    smooth, conjugate_name = False, "Pareto"
 
     def peak(self, y: Floats, w: Floats) -> Floats:
         return -np.log(y)

@@ -1,5 +1,7 @@
 """Maximum likelihood, over all the curves that fit the parameter or over the conjugate ones."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import optimize
 
@@ -8,6 +10,7 @@ from ebglm.pearson.averaging import Draws
 from ebglm.pearson.curves import Curves
 from ebglm.pearson.grid import Grid
 from ebglm.pearson.prior import PearsonPrior, from_curve, point_mass
+from ebglm.pearson.sample import Sample
 from ebglm.pearson.space import Space
 
 
@@ -29,31 +32,43 @@ def climb(grid: Grid, space: Space, start: Floats, units: Floats) -> tuple[float
     return base - found.fun, np.clip(start + units * found.x, *space.bounds.T)
 
 
-def _as_curve(prior: PearsonPrior) -> Curves | None:
-    """A conjugate prior as a curve, unless it has no variance or an infinite one."""
-    mean, sd, (end, top) = prior.mean(), prior.std(), prior.support()
-    if not 0 < sd < np.inf:
-        return None
+def _curve(mean: float, sd: float, end: float, tail: float) -> Curves:
+    """The curve whose support starts at ``end``."""
     near = (mean - end) / sd
-    tail = 1 / (prior.shapes[-1] - 2) if prior.type in ("V", "VI") else -sd / (near * (top - mean))
-    tilt = 0.0 if prior.type == "normal" else 1 / near + tail * near
+    tilt = 0.0 if np.isinf(end) else 1 / near + tail * near
     return Curves(*np.array([[mean], [sd], [tilt], [tail]]))
 
 
+def _landmarks(sample: Sample, conjugate: PearsonPrior) -> Iterator[Curves]:
+    """Curves that the draws can miss: the conjugate prior, and a U that spans the data."""
+    mean, sd, (low, high) = conjugate.mean(), conjugate.std(), conjugate.support()
+    if 0 < sd < np.inf:
+        heavy = conjugate.type in ("V", "VI")
+        tail = 1 / (conjugate.shapes[-1] - 2) if heavy else -(sd**2) / (mean - low) / (high - mean)
+        yield _curve(mean, sd, low, tail)
+    mean, low, high = np.average(sample.y, weights=sample.count), sample.y[0], sample.y[-1]
+    if low < mean < high:
+        yield _curve(mean, np.sqrt(0.8 * (mean - low) * (high - mean)), low, -0.8)
+
+
 def fit_curve(grid: Grid, space: Space, draws: Draws, conjugate: PearsonPrior) -> PearsonPrior:
-    """The most likely curve, climbing from the best draws of four shapes and from the conjugate."""
+    """The most likely curve, climbing from the best draws of each of four shapes."""
     curves = space.from_scores(draws.points)
     points = space.to_box(curves)
     deviations = points - draws.weights @ points
     units = np.sqrt(draws.weights @ deviations**2) + np.array([1e-9, 1e-9, 0.01, 0.01])
     kinds = 2 * (curves.tail > -0.3) + (curves.tilt > draws.weights @ curves.tilt)
-    starts = [
-        points[np.argmax(np.where(kinds == kind, draws.log_likelihood, -np.inf))]
-        for kind in np.unique(kinds)
-    ]
-    if (usual := _as_curve(conjugate)) is not None:
-        starts.append(space.to_box(usual)[0])
+    # A likelihood with jumps has a local maximum wherever a spike meets an observation.
+    ranks = (0,) if grid.sample.kernel.smooth else (0, 1, 3, 7, 15, 31)
+    order = np.argsort(-draws.log_likelihood, kind="stable")
+    ranked = [points[order[kinds[order] == kind]] for kind in range(4)]
+    starts = [group[rank] for group in ranked for rank in ranks if rank < len(group)]
     height, point = max((climb(grid, space, start, units) for start in starts), key=lambda c: c[0])
+    for start in map(space.to_box, _landmarks(grid.sample, conjugate)):
+        if grid.of_curves(space.from_box(start))[0] > height - 3:
+            height, point = max(
+                (height, point), climb(grid, space, start[0], units), key=lambda c: c[0]
+            )
     if grid.of_point(grid.sample.pooled) >= height - 1e-3:
         return point_mass(grid.sample.pooled)
     mean, sd, tilt, tail = np.ravel(space.from_box(point[None]))

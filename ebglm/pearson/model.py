@@ -21,9 +21,13 @@ from ebglm.pearson.space import Space
 _FEWEST = 5
 
 
-def _check_family(family: str, constants: dict[str, Any]) -> None:
+def _constants(family: str, *values: Any) -> dict[str, Any]:
+    """The known constant by its keyword, once it is checked against the family."""
     check_choice("family", family, FAMILIES)
-    FAMILIES[family].check_keywords([name for name, v in constants.items() if v is not None])
+    keywords = ("exposure", "trials", "shape", "variance", "se", "mean", "df")
+    given = {name: v for name, v in zip(keywords, values, strict=True) if v is not None}
+    FAMILIES[family].check_keywords(list(given))
+    return given
 
 
 class EBPearson:
@@ -77,9 +81,7 @@ class EBPearson:
         freq_weights: Any = None,
         missing: str = "drop",
     ) -> None:
-        constants = {"exposure": exposure, "trials": trials, "shape": shape, "variance": variance,
-                     "se": se, "mean": mean, "df": df}  # fmt: skip
-        _check_family(family, constants)
+        constants = _constants(family, exposure, trials, shape, variance, se, mean, df)
         numbers = constants | {"freq_weights": freq_weights}
         self._adopt(from_arrays(endog, numbers=numbers, missing=missing, spare=0), family)
 
@@ -106,9 +108,7 @@ class EBPearson:
         The keywords are those of the class, and each may also name a column. ``subset`` is a
         Boolean mask or a list of row labels. The prior takes no covariates.
         """
-        constants = {"exposure": exposure, "trials": trials, "shape": shape, "variance": variance,
-                     "se": se, "mean": mean, "df": df}  # fmt: skip
-        _check_family(family, constants)
+        constants = _constants(family, exposure, trials, shape, variance, se, mean, df)
         data = as_frame(data) if isinstance(formula, str) else data
         numbers = {
             name: np.full(len(data), value) if isinstance(value, int | float | np.number) else value

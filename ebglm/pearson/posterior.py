@@ -3,7 +3,7 @@
 Rows of like position and precision share a window. Its cells are cut at the prior's quantiles and
 again at steps of the rows' standard error, so they resolve whichever of the two is sharper. The
 midpoint rule then errs by about 1e-5 posterior standard deviations with 4096 cells, which small
-samples get. With the 144 of large ones, means err by about 0.001 and quantiles by 0.01.
+samples get. With the 144 of large ones it typically errs by under 0.005.
 """
 
 from collections.abc import Iterator, Sequence

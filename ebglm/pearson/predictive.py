@@ -2,8 +2,8 @@
 
 It starts as the average of the curves that the data support, which allows for the error of the
 fit. But the truth need not be a Pearson curve. Two clusters are fitted by a U shape that ends in
-the middle of each, and its 95% intervals cover under 80%. So the average is blurred, and then
-adjusted wherever the rows' posteriors put more or fewer units than it expects.
+the middle of each, and its 95% intervals can cover under 80%. So the average is blurred, and
+then adjusted wherever the rows' posteriors put more or fewer units than it expects.
 """
 
 import numpy as np

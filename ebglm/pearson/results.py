@@ -273,9 +273,12 @@ class EBPearsonResults(Saveable):
         right = {"Prior type": self.prior.type, "Prior for the": model._family.parameter}
         right |= {f"Prior {name}": value for name, value in moments.items()}
         summary = Summary("Empirical Bayes with a Pearson Prior", left, right)
-        frequencies = self.fitted_frequencies()
+        frequencies = self.fitted_frequencies().round(2)
         if isinstance(frequencies.index, pd.IntervalIndex):
-            frequencies = frequencies.rename(index=lambda b: f"{b.left:.5g} to {b.right:.5g}")
+            first, digits = (1, 15) if model._family.kernel.discrete else (0, 5)
+            frequencies = frequencies.rename(
+                index=lambda b: f"{b.left + first:.{digits}g} to {b.right:.{digits}g}"
+            )
         summary.add_frame("Fitted frequencies", frequencies)
         table = self.shrunken(alpha).drop(columns="fitted")
         summary.add_frame(f"Shrunken estimates with {100 * (1 - alpha):g}% intervals", table)
