@@ -1,0 +1,183 @@
+"""What every plot shares: axes, colours, markers, legends, and the user's text kept as text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot, ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.collections import PathCollection
+from matplotlib.figure import Figure
+from matplotlib.transforms import ScaledTranslation
+
+from ebglm.arrays import Floats
+from ebglm.inference import Transform
+from ebglm.pearson.families import FAMILIES
+
+# Okabe and Ito's colours. Series also differ in marker, dashes or lightness.
+BLUE, SKY, ORANGE, GREY, PALE = "#0072B2", "#9CCFEE", "#D55E00", "#707070", "#D4D4D4"
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+CROWD = 300  # past this many units, marks are small and translucent, and are saved as pixels
+LONGEST = 36  # characters in a unit's label
+
+NORMAL, ODDS, PEARSON = "EBNormalRegression", "EBOddsRatioRegression", "EBPearson"
+VARIANCE, MODERATED = "EBVarianceWLS", "moderate_variances"
+
+
+def check_results(res: Any, plot: str, *sources: str) -> str:
+    """Which of the sources made these results. Others are refused, as are those without data."""
+    if hasattr(res, "model"):
+        if not len(res.model.endog):
+            raise ValueError("A plot needs the data, which remove_data() dropped. Fit again.")
+        kinds = [kind.__name__ for kind in type(res.model).__mro__]
+    else:
+        kinds = [MODERATED] * hasattr(res, "group_variances")
+    for source in sources:
+        if source in kinds:
+            return source
+    hint = " Call its fit() first." * hasattr(res, "fit")
+    raise TypeError(
+        f"{plot}() takes the results of one fit of {' or '.join(sources)}; got "
+        f"{type(res).__name__}.{hint}"
+    )
+
+
+def axes(ax: Axes | None, width: float = 6.4, height: float = 4.4) -> Axes:
+    """The caller's axes as they are, or those of a new figure."""
+    if ax is None:
+        ax = pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+        ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def finish(ax: Axes, xlabel: str, ylabel: str = "") -> Figure:
+    """Name the axes, and put the legend beneath them, where it hides neither data nor a title."""
+    figure: Any = ax.figure.figure  # the whole figure, even from a subfigure
+    ax.set_xlabel(xlabel, **LITERAL)
+    ax.set_ylabel(ylabel, **LITERAL)
+    ticks = ax.xaxis.get_tightbbox() or ax.bbox
+    drop = max(ax.bbox.y0 - ticks.y0, 0) / figure.dpi
+    below = ax.transAxes + ScaledTranslation(0, -drop, figure.dpi_scale_trans)
+    entries = ax.get_legend_handles_labels()[1]
+    room = 17 * ax.bbox.width / figure.dpi  # in characters
+    widths = [len(entry) + 6 for entry in entries]
+    columns = len(entries) if sum(widths) < room else 2 if 2 * max(widths) < room else 1
+    legend = ax.legend(
+        loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, frameon=False,
+        ncols=columns, fontsize="small", columnspacing=1.2, handletextpad=0.5,
+    )  # fmt: skip
+    for text in legend.get_texts():
+        text.set(**LITERAL)
+    for handle in legend.legend_handles:
+        if isinstance(handle, PathCollection):
+            handle.set_sizes([30])
+            handle.set_alpha(1)
+    return figure
+
+
+def percent(alpha: float) -> str:
+    """The level of an interval, such as 95%."""
+    return f"{100 * (1 - alpha):g}%"
+
+
+def names(index: pd.Index) -> list[str]:
+    """Labels on one line each. A long one loses its middle, as its end often tells it apart."""
+    whole = (", ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in index)
+    lines = (" ".join(text.split()) for text in whole)
+    return [s if len(s) <= LONGEST else f"{s[: LONGEST - 11]}…{s[-10:]}" for s in lines]
+
+
+def dots(
+    ax: Axes, x: Any, y: Any, gid: str, label: str | None, hollow: bool = False, **style: Any
+) -> None:
+    """Filled blue markers or hollow grey ones, fainter and smaller as they grow in number."""
+    count, crowded = len(x), len(x) > CROWD
+    colour = BLUE if not hollow else "#909090" if crowded else GREY
+    look: dict[str, Any] = {
+        "s": float(np.clip(220 / np.sqrt(max(count, 1)), 5, 30)),
+        "facecolors": "white" if hollow and not crowded else colour,
+        "edgecolors": colour,
+        "linewidths": 0 if crowded else 1,
+        "alpha": 0.4 if crowded else 1,
+        "zorder": 3,
+    }
+    ax.scatter(x, y, gid=gid, label=label, rasterized=crowded, **look | style)
+
+
+def bubbles(ax: Axes, x: Any, y: Any, size: Floats, gid: str, label: str) -> None:
+    """Translucent markers with areas in proportion to ``size``, down to a visible minimum."""
+    relative = size / size.max() if size.any() else np.ones(len(size))
+    largest = min(np.clip(2500 / len(size), 8, 200) / relative.mean(), 450)
+    areas = np.maximum(relative * largest, 3 if len(size) > CROWD else 8)
+    dots(ax, x, y, gid, label, s=areas, alpha=0.25 if len(size) > CROWD else 0.55)
+
+
+def name_points(
+    ax: Axes, x: Any, y: Any, index: pd.Index, merit: Any, count: int, side: int = 0
+) -> None:
+    """Label the ``count`` points of most merit, each where it is clear of the labels before it.
+
+    Labels go to the left (``side`` -1) or toward the middle, and up or down away from the middle.
+    """
+    if not isinstance(count, int | np.integer) or count < 0:
+        raise ValueError(f"labels must be the number of points to name; got {count!r}.")
+    chosen = np.argsort(-np.asarray(merit), kind="stable")[:count]
+    if count:
+        ax.set_ymargin(0.09)
+        ax.autoscale_view()
+    to_points = 72 / ax.figure.dpi
+    middle = ax.transAxes.transform((0.5, 0.5)) * to_points
+    taken: list[tuple[float, float, float]] = []
+    for text, point in zip(names(index[chosen]), np.column_stack([x, y])[chosen], strict=True):
+        across, up = ax.transData.transform(point) * to_points
+        way, outward = side or (-1 if across > middle[0] else 1), 1 if up > middle[1] else -1
+        left, right = sorted([across, across + way * (12 + 5.5 * len(text))])
+        rises = [outward * step for step in (8, 19, -3, -14, -25, -36, -47, -58)]
+        near = [height for start, stop, height in taken if start < right and stop > left]
+        rise = next((r for r in rises if all(abs(up + r - h) > 10 for h in near)), rises[0])
+        taken.append((left, right, up + rise))
+        leader = {"arrowstyle": "-", "lw": 0.6, "relpos": (way < 0, 0.5), "shrinkA": 0,
+                  "patchA": None}  # fmt: skip
+        ax.annotate(
+            text, tuple(point), (14 * way, rise), textcoords="offset points", arrowprops=leader,
+            ha="left" if way > 0 else "right", va="center", fontsize="small", in_layout=False,
+            zorder=5, bbox={"fc": "white", "alpha": 0.6, "lw": 0, "pad": 0.5}, **LITERAL,
+        )  # fmt: skip
+
+
+class _PlainLogLocator(ticker.LogLocator):
+    """Round ticks on a logarithmic axis, however few decades it spans."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        decades = abs(np.log10(vmax / vmin))
+        if decades < 0.6:
+            return ticker.MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(vmin, vmax)
+        by_span = {1.3: (1, 1.5, 2, 3, 5, 7), 2.5: (1, 2, 5), 4: (1, 3)}
+        subs = next((subs for span, subs in by_span.items() if decades < span), (1,))
+        return ticker.LogLocator(subs=subs, numticks=9).tick_values(vmin, vmax)
+
+
+def log_scale(axis: Axis) -> None:
+    """Make an axis logarithmic, with ticks that read 0.5, 1, 2."""
+    ax = axis.axes
+    (ax.set_xscale if axis is ax.xaxis else ax.set_yscale)("log")
+    axis.set_major_locator(_PlainLogLocator())
+    axis.set_major_formatter(ticker.FormatStrFormatter("%g"))
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def response_axis(axis: Axis, res: Any, transform: Transform) -> str:
+    """The name of the axis of the estimates, which is made logarithmic for ratios."""
+    name = res.model.design.endog_name
+    if hasattr(res.model, "family"):
+        name = f"{FAMILIES[res.model.family].parameter.capitalize()} ({name})"
+    if transform is None:
+        return name
+    if transform is np.exp:
+        log_scale(axis)
+        if name == "log odds ratio":
+            return "Odds ratio"
+    function = getattr(transform, "__name__", "")
+    return f"{function}({name})" if function.isidentifier() else f"{name}, transformed"

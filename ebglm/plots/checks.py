@@ -1,0 +1,197 @@
+"""Checks of the normal model: small-study effects, the prior, and single units."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy import special
+
+from ebglm.exceptions import check_alpha
+from ebglm.inference import Transform, critical_value, make_table
+from ebglm.plots import canvas
+from ebglm.plots.canvas import BLUE, GREY, NORMAL, ODDS, ORANGE, PALE
+from ebglm.variance.diagnostics import expected_scores
+
+OPEN_END = 25.0  # how far to draw tau2 of log odds ratios when its interval has no upper limit
+
+
+def funnel(
+    res: Any,
+    *,
+    alpha: float = 0.05,
+    transform: Transform = None,
+    labels: int = 0,
+    ax: Axes | None = None,
+) -> Figure:
+    """Each unit's estimate against its standard error; with moderators, its residual.
+
+    The shaded funnel is where sampling error alone would put the units. The dashed one adds
+    ``tau2``.
+
+    Parameters
+    ----------
+    res : results
+        Of `EBNormalRegression` or `EBOddsRatioRegression`.
+    alpha : float
+        The share of units expected outside a funnel.
+    transform : callable, optional
+        A monotone function of the horizontal axis. With ``np.exp`` that axis is logarithmic.
+    labels : int
+        How many units to name, from those with the largest standardised residuals.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+    """
+    canvas.check_results(res, "funnel", NORMAL, ODDS)
+    z, se = critical_value(alpha), np.sqrt(res.model.variance)
+    centre = 0.0 if res.df_model else float(np.asarray(res.fittedvalues)[0])
+    x = make_table({"x": np.asarray(res.resid) + centre}, None, transform)["x"].to_numpy()
+    grid = np.linspace(0, 1.05 * se.max(), 101)
+    own, total = z * grid, z * np.sqrt(grid**2 + res.tau2)
+    edges = make_table(
+        {"centre": centre + 0 * grid, "own_lower": centre - own, "own_upper": centre + own,
+         "lower": centre - total, "upper": centre + total}, None, transform,
+    )  # fmt: skip
+    ax = canvas.axes(ax)
+    name, level = canvas.response_axis(ax.xaxis, res, transform), canvas.percent(alpha)
+    canvas.dots(ax, x, se, "observed", None)
+    ax.fill_betweenx(grid, edges["own_lower"], edges["own_upper"], color=PALE, alpha=0.6, lw=0,
+                     gid="sampling", label=f"{level} limits: sampling error")  # fmt: skip
+    for side, label in (("lower", f"{level} limits with τ²"), ("upper", None)):
+        ax.plot(edges[side], grid, "--", color=ORANGE, zorder=4, gid=side, label=label)
+    ax.plot(edges["centre"], grid, color=GREY, linewidth=1, gid="centre")
+    ax.set_ylim(grid[-1], 0)
+    canvas.name_points(ax, x, se, res.model.design.index, np.abs(_scores(res)), labels)
+    return canvas.finish(ax, f"Residual of {name}" if res.df_model else name, "Standard error")
+
+
+def likelihood(res: Any, *, alpha: float = 0.05, ax: Axes | None = None) -> Figure:
+    """The profile log-likelihood of the prior variance, with its estimate and interval.
+
+    The interval is the profile-likelihood one; for a fit by "dl" or "pm", the Q-profile one.
+
+    Parameters
+    ----------
+    res : results
+        Of `EBNormalRegression` or `EBOddsRatioRegression`.
+    alpha : float
+        One minus the level of the interval.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+    """
+    source = canvas.check_results(res, "likelihood", NORMAL, ODDS)
+    method = "q-profile" if res.method in ("dl", "pm") else "profile"
+    low, high = res.tau2_conf_int(alpha, method) if source == NORMAL else res.tau2_conf_int(alpha)
+    end = high or np.median(res.model.variance)
+    start, stop = max(low - 0.3 * (end - low), 0), end + 0.3 * (end - low)
+    if source == ODDS:
+        stop = min(stop, max(OPEN_END, res.tau2))
+        start = min(start, stop / 2)
+    # Even steps in tau, since the curve turns fastest near 0.
+    roots = np.linspace(min(start, res.tau2) ** 0.5, max(stop, res.tau2) ** 0.5, 100)
+    grid = np.sort(np.append(roots**2, res.tau2))
+    curve = res.profile_loglike(grid)
+    ax = canvas.axes(ax)
+    ax.plot(grid, curve, color=BLUE, linewidth=2, gid="likelihood")
+    ax.plot(res.tau2, curve[np.searchsorted(grid, res.tau2)], "o", color=ORANGE, gid="estimate",
+            label=f"Estimate, {res.tau2:.3g}")  # fmt: skip
+    label = f"{canvas.percent(alpha)} {method.capitalize()} interval, {low:.3g} to {high:.3g}"
+    ax.axvspan(low, min(high, grid[-1]), color=PALE, alpha=0.6, lw=0, gid="interval",
+               label=label.replace("Profile", "profile"))  # fmt: skip
+    kind = "Restricted log-likelihood" if res.method == "reml" else "Log-likelihood"
+    return canvas.finish(ax, "Prior variance τ²", kind)
+
+
+def normal_scores(
+    res: Any, *, alpha: float = 0.05, labels: int = 3, ax: Axes | None = None
+) -> Figure:
+    """The units' standardised residuals against a normal sample's, as a check of the prior.
+
+    Each residual is divided by ``sqrt(variance + tau2)``.
+
+    Parameters
+    ----------
+    res : results
+        Of `EBNormalRegression` or `EBOddsRatioRegression`.
+    alpha : float
+        One minus the level of the band, which holds point by point and takes the fit as known.
+    labels : int
+        How many units to name, from those with the largest scores.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+    """
+    canvas.check_results(res, "normal_scores", NORMAL, ODDS)
+    scores = pd.Series(_scores(res), res.model.design.index).sort_values(kind="stable")
+    return draw_scores(ax, scores, alpha, labels, "Standardised residual")
+
+
+def _scores(res: Any) -> np.ndarray:
+    return np.asarray(res.resid) / np.sqrt(res.model.variance + res.tau2)
+
+
+def draw_scores(ax: Axes | None, scores: pd.Series, alpha: float, labels: int, name: str) -> Figure:
+    """Rising scores against the normal order statistics, with each one's own limits."""
+    check_alpha(alpha)
+    count = len(scores)
+    expected, rank = expected_scores(count), np.arange(1, count + 1)
+    lower = special.ndtri(special.betaincinv(rank, count + 1 - rank, alpha / 2))
+    ax = canvas.axes(ax, 5.4, 4.8)
+    canvas.dots(ax, expected, scores, "scores", None, alpha=1)
+    ends = expected[[0, -1]]
+    ax.plot(ends, ends, "--", color=ORANGE, zorder=4, gid="identity", label="If the prior holds")
+    ax.fill_between(expected, lower, -lower[::-1], color=PALE, alpha=0.6, lw=0, gid="band",
+                    label=f"Pointwise {canvas.percent(alpha)} band")  # fmt: skip
+    canvas.name_points(ax, expected, scores, scores.index, scores.abs(), labels)
+    return canvas.finish(ax, "Expected normal score", name)
+
+
+def influence(res: Any, *, labels: int = 3, ax: Axes | None = None) -> Figure:
+    """Each unit's deleted residual against its leverage, with Cook's distance as area.
+
+    It calls ``res.get_influence``, whose time grows with the square of the number of units.
+
+    Parameters
+    ----------
+    res : results
+        Of `EBNormalRegression`.
+    labels : int
+        How many units to name, from those with the largest Cook's distances.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+    """
+    canvas.check_results(res, "influence", NORMAL)
+    table = res.get_influence().summary_frame()[["hat_diag", "student_resid", "cooks_d"]]
+    lost = table.isna().any(axis=1).to_numpy()
+    if lost.all():
+        raise ValueError("No unit can be left out: there are too few for the coefficients.")
+    leverage, residual, distance = table.to_numpy()[~lost].T
+    ax = canvas.axes(ax)
+    label = f"Area: Cook's distance, up to {distance.max():.2g}"
+    canvas.bubbles(ax, leverage, residual, distance, "units", label)
+    if lost.any():
+        ax.plot(table["hat_diag"][lost], np.zeros(lost.sum()), "x", color=ORANGE, gid="essential",
+                label="Cannot be left out")  # fmt: skip
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    for limit, entry in ((-2, "Residual of ±2"), (2, None)):
+        ax.axhline(limit, color=ORANGE, linestyle="--", linewidth=1, zorder=4, label=entry)
+    ax.update_datalim([(0, 0)])
+    ax.margins(0.08)
+    canvas.name_points(ax, leverage, residual, table.index[~lost], distance, labels)
+    return canvas.finish(ax, "Leverage", "Studentised deleted residual")

@@ -1,0 +1,100 @@
+"""The Pearson prior, and how well it explains the data."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ebglm.plots import canvas
+from ebglm.plots.canvas import BLUE, GREY, ORANGE, PALE, PEARSON
+
+TAIL = 0.002  # the probability left undrawn beyond each end
+
+
+def prior(res: Any, *, conjugate: bool = True, ax: Axes | None = None) -> Figure:
+    """The density of the fitted Pearson prior. A prior with no spread is a vertical line.
+
+    Parameters
+    ----------
+    res : results
+        Of `EBPearson`.
+    conjugate : bool
+        Whether to add ``res.conjugate_prior``, the family's usual prior, for comparison.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+    """
+    canvas.check_results(res, "prior", PEARSON)
+    curves = [(res.prior, "prior", f"Pearson prior, type {res.prior.type}", BLUE, "-")]
+    if conjugate:
+        curves.append((res.conjugate_prior, "conjugate", "Conjugate prior", ORANGE, "--"))
+    ax = canvas.axes(ax)
+    tops = []
+    for law, gid, label, colour, dashes in curves:
+        style: dict[str, Any] = {"color": colour, "linestyle": dashes, "linewidth": 2, "gid": gid}
+        if law.type == "point":
+            ax.axvline(law.loc, label=f"{label.split(',')[0]}: all at {law.loc:.3g}", **style)
+            continue
+        quantiles = law.ppf(np.linspace(TAIL, 1 - TAIL, 101))
+        even = np.linspace(quantiles[0], quantiles[-1], 400)
+        x = np.union1d(even, quantiles)
+        density = law.pdf(x)
+        x, density = x[np.isfinite(density)], density[np.isfinite(density)]
+        ax.plot(x, density, label=label, **style)
+        if gid == "prior":
+            ax.fill_between(x, density, color=colour, alpha=0.15, linewidth=0)
+        # A density that rises without bound at an end runs off the top.
+        tops.append(min(density.max(), 2 * law.pdf(even[8:-8]).max()))
+    ax.set_ylim(0, 1.08 * max(tops, default=1))
+    if not tops:
+        ax.set_yticks([])
+    return canvas.finish(ax, canvas.response_axis(ax.xaxis, res, None), "Density")
+
+
+def frequencies(res: Any, bins: Any = None, *, ax: Axes | None = None) -> Figure:
+    """How often each value occurs, and how often the fitted prior and two simpler ones expect.
+
+    Parameters
+    ----------
+    res : results
+        Of `EBPearson`.
+    bins : int or array_like, optional
+        As for ``res.fitted_frequencies``.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+    """
+    canvas.check_results(res, "frequencies", PEARSON)
+    table = res.fitted_frequencies(bins)
+    index = table.index
+    ax = canvas.axes(ax)
+    if isinstance(index, pd.IntervalIndex):
+        edges = np.append(index.left, index.right[-1])
+        if np.isinf(edges).any():  # open bins have no width, so all get the same
+            ax.set_xticks(np.arange(len(edges)), [f"{edge:g}" for edge in edges])
+            edges = np.arange(len(edges))
+        elif res.model.family in ("poisson", "binomial"):  # centre a bar on the counts it holds
+            edges = np.floor(edges) + 0.5
+    else:
+        edges = np.append(index, index[-1] + 1) - 0.5
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    x = (edges[1:] + edges[:-1]) / 2
+    ax.bar(x, table["observed"], 0.92 * np.diff(edges), color=PALE, label="Observed")
+    for name, label, colour, marks in (
+        ("constant", "One common value", GREY, "x:"),
+        ("conjugate", "Conjugate prior", ORANGE, "^--"),
+        ("pearson", "Pearson prior", BLUE, "o-"),
+    ):
+        ax.plot(x, table[name], marks, color=colour, markersize=5 * (len(x) <= 50), gid=name,
+                label=label)  # fmt: skip
+    ax.yaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    return canvas.finish(ax, str(index.name), "Frequency")

@@ -1,0 +1,82 @@
+"""The regression along one moderator."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ebglm.inference import Transform, make_table
+from ebglm.plots import canvas
+from ebglm.plots.canvas import LITERAL, NORMAL, ODDS, ORANGE, VARIANCE
+from ebglm.plots.moderator import trace
+
+HALF_WIDTH = 0.35  # of the bands at a factor's level
+
+
+def bubble(
+    res: Any,
+    x: str | None = None,
+    *,
+    alpha: float = 0.05,
+    transform: Transform = None,
+    labels: int = 0,
+    ax: Axes | None = None,
+) -> Figure:
+    """The observed values against a moderator, with the regression and its two bands.
+
+    A bubble's area follows its weight in the fit. The inner band is for the regression, and the
+    outer for a new unit's true effect (under `EBVarianceWLS`, for one row of a new group). The
+    curve averages over the other moderators; the bubbles are not adjusted for them.
+
+    Parameters
+    ----------
+    res : results
+        Of `EBNormalRegression`, `EBOddsRatioRegression` or `EBVarianceWLS`.
+    x : str, optional
+        A numeric or categorical column that the formula uses, such as "dose" for
+        ``y ~ bs(dose, df=4)``, or a column of ``exog``. It may be left out if there is only one.
+    alpha : float
+        One minus the level of the bands.
+    transform : callable, optional
+        A monotone function of the response. With ``np.exp`` the axis is logarithmic.
+    labels : int
+        How many units to name, from those furthest from the regression for their weight.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+    """
+    source = canvas.check_results(res, "bubble", NORMAL, ODDS, VARIANCE)
+    design = res.model.design
+    along = trace(design, x)
+    curve = res.get_prediction(along.exog, transform=False).summary_frame(alpha, transform)
+    if source == VARIANCE:
+        weight = 1 / (res.tau2 + 1 / (np.asarray(res.weights) * design.numbers.get("nobs", 1)))
+    else:
+        weight = 1 / (res.model.variance + res.tau2)
+    observed = make_table({"y": design.endog}, None, transform)["y"].to_numpy()
+    ax = canvas.axes(ax)
+    ylabel = canvas.response_axis(ax.yaxis, res, transform)
+    values, grid = along.values, along.grid
+    if along.levels is not None:
+        # Each level gets a short flat stretch, across which its units are spread evenly.
+        values = values + 1.6 * HALF_WIDTH * ((0.5 + 0.618034 * np.arange(len(values))) % 1 - 0.5)
+        names = canvas.names(along.levels)
+        tight = len(names) * max(map(len, names)) > 70
+        ax.set_xticks(grid, names, rotation=90 * tight, fontsize="small", **LITERAL)
+        grid = np.add.outer(grid, [-HALF_WIDTH, HALF_WIDTH, np.nan]).ravel()
+        curve = curve.loc[curve.index.repeat(3)]
+    canvas.bubbles(ax, values, observed, weight, "observed", "Observed (area: weight)")
+    ax.plot(grid, curve["mean"], color=ORANGE, lw=2, zorder=4, gid="fitted", label="Regression")
+    level, new = canvas.percent(alpha), "row" if source == VARIANCE else "true effect"
+    ax.fill_between(grid, curve["mean_ci_lower"], curve["mean_ci_upper"], color=ORANGE, alpha=0.2,
+                    lw=0, gid="mean-band", label=f"{level} band for the regression")  # fmt: skip
+    for side, label in (("lower", f"{level} band for a new {new}"), ("upper", None)):
+        ax.plot(grid, curve[f"obs_ci_{side}"], "--", color=ORANGE, lw=1.2, zorder=4,
+                gid=f"new-{side}", label=label)  # fmt: skip
+    distance = np.abs(np.asarray(res.resid)) * np.sqrt(weight)
+    canvas.name_points(ax, values, observed, design.index, distance, labels)
+    return canvas.finish(ax, along.name, ylabel)
