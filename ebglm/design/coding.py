@@ -19,9 +19,10 @@ from ebglm.design.columns import (
     Labels,
     as_frame,
     check_finite,
+    code_labels,
     holds_numbers,
     name_rows,
-    to_labels,
+    tidy_labels,
     to_numbers,
     unknown_column,
 )
@@ -39,6 +40,7 @@ class Values:
     names: tuple[str, ...] = ()
     labels: Labels | None = None
     declared: Declared | None = None
+    ordered: bool = False  # whether the levels came in an order of the user's
 
 
 def evaluate(factor: Factor, evaluator: Evaluator, categorical: bool | None = None) -> Values:
@@ -71,10 +73,10 @@ def evaluate(factor: Factor, evaluator: Evaluator, categorical: bool | None = No
     if not (categorical or declared):
         numbers = to_numbers(series, text, index)
         return Values(np.isnan(numbers) | gaps, numbers[None], (text,))
-    labels = to_labels(series, text)
-    if guessed and not isinstance(series.dtype, pd.CategoricalDtype):
+    labels, ordered = code_labels(series, text), isinstance(series.dtype, pd.CategoricalDtype)
+    if guessed and not ordered:
         _refuse_numbers_as_text(text, labels.levels)
-    return Values((labels.codes < 0) | gaps, labels=labels, declared=declared)
+    return Values((labels.codes < 0) | gaps, labels=labels, declared=declared, ordered=ordered)
 
 
 def _refuse_numbers_as_text(text: str, levels: pd.Index) -> None:
@@ -174,7 +176,7 @@ def learn(
     check_size: Callable[[dict[str, int]], None],
 ) -> tuple[Coding, Floats, list[str], dict[str, list[int]]]:
     """Fix the coding on the rows that stay: it, the matrix, its names and each term's columns."""
-    values: dict[str, Floats | Ints] = {}
+    values: dict[str, Any] = {}
     levels: dict[str, pd.Index] = {}
     names: dict[tuple[str, bool], list[str]] = {}
     spanning = set()
@@ -200,7 +202,12 @@ def learn(
     def widths() -> dict[str, int]:
         return {term: sum(math.prod(map(width, p)) for p in terms[term]) for term in terms}
 
-    check_size(widths())
+    check_size(widths())  # before any sorting, so that an identifier is refused at once
+    for (text, _), value in evaluated.items():
+        if text in levels:
+            sort = not value.ordered and (value.declared or Declared(None)).levels is None
+            labels = tidy_labels(Labels(values[text], levels[text].rename(text)), sort)
+            values[text], levels[text] = labels.codes, labels.levels
     contrasts: dict[tuple[str, bool], Floats] = {}
     declarations = {text: value.declared for (text, _), value in evaluated.items()}
     for part in {part for term in products for product in term for part in product} - set(names):

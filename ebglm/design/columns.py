@@ -76,7 +76,9 @@ def unknown_column(name: Hashable, frame: pd.DataFrame) -> ValueError:
         hint = f"{near[0]!r} has padding: try data.columns = data.columns.str.strip()."
     elif joined:
         hint = f"{joined[0]!r} looks like several columns: read the file with the right sep=."
-    elif close := difflib.get_close_matches(str(name), names, n=1):
+    elif close := [label for label in names if label.casefold() == str(name).casefold()] or (
+        difflib.get_close_matches(str(name), names, n=1)
+    ):
         hint = f"Did you mean {close[0]!r}?"
     else:
         hint = f"Its columns are {', '.join(map(repr, names[:12]))}{', ...' * (len(names) > 12)}."
@@ -175,27 +177,40 @@ def check_finite(values: Floats, name: Hashable, index: pd.Index) -> None:
         raise ValueError(f"{name!r} is infinite in {rows}. Correct or drop those rows.")
 
 
-def to_labels(values: Any, name: Hashable) -> Labels:
-    """Code labels in sorted order, or in a categorical's own. A blank label is a missing one."""
+def code_labels(values: Any, name: Hashable) -> Labels:
+    """Code labels quickly, in a categorical's order or as they come. A blank one is missing."""
     series = values if isinstance(values, pd.Series) else pd.Series(values)
     if isinstance(series.dtype, pd.CategoricalDtype):
         codes, levels = series.cat.codes.to_numpy(), series.cat.categories
     else:
-        codes, levels = pd.factorize(series, sort=True)
+        codes, levels = pd.factorize(series)
     codes = codes.astype(np.intp)
     if levels.dtype.kind in "OU":
-        texts = [str(level).strip() for level in levels.tolist()]
-        if len(set(texts)) < len(texts):
-            bare = pd.Index(texts)
-            twins = levels[bare.duplicated(keep=False) & (bare != "")].tolist()
-            if twins:
-                raise ValueError(
-                    f"{name!r} has labels that differ only in padding or type, such as "
-                    f"{twins[:4]}. Make them alike, for example with .astype(str).str.strip()."
-                )
-        if "" in texts:
-            codes[np.array([not text for text in texts] + [True])[codes]] = -1
+        blank = [not str(level).strip() for level in levels.to_numpy()]
+        if any(blank):
+            codes[np.array([*blank, True])[codes]] = -1
     return Labels(codes, levels.rename(name))
+
+
+def tidy_labels(labels: Labels, sort: bool) -> Labels:
+    """Sort the levels if asked to, and refuse those that only look different."""
+    levels = labels.levels
+    if levels.dtype.kind in "OU":
+        bare = pd.Index([str(level).strip() for level in levels.to_numpy()], dtype=object)
+        if twins := levels[bare.duplicated(keep=False) & (bare != "")].tolist():
+            raise ValueError(
+                f"{levels.name!r} has labels that differ only in padding or type, such as "
+                f"{twins[:4]}. Make them alike, for example with .astype(str).str.strip()."
+            )
+    if not sort:
+        return labels
+    places, ordered = pd.factorize(levels, sort=True)
+    return Labels(np.append(places, -1)[labels.codes], ordered.rename(levels.name))
+
+
+def to_labels(values: pd.Series, name: Hashable) -> Labels:
+    """Code labels in sorted order, or in a categorical's own. A blank label is a missing one."""
+    return tidy_labels(code_labels(values, name), not isinstance(values.dtype, pd.CategoricalDtype))
 
 
 def grouping(frame: pd.DataFrame, spec: Any, keyword: str) -> Labels:

@@ -173,17 +173,14 @@ class Evaluator:
 
     def lookup(self, name: str) -> Any:
         """The column, or else the caller's object or the transform, of that name."""
-        if name in self.frame.columns:
-            return column(self.frame, name, name)
-        if name in self.variables and not (name in _TRANSFORMS and name not in ("C", "I")
-                                           and np.isscalar(self.variables[name])):  # fmt: skip
-            return self._callers(name)
-        if name in self.frame.index.names:
+        if not self.fitting and name in self.variables:
+            return self.variables[name]
+        if name in self.frame.columns or name in self.frame.index.names:
             return column(self.frame, name, name)
         for label in self.frame.columns:  # Python normalises identifiers: micro becomes mu
             if unicodedata.normalize("NFKC", str(label)) == name:
                 return column(self.frame, label, name)
-        if name in self.variables:
+        if name in self.variables and not _is_formula_tool(self.variables[name]):
             return self._callers(name)
         if name in _TRANSFORMS or hasattr(builtins, name):
             return _TRANSFORMS.get(name) or getattr(builtins, name)
@@ -235,8 +232,10 @@ class Evaluator:
         return value, np.any(gaps, axis=0)
 
 
-def _is_formula_tool(function: Any) -> bool:
-    return str(getattr(function, "__module__", "")).startswith(("patsy", "formulaic"))
+def _is_formula_tool(value: Any) -> bool:
+    """Whether the caller imported a transform from patsy or formulaic; ours is then meant."""
+    home = str(getattr(value, "__module__", ""))
+    return home.startswith(("patsy", "formulaic")) and getattr(value, "__name__", "") in _TRANSFORMS
 
 
 def _widen(values: Any, multiplies: bool) -> Any:

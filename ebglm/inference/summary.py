@@ -25,18 +25,37 @@ _LATEX = str.maketrans(
 _NUMBER = re.compile(r"[-+]?([\d.,]+(e[-+]?\d+)?%?|inf)")
 
 
+def _decimals(size: float) -> int:
+    """How many decimals show four significant digits."""
+    return max(2, 3 - int(np.floor(np.log10(size))))
+
+
 def cell(value: Any) -> str:
     """A value as one line of text; numbers get four significant digits or more, in any units."""
-    if isinstance(value, float | np.floating):
-        value = float(value)
-        if value == 0 or not np.isfinite(value):
-            return f"{value + 0.0:g}"
-        if not 1e-4 <= abs(value) < 1e12:
-            return f"{value:.3e}"
-        return f"{value:.{max(2, 3 - int(np.floor(np.log10(abs(value)))))}f}"
-    return " ".join(
-        (", ".join(map(str, value)) if isinstance(value, tuple) else str(value)).split()
-    )
+    if not isinstance(value, float | np.floating):
+        text = ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        return " ".join(text.split())
+    number = float(value)
+    if number == 0 or not np.isfinite(number):
+        return f"{number + 0.0:g}"
+    return f"{number:.{_decimals(abs(number))}f}" if 1e-4 <= abs(number) < 1e12 else f"{number:.3e}"
+
+
+def _column(name: Any, values: pd.Series) -> list[str]:
+    """A column's cells, with the same decimals where its numbers are of like size."""
+    if values.dtype.kind != "f":
+        return [cell(value) for value in values]
+    if str(name).startswith("P>"):
+        return [f"{value:.3f}" for value in values]
+    finite = values[np.isfinite(values) & (values != 0)].to_numpy()
+    sizes = np.sort(np.abs(finite))
+    quartile = sizes[len(sizes) // 4] if sizes.size else 0
+    if quartile < 1e-4 or sizes[-1] > min(1e12, 1e4 * quartile):
+        return [cell(value) for value in values]
+    decimals = _decimals(sizes[len(sizes) // 2])
+    if np.ptp(finite) > 1e-12 * sizes[-1]:  # far from zero, the differences must still show
+        decimals = max(decimals, _decimals(np.ptp(finite)) - 1)
+    return [f"{value:.{decimals}f}" for value in values]
 
 
 def _csv(rows: Sequence[Sequence[str]]) -> str:
@@ -59,18 +78,20 @@ class Table(SimpleTable):
         super().__init__(rows, title=title)
         self._rows, self._aligns, self._header = rows, aligns, header
 
-    def as_text(self, **_: Any) -> str:
+    def as_text(self, width: int = WIDTH, **_: Any) -> str:
+        """Lines of that width, or as much wider as the cells need."""
         widths = [max(map(len, column)) for column in zip(*self._rows, strict=True)]
-        gap = max(2, (WIDTH - sum(widths)) // max(1, len(widths) - 1))
+        gaps = max(1, len(widths) - 1)
+        gap = max(2, (width - sum(widths)) // gaps)
+        widths[0] += max(0, width - sum(widths) - gap * gaps)
         lines = [
             (" " * gap).join(
-                text.ljust(width) if align == "l" else text.rjust(width)
-                for text, width, align in zip(row, widths, self._aligns, strict=True)
+                text.ljust(size) if align == "l" else text.rjust(size)
+                for text, size, align in zip(row, widths, self._aligns, strict=True)
             )
             for row in self._rows
         ]
-        width = max(WIDTH, len(lines[0]))
-        lines = [line[: widths[0]] + line[widths[0] :].rjust(width - widths[0]) for line in lines]
+        width = len(lines[0])
         if self._header:
             lines.insert(1, "-" * width)
         lines = [self.title.center(width)] * bool(self.title) + ["=" * width, *lines]
@@ -125,7 +146,8 @@ class Summary(summary.Summary):
         if most is not None and cut:
             title += f" ({most // 2 * 2} of {len(frame):,} rows)"
             frame = frame.iloc[np.r_[: most // 2, -(most // 2) : 0]]
-        rows = [[cell(value) for value in row] for row in frame.itertuples(name=None)]
+        columns = [map(cell, frame.index), *(_column(*item) for item in frame.items())]
+        rows = [list(row) for row in zip(*columns, strict=True)]
         if cut:
             rows.insert(len(rows) // 2, ["..."] * len(rows[0]))
         corner = ", ".join(cell(name) for name in frame.index.names if name is not None)
@@ -145,9 +167,10 @@ class Summary(summary.Summary):
         return self.as_text()
 
     def as_text(self) -> str:
-        tables = "\n\n".join(table.as_text() for table in self.tables)
-        notes = [textwrap.fill(note, WIDTH, subsequent_indent="    ") for note in self.notes]
-        return "\n".join([tables, "=" * WIDTH, *["Notes:"] * bool(notes), *notes])
+        width = max(len(line) for table in self.tables for line in table.as_text().splitlines())
+        tables = "\n\n".join(table.as_text(width) for table in self.tables)
+        notes = [textwrap.fill(note, width, subsequent_indent="    ") for note in self.notes]
+        return "\n".join([tables, "=" * width, *["Notes:"] * bool(notes), *notes])
 
     def as_html(self) -> str:
         notes = [f"<p>{html.escape(note)}</p>" for note in self.notes]

@@ -49,3 +49,13 @@ def test_clusters_that_cannot_serve_are_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             model.fit(cov_type="cluster", groups=groups)
+
+
+def test_clubsandwich():
+    """Values of R's clubSandwich: "CR2" with inverse_var = TRUE, on lm with our weights."""
+    model = EBNormalRegression.from_formula("y ~ x + arm", trial(), variance="v")
+    res = model.fit("reml", "cluster")
+    assert_allclose(res.bse, [0.6372493, 0.1405793, 0.4909973, 0.5128055], rtol=1e-6)
+    assert_allclose(res.df, [23.3579759, 29.6937853, 36.3611345, 37.0681517], rtol=1e-6)
+    test = res.test_moderators()
+    assert_allclose([test.fvalue, test.df_denom], [11.59995, 32.20625], rtol=1e-6)
