@@ -49,13 +49,13 @@ def variance_prior_efficiency(method: str, prior_df: float, df: Any) -> pd.Serie
     --------
     >>> import ebglm
     >>> print(ebglm.variance_prior_efficiency("cube-root", 10, 4)["joint"].round(2))
-    0.91
+    0.96
     """
     check_choice("method", method, METHODS)
     omega, df = _omega(prior_df), _positive(df, "df")
     ratios = np.ones(3)
     if omega or np.isfinite(df).all():
-        counts = distinct(np.minimum(df, 1e9))
+        counts = distinct(np.minimum(df, 1e9))[:2]
         best, own = (prior_covariance(name, omega, *counts) for name in ("ml", method))
         ratios[1:] = best.diagonal() / own.diagonal()
         ratios[0] = np.sqrt(np.linalg.det(best) / np.linalg.det(own)) if ratios[1] else 0

@@ -81,10 +81,10 @@ class VarianceFit:
 
 
 class Regression:
-    """One linear fit in the making. It starts from the unweighted one."""
+    """One linear fit in the making. It starts from the unweighted one, unless given ``weights``."""
 
-    def __init__(self, groups: Groups, options: Options) -> None:
-        self.groups, self.options = groups, options
+    def __init__(self, groups: Groups, options: Options, weights: Floats | None = None) -> None:
+        self.groups, self.options, self._weights = groups, options, weights
         diagonal = groups.saturated and options.estimator != "student-t"
         self.rows = OwnMeans(groups) if diagonal else Rows(groups)
         if groups.saturated:
@@ -118,7 +118,7 @@ class Regression:
         student = estimator == "student-t"
         if isinstance(rows, Rows) and estimator in ITERATING:
             iteration = Iteration(rows, Rounding.of(self.groups), method, self._fixed, student)
-            solution = iteration.run(*self._start)
+            solution = iteration.run(self._start, self._weights)
         else:
             solution = moderate(self.own_spread, method, self._fixed)
         prior, spread = solution.prior, solution.spread

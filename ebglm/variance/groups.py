@@ -98,8 +98,8 @@ class Groups:
         lengths = replicates.nobs.astype(np.intp)
         sample = np.empty(len(lengths), dtype=np.intp)
         sample[codes] = np.arange(len(codes))
-        typical = exog.T[:, sample]
-        varies = _varies(exog, typical, codes)
+        typical = exog.T.take(sample, axis=1)
+        varies = np.array([_varies(x, row, codes) for x, row in zip(exog.T, typical, strict=True)])
         mean = endog[sample]
         mean += np.bincount(codes, endog - mean[codes]) / lengths
         if not varies.any():
@@ -124,18 +124,12 @@ def _sort_order(codes: Ints) -> Ints:
     return np.sort((codes.astype(np.int64) << bits) | np.arange(len(codes))) & (2**bits - 1)
 
 
-def _varies(exog: Floats, typical: Floats, codes: Ints) -> Bools:
-    """Whether each column differs from a typical row of its group by more than rounding."""
-    tolerance = 8 * EPS * np.abs(typical).max(axis=1)
-    varies = np.zeros(len(typical), dtype=bool)
-    for part in blocks(len(codes), len(typical), cells=2**18):
-        if varies.all():
-            break
-        rest = np.flatnonzero(~varies)
-        for j in rest if len(rest) * 500 < part.stop - part.start else [rest]:
-            gaps = exog.T[j, part] - typical[j].take(codes[part], axis=-1)
-            varies[j] = np.abs(gaps, out=gaps).max(axis=-1) > tolerance[j]
-    return varies
+def _varies(values: Floats, typical: Floats, codes: Ints) -> bool:
+    """Whether a column differs from a typical row of its group by more than rounding."""
+    tolerance = 8 * EPS * np.abs(typical).max()
+    return any(
+        np.abs(values[part] - typical[codes[part]]).max() > tolerance for part in blocks(len(codes))
+    )
 
 
 def _grain(values: Floats) -> float:
@@ -143,4 +137,4 @@ def _grain(values: Floats) -> float:
     gaps = ordered[1:] - ordered[:-1]
     noise = 8 * EPS * max(-ordered[0], ordered[-1])
     least = gaps.min(where=gaps > noise, initial=np.inf)
-    return float(least if least < np.inf else noise) ** 2 / 12
+    return float(least) ** 2 / 12 if least < np.inf else 0.0

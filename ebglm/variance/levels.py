@@ -42,7 +42,7 @@ class Levels:
         if within is None:
             return cls(rows, moderate(groups.replicates.spread(), method, prior), rank)
         start = within.residuals(np.ones(len(rows.nobs)))
-        return cls(rows, Iteration(within, Rounding.of(groups), method, prior).run(*start), rank)
+        return cls(rows, Iteration(within, Rounding.of(groups), method, prior).run(start), rank)
 
     def _errors(self, prior: Prior) -> tuple[Floats, Floats]:
         """The weights of the deviations, and the sampling variances of the means.
@@ -57,8 +57,8 @@ class Levels:
 
     def _sensitivity(self, mean_weights: Floats) -> tuple[Floats, Floats, float]:
         """X'W^2 X, X'W^3 X and tr PP over the means, in units of their greatest weight."""
-        relative, none = mean_weights / mean_weights.max(), np.zeros_like(mean_weights)
-        second, third = (self.rows.gram(mean_weights * relative**n, none) for n in (1, 2))
+        relative = mean_weights / mean_weights.max()
+        second, third = (self.rows.mean_gram(mean_weights * relative**n) for n in (1, 2))
         trace = relative @ relative - 2 * np.trace(third) + np.sum(second**2)
         return second, third, float(max(trace, self.df * relative.min() ** 2, 1e-14))
 

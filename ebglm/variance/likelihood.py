@@ -6,6 +6,7 @@ peak. The adjusted likelihood has Cox and Reid's term for having estimated the s
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats, blocks
-from ebglm.normal.prior import solve
+from ebglm.roots import solve
 from ebglm.variance.prior import Prior
 
 LEAST_DF = 0.25  # of an adjusted or regression fit, either of which can run away below it
@@ -48,6 +49,27 @@ def condense(values: Floats, weights: Floats | None = None) -> tuple[Floats, Flo
     return nodes.ravel(), (moments[:, used] @ _MOMENTS_TO_WEIGHTS).reshape(2, -1)
 
 
+def solve_scale(
+    falling: Callable[[Floats], tuple[Floats, Floats]], start: Floats, low: float, high: float
+) -> Floats:
+    """`solve` for a score in the log scale.
+
+    Very unequal variances make that a staircase, on which Newton's method can jump to and fro for
+    ever. A step that undoes more than half of the last is therefore made a bisection, as is one
+    from the lower end.
+    """
+    last = np.zeros_like(start)
+
+    def guarded(log_scale: Floats) -> tuple[Floats, Floats]:
+        nonlocal last
+        value, slope = falling(log_scale)
+        before, last = last, value / np.minimum(slope, -1e-100)
+        steady = (last * before >= -0.5 * before**2) | (np.abs(last) < 1e-3)
+        return value, slope * (steady & (log_scale > low))
+
+    return solve(guarded, start, last + low, last + high)
+
+
 def _log_gamma_ratio(a: Floats, b: Floats) -> Floats:
     """log(Gamma(a + b) / (Gamma(a) a^b)), by Stirling's series where the direct form cancels."""
     c = a + b
@@ -79,12 +101,14 @@ def information(omega: float, df: Floats, count: Floats) -> Floats:
 
 @dataclass
 class Point:
-    """Where a climb stands: the parameters, its last move in omega and the limit on the next."""
+    """Where a climb stands: the parameters, the last step in each, and the limits on the next."""
 
     omega: float
     log_scale: float
     move: float = 0.0
+    shift: float = 0.0
     reach: float = 0.5
+    stride: float = 1.0
 
     @classmethod
     def at(cls, prior: Prior) -> "Point":
@@ -160,7 +184,7 @@ class Likelihood:
 
         low, high = self.log_range
         start = np.full(len(omega), math.log(self.pooled))
-        return solve(excess, start, start * 0 + (low - 1), start * 0 + (high + 1))
+        return solve_scale(excess, start, low - 1, high + 1)
 
     def most_omega(self, adjusted: bool) -> float:
         """A bound on omega at the maximum: very unequal variances have logs near 2 omega apart."""
@@ -215,7 +239,10 @@ class Likelihood:
         limit = point.reach * width if abs(l_t) < -0.5 * l_tt else 0.0  # first, a fair scale
         new = min(max(omega + min(max(move, -limit), limit), self._tiny), self.most_omega(adjusted))
         point.move = new - omega
-        shift = min(max(-(l_t + cross * point.move) / l_tt, -1.0), 1.0)
+        shift = -(l_t + cross * point.move) / l_tt
+        if shift * point.shift < -0.5 * point.shift**2:
+            point.stride = max(point.stride / 2, 1e-3)
+        point.shift = shift = min(max(shift, -point.stride), point.stride)
         if new == self._tiny and limit:
             point.omega, point.log_scale = 0.0, math.log(self.pooled)
             return abs(point.move) / width

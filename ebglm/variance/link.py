@@ -43,11 +43,16 @@ def fit(data: Data, options: Options) -> VarianceFit:
     """Fit the model."""
     if options.link is None:
         return Regression(data.groups(), options).fit()
-    plain = replace(options, between=False)
-    result = _gauss_newton(data, plain, _start(data, options.link))
-    if options.wants_levels(result.lack_of_fit):
-        levels = _gauss_newton(data, replace(options, between=True), result.params)
-        result = replace(levels, lack_of_fit=result.lack_of_fit)
+    try:
+        with np.errstate(over="raise", divide="raise", invalid="raise"):
+            result = _gauss_newton(
+                data, replace(options, between=False), _start(data, options.link)
+            )
+            if options.wants_levels(result.lack_of_fit):
+                levels = _gauss_newton(data, replace(options, between=True), result.params)
+                result = replace(levels, lack_of_fit=result.lack_of_fit)
+    except (FloatingPointError, np.linalg.LinAlgError) as error:
+        raise _no_estimate(options.link) from error
     return replace(result, options=options)
 
 
@@ -79,9 +84,11 @@ def _gauss_newton(data: Data, options: Options, params: Floats) -> VarianceFit:
 
     if not np.isfinite(misfit(params)):
         raise _no_estimate(link)
-    damping, last = 1.0, np.zeros_like(params)
+    damping, last, weights = 1.0, np.zeros_like(params), None
     for _ in range(MAX_STEPS):
-        result = Regression(data.groups(link, params), options).fit()
+        result = Regression(data.groups(link, params), options, weights).fit()
+        if result.spread:  # a fresh start could find another fixed point at each step
+            weights = 1 / result.prior.moderate(result.spread.squares, result.spread.df)
         step = result.params
         size = step / np.linalg.norm(result.covariance.root, axis=1)
         if np.abs(size).max() < 1e-7 or (np.abs(step) <= 1e-14 * np.abs(params)).all():

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 from scipy import optimize, special
+from scipy.interpolate import CubicHermiteSpline
 
 from ebglm.arrays import Floats, blocks
 from ebglm.inference import critical_value
-from ebglm.normal.prior import solve
-from ebglm.variance.likelihood import Likelihood
+from ebglm.variance.likelihood import Likelihood, solve_scale
 from ebglm.variance.prior import Prior, Spread
 
 
@@ -18,8 +18,6 @@ def scales_without_each(spread: Spread, omega: float) -> Floats:
     The score of all the groups is one smooth curve, so it is interpolated, and each group's own
     term taken from it.
     """
-    from scipy.interpolate import CubicHermiteSpline
-
     likelihood = Likelihood(*spread.informative())
     if len(spread.informative()[1]) < 2:
         raise ValueError('interval="cox" needs at least two groups with replicates.')
@@ -35,9 +33,8 @@ def scales_without_each(spread: Spread, omega: float) -> Floats:
         own = ratio * shrink * (1 + omega * spread.df)
         return curve(log_scale) - own + spread.df, curve(log_scale, 1) + own * shrink
 
-    zero = np.zeros(len(spread.df))
-    start = zero + likelihood.best_scale(np.array([omega]))
-    return np.exp(solve(others, start, zero + low, zero + high))
+    start = likelihood.best_scale(np.array([omega])).repeat(len(spread.df))
+    return np.exp(solve_scale(others, start, low, high))
 
 
 def cox_excess(spread: Spread, omega: float, scales: Floats, alpha: float) -> tuple[Floats, Floats]:
@@ -80,11 +77,10 @@ def matched_t(variances: Floats, df: Floats) -> tuple[float, float]:
 
 def _fourier_rule(step: float = 0.05) -> tuple[Floats, Floats]:
     """Ooura and Mori's nodes u and weights for (2 / pi) times the integral of f(u) sin(u) / u."""
-    t = step * np.arange(-80, 61)
-    t[80] = 1e-6
+    t = step * np.r_[-80:0, 1:61]
     rise = -np.expm1(-6 * np.sinh(t))
-    slope = (1 - 6 * t * np.cosh(t) * (1 - rise) / rise) / rise
-    nodes = np.pi / step * t / rise
+    slope = np.append((1 - 6 * t * np.cosh(t) * (1 - rise) / rise) / rise, 1 / 2)
+    nodes = np.pi / step * np.append(t / rise, 1 / 6)  # the last is the limit at t = 0
     return nodes, 2 * slope * np.sin(nodes) / nodes
 
 

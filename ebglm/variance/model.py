@@ -133,7 +133,7 @@ class EBVarianceWLS(EBModel):
             )
         )
         # A count below 1 is refused below, and must not slip away as a row with a gap.
-        variances = variances.mask((counts.to_numpy() <= 1) & variances.isna().to_numpy(), 0.0)
+        variances = variances.mask((counts.to_numpy() < 2) & variances.isna().to_numpy(), 0.0)
         design = designs.from_formula(
             formula, frame, numbers={"nobs": counts, "variance": variances}, subset=subset,
             missing=missing, max_cells=max_cells, spare=0,

@@ -61,7 +61,7 @@ class PriorResults:
         They are infinite where the estimator has no finite variance, and for infinite df.
         """
         spread = self._spread if self.method in ("ml", "reml") else self._own_spread
-        counts = distinct(spread.informative()[1])
+        counts = distinct(spread.informative()[1])[:2]
         errors = np.sqrt(prior_covariance(self.method, self._prior.omega, *counts).diagonal())
         return pd.Series(errors * [self.prior_df**2, self.prior_scale], index=PARAMETERS)
 

@@ -4,11 +4,12 @@ Each takes positive sums of squares on positive df.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy import optimize, special
 
-from ebglm.arrays import Floats
+from ebglm.arrays import Floats, Ints
 from ebglm.variance.likelihood import Likelihood, Point
 from ebglm.variance.prior import Prior, Spread
 
@@ -17,12 +18,18 @@ LIKELIHOODS = ("ml", "reml")
 POWERS = {"moments": 1.0, "cube-root": 1 / 3}
 
 
-def distinct(df: Floats) -> tuple[Floats, Floats]:
-    """The distinct df, and how many groups have each."""
-    if df.min() == df.max():
-        return df[:1], np.array([float(len(df))])
-    values, counts = np.unique(df, return_counts=True)
-    return values, counts.astype(float)
+def distinct(df: Floats) -> tuple[Floats, Floats, Ints]:
+    """Values that include every df, how many groups have each, and each group's place among them.
+
+    If all are equal, one place stands for all groups.
+    """
+    if df.min() == (most := df.max()):
+        return df[:1], np.array([float(len(df))]), np.zeros(1, dtype=np.intp)
+    if most <= len(df) and ((whole := df.astype(np.intp)) == df).all():  # spares a sort
+        whole -= 1
+        return np.arange(1, most + 1), np.bincount(whole).astype(float), whole
+    values, places, counts = np.unique(df, return_inverse=True, return_counts=True)
+    return values, counts.astype(float), places
 
 
 def estimate_prior(spread: Spread, method: str) -> Prior:
@@ -33,7 +40,7 @@ def estimate_prior(spread: Spread, method: str) -> Prior:
     if len(df) < 2:
         raise ValueError(f"method={method!r} needs at least two groups with replicates.")
     if method == "limma":  # which has its own rule for zeros
-        return _limma(spread.squares / spread.df if df is spread.df else _observed(spread), df)
+        return _limma(replace(spread, filled=spread.squares).informative()[0] / df, df)
     if method == "log-moments":
         return _log_moments(squares / df, df, ddof=0)
     if method == "hui-berger":
@@ -41,13 +48,9 @@ def estimate_prior(spread: Spread, method: str) -> Prior:
     return _power_moments(squares, df, POWERS[method])
 
 
-def _observed(spread: Spread) -> Floats:
-    return spread.squares[spread.df > 0] / spread.df[spread.df > 0]
-
-
 def _power_moments(squares: Floats, df: Floats, r: float) -> Prior:
     """Match the means of S^r and S^2r."""
-    values, count = distinct(df)
+    values, count, _ = distinct(df)
     unit = squares.max()
     powers = (squares / unit) ** r
     first = powers.sum() / (special.poch(values / 2, r) @ count)
@@ -66,14 +69,11 @@ def _power_moments(squares: Floats, df: Floats, r: float) -> Prior:
 
 def _log_moments(variances: Floats, df: Floats, ddof: int) -> Prior:
     """Match the mean and the variance of the log variances."""
-    values, count = distinct(df)
-    bias = special.psi(values / 2) - np.log(values / 2)
+    values, count, places = distinct(df)
     logs = np.log(variances)
-    if len(values) > 1:
-        logs -= bias[np.searchsorted(values, df)]
+    logs -= (special.psi(values / 2) - np.log(values / 2))[places]
     centre = float(logs.mean())
     logs -= centre
-    centre -= float(bias[0]) if len(values) == 1 else 0.0
     excess = logs @ logs / (len(df) - ddof) - special.zeta(2, values / 2) @ count / len(df)
     if excess <= 1e-14:
         return Prior(math.inf, math.exp(centre))

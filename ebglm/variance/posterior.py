@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize, special
 
 from ebglm.arrays import Floats
-from ebglm.normal.prior import solve
+from ebglm.roots import solve
 from ebglm.variance.likelihood import Likelihood
 from ebglm.variance.prior import Prior, Spread
 
@@ -85,10 +85,17 @@ def variance_limits(spread: Spread, prior: Prior, corrected: bool, alpha: float)
     return np.array([np.minimum(lower, estimate), np.maximum(upper, estimate)])
 
 
-def _matched_posterior(spread: Spread) -> tuple[Floats, Floats]:
-    """The scaled chi-square with the posterior mean and variance of each group's precision.
+def _log_moments(df: Floats) -> tuple[Floats, Floats]:
+    """The mean and, to 0.05%, the variance of log(chi2(df) / df)."""
+    half, step = df / 2, 1 / (df / 2 + 1)
+    return special.psi(half) - np.log(half), half**-2 + step * (1 + step * (1 / 2 + step / 6.5))
 
-    The prior's df are integrated out with df / (df + 4) uniform, and its scale by Laplace's method.
+
+def _matched_posterior(spread: Spread) -> tuple[Floats, Floats]:
+    """The scale and df that give the log of each group's variance its posterior mean and variance.
+
+    The prior's df are integrated out with df / (df + 4) uniform. Given them, its scale is taken
+    to have the law of a pooled variance on the df that the groups give it.
     """
     likelihood = Likelihood(*spread.informative())
     limits = _omega_limits(likelihood, True, 6.0, likelihood.most_omega(adjusted=True))[0]
@@ -104,10 +111,16 @@ def _matched_posterior(spread: Spread) -> tuple[Floats, Floats]:
     )
     for share, own, scale, scale_df in nodes:
         total, count = scale + own * spread.squares, 1 + own * spread.df
-        precision = count * unit / total
-        first += share * precision
-        second += share * precision**2 * (1 + 2 * own / count + 2 * (scale / total) ** 2 / scale_df)
-    return unit / first, 2 / np.maximum(second / first**2 - 1, 1e-15)
+        (bias, noise), (scale_bias, scale_noise) = _log_moments(count / own), _log_moments(scale_df)
+        borrowed = scale / total
+        mean = np.log(count * unit / total) + bias + borrowed * scale_bias
+        first += share * mean
+        second += share * (mean**2 + noise + borrowed**2 * scale_noise)
+    variance = np.maximum(second - first**2, 1e-15)
+    df = 2 / variance + 1
+    for _ in range(8):  # each pass cuts the error to a third or less
+        df *= (_log_moments(df)[1] / variance) ** (2 / 3)
+    return unit * np.exp(_log_moments(df)[0] - first), df
 
 
 def hierarchical_variances(spread: Spread, omega: float) -> Floats:

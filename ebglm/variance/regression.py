@@ -42,8 +42,10 @@ class Rounding:
         own = groups.replicates
         if groups.varying or not groups.has_spread:
             return cls(0.0, groups.grain)
-        allowance = tie_allowance(own.squares, own.nobs - 1, own.tied) if own.tied.any() else 0.0
-        return cls(allowance, groups.grain * (own.nobs == 1))
+        spread = own.spread()
+        # If all means are equal, nothing shows the rounding, and a group of one is fitted exactly.
+        grain = groups.grain or float(np.min(np.divide(*spread.informative())))
+        return cls(spread.filled - spread.squares, grain * (own.nobs == 1))
 
     def spread(self, squares: Floats, df: Floats) -> Spread:
         df = np.where(df > 1e-9, df, 0.0)
@@ -77,9 +79,6 @@ class Iteration:
         self.rows, self.rounding, self.student = rows, rounding, student
         self.fixed, self.adjusted = prior, method == "reml"
 
-    def _refit(self, weights: Floats) -> None:
-        self._take(*self.rows.residuals(weights))
-
     def _take(self, squares: Floats, leverage: Floats) -> None:
         self.squares, self.leverage = squares, leverage
         df = self.rows.nobs if self.student else self.rows.nobs - leverage
@@ -93,7 +92,7 @@ class Iteration:
         """Cycle to a fixed point. Every third cycle extrapolates the geometric approach to it."""
         logs, last = self._logs(point), None
         for _ in range(MAX_CYCLES):
-            self._refit(np.exp(logs))
+            self._take(*self.rows.residuals(np.exp(logs)))
             moved = 0.0 if self.fixed else self.likelihood.step(point, self.adjusted)
             change = self._logs(point) - logs
             size = np.abs(change).max()
@@ -107,13 +106,13 @@ class Iteration:
             logs += change
         return False
 
-    def run(self, squares: Floats, leverage: Floats) -> Solution:
-        """Start from the unweighted fit, which the rows hold and whose residuals are given."""
-        self._take(squares, leverage)
+    def run(self, unweighted: tuple[Floats, Floats], weights: Floats | None = None) -> Solution:
+        """Start from the squares and leverages of the unweighted fit, or from some weights."""
+        self._take(*(unweighted if weights is None else self.rows.residuals(weights)))
         point = Point.at(self.fixed) if self.fixed else self.likelihood.maximise(self.adjusted)
         converged = True
         # Each jump to a higher peak changes the residuals, which can favour the first again.
-        for jumps in range(4 if point.omega else 0):
+        for jumps in range(4 if point.omega or weights is not None else 0):
             converged = self._settle(point)
             best = point if self.fixed else self.likelihood.maximise(self.adjusted, known=point)
             if best is point or jumps == 3:

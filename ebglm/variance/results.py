@@ -58,8 +58,8 @@ class EBVarianceWLSResults(PriorResults, EBResults):
     _title = "Empirical Bayes Variance WLS Results"
     _fit: VarianceFit
 
-    def _initialize(self, model: Any, fit: VarianceFit) -> None:
-        super()._initialize(model, fit)
+    def __init__(self, model: Any, fit: VarianceFit) -> None:
+        super().__init__(model, fit)
         self.estimator, self.ngroups = fit.options.estimator, fit.ngroups
         self.converged, self.between = fit.converged, fit.tau2 is not None
         self.tau2, self._prior_parameters = fit.tau2 or 0.0, 2 + self.between

@@ -9,7 +9,9 @@ import copy
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
+from scipy.sparse.linalg import splu
 
 from ebglm.arrays import Floats, Ints, blocks
 from ebglm.variance.groups import Groups
@@ -92,9 +94,12 @@ class Rows:
     def _total(self, values: Floats) -> Floats:
         return values if len(values) == len(self.nobs) else np.add.reduceat(values, self._starts)
 
+    def _each(self, values: Floats) -> Floats:
+        return values if len(values) == self.deviations.shape[1] else values.repeat(self.lengths)
+
     def _full_gram(self, mean_weights: Floats, weights: Floats) -> Floats:
         gram, m = _gram(self.means, mean_weights), len(self.deviations)
-        gram[-m:, -m:] += _gram(self.deviations, weights.repeat(self.lengths))
+        gram[-m:, -m:] += _gram(self.deviations, self._each(weights))
         return gram
 
     def solve(self, mean_weights: Floats, weights: Floats) -> None:
@@ -123,10 +128,14 @@ class Rows:
         """X'WX in this basis, for any weights."""
         return self._full_gram(mean_weights, weights)[:-1, :-1]
 
+    def mean_gram(self, mean_weights: Floats) -> Floats:
+        """`gram` over the means alone."""
+        return _gram(self.means[:-1], mean_weights)
+
     def squared_gram(self, mean_weights: Floats, weights: Floats) -> Floats:
         """The sum over groups of the square of each one's own X'WX, in this basis."""
         if len(self.deviations) == 1:
-            return _gram(self.means[:-1], mean_weights**2 * self.mean_reach)
+            return self.mean_gram(mean_weights**2 * self.mean_reach)
         p = len(self.means) - 1
         total = np.zeros((p, p))
         for _, block in self.by_size(mean_weights, weights):
@@ -186,11 +195,8 @@ class OwnMeans:
 
     def __init__(self, groups: Groups) -> None:
         self.nobs, self.within_squares = groups.replicates.nobs, groups.replicates.squares
-        exog = groups.means[:-1].T
-        if np.count_nonzero(exog) == len(exog):
-            self._inverse = np.divide(1, exog.T, out=np.zeros(exog.shape), where=exog.T != 0)
-        else:
-            self._inverse = np.linalg.inv(exog)
+        exog = sparse.csc_array(groups.means[:-1].T)  # a factor's coding is mostly zeros
+        self._inverse = splu(exog).solve(np.eye(len(self.nobs)))
         self.params = self._inverse @ groups.means[-1]
 
     @property
