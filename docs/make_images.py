@@ -27,7 +27,7 @@ def draw(page, folder):
                 exec(compile(code, str(page), "exec"), namespace)
         elif pyplot.get_fignums():
             pyplot.savefig(pixels := io.BytesIO(), dpi=110)
-            small = Image.open(pixels).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
+            small = Image.open(pixels).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
             small.save(folder / picture, optimize=True)
     pyplot.close("all")
 

@@ -159,12 +159,18 @@ class _PlainLogLocator(ticker.LogLocator):
         return ticker.LogLocator(subs=subs, numticks=9).tick_values(vmin, vmax)
 
 
+def _plain(value: float) -> str:
+    if not 1e-6 < value < 1e7:
+        return f"{value:g}"
+    return np.format_float_positional(value, 6, fractional=False, trim="-")
+
+
 def log_scale(axis: Axis) -> None:
     """Make an axis logarithmic, with ticks that read 0.5, 1, 2."""
     ax = axis.axes
     (ax.set_xscale if axis is ax.xaxis else ax.set_yscale)("log")
     axis.set_major_locator(_PlainLogLocator())
-    axis.set_major_formatter(ticker.FormatStrFormatter("%g"))
+    axis.set_major_formatter(lambda value, _: _plain(value))
     axis.set_minor_locator(ticker.NullLocator())
 
 

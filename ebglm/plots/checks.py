@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
+from ebglm.effects.profile import MAX_TAU2
 from ebglm.exceptions import check_alpha
 from ebglm.inference import Transform, critical_value, make_table
 from ebglm.plots import canvas
@@ -94,8 +95,7 @@ def likelihood(res: Any, *, alpha: float = 0.05, ax: Axes | None = None) -> Figu
     end = high or np.median(res.model.variance)
     start, stop = max(low - 0.3 * (end - low), 0), end + 0.3 * (end - low)
     if source == ODDS:
-        stop = min(stop, max(OPEN_END, res.tau2))
-        start = min(start, stop / 2)
+        stop = min(stop if high < np.inf else max(OPEN_END, 3 * res.tau2), MAX_TAU2)
     # Even steps in tau, since the curve turns fastest near 0.
     roots = np.linspace(min(start, res.tau2) ** 0.5, max(stop, res.tau2) ** 0.5, 100)
     grid = np.sort(np.append(roots**2, res.tau2))
@@ -103,10 +103,15 @@ def likelihood(res: Any, *, alpha: float = 0.05, ax: Axes | None = None) -> Figu
     ax = canvas.axes(ax)
     ax.plot(grid, curve, color=BLUE, linewidth=2, gid="likelihood")
     ax.plot(res.tau2, curve[np.searchsorted(grid, res.tau2)], "o", color=ORANGE, gid="estimate",
-            label=f"Estimate, {res.tau2:.3g}")  # fmt: skip
+            label=f"This fit, {res.tau2:.3g}")  # fmt: skip
     label = f"{canvas.percent(alpha)} {method.capitalize()} interval, {low:.3g} to {high:.3g}"
     ax.axvspan(low, min(high, grid[-1]), color=PALE, alpha=0.6, lw=0, gid="interval",
                label=label.replace("Profile", "profile"))  # fmt: skip
+    ax.locator_params(axis="x", nbins=6)
+    # A plunge toward 0 would flatten the part that matters.
+    depth = max(2 * critical_value(alpha) ** 2, 1.1 * (curve.max() - min(curve[-1], res.llf)))
+    if np.ptp(curve) > depth:
+        ax.set_ylim(curve.max() - depth, curve.max() + depth / 20)
     kind = "Restricted log-likelihood" if res.method == "reml" else "Log-likelihood"
     return canvas.finish(ax, "Prior variance τ²", kind)
 

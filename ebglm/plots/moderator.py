@@ -93,7 +93,7 @@ def _trace_variable(
 ) -> Trace:
     assert design.coding is not None
     as_factor = any(name in factors[text] for text in design.coding.levels)
-    labels = to_labels(frame[name], name)
+    labels = to_labels(frame[name], name).take(slice(None))  # without unused levels
     numeric = frame[name].dtype.kind in "fiu"
     if not numeric or (as_factor and len(labels.levels) <= MOST_LEVELS):
         if len(labels.levels) > MOST_LEVELS:

@@ -12,6 +12,8 @@ from ebglm.plots import canvas
 from ebglm.plots.canvas import BLUE, GREY, ORANGE, PALE, PEARSON
 
 TAIL = 0.002  # the probability left undrawn beyond each end
+REACH = 6  # but a heavy tail is cut this many interquartile ranges past its quartile
+HEAVY = {"IV", "V", "VI", "VII"}
 
 
 def prior(res: Any, *, conjugate: bool = True, ax: Axes | None = None) -> Figure:
@@ -41,7 +43,9 @@ def prior(res: Any, *, conjugate: bool = True, ax: Axes | None = None) -> Figure
         if law.type == "point":
             ax.axvline(law.loc, label=f"{label.split(',')[0]}: all at {law.loc:.3g}", **style)
             continue
-        quantiles = law.ppf(np.linspace(TAIL, 1 - TAIL, 101))
+        first, third = (law if res.prior.type == "point" else res.prior).ppf([0.25, 0.75])
+        reach = REACH * (third - first) if {law.type, res.prior.type} & HEAVY else np.inf
+        quantiles = np.clip(law.ppf(np.linspace(TAIL, 1 - TAIL, 101)), first - reach, third + reach)
         even = np.linspace(quantiles[0], quantiles[-1], 400)
         x = np.union1d(even, quantiles)
         density = law.pdf(x)

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 
+from ebglm.arrays import Floats
 from ebglm.plots import canvas
 from ebglm.plots.canvas import BLUE, CROWD, GREY, LITERAL, ORANGE, PALE, SKY
 
@@ -23,12 +25,12 @@ def draw_rows(ax: Axes, table: pd.DataFrame, named: bool, legend: tuple[str, str
     ``legend`` names the observed values, the estimates and the fitted values.
     """
     y, gap = np.arange(1.0, len(table) + 1), 0.17 * named
-    thin = {"linewidth": np.clip(150 / len(y), 0.3, 1.2), "rasterized": len(y) > CROWD}
+    thin = float(np.clip(150 / len(y), 0.3, 1.2))
     if "own_lower" in table:
-        ax.hlines(y - gap, table["own_lower"], table["own_upper"], GREY if named else PALE,
-                  gid="observed-interval", **thin)  # fmt: skip
-    ax.hlines(y + gap, table["lower"], table["upper"], BLUE if named else SKY,
-              gid="estimate-interval", **thin | {"linewidth": 2} if named else thin)  # fmt: skip
+        own = table[["own_lower", "own_upper"]]
+        _intervals(ax, own, y - gap, "observed-interval", GREY if named else PALE, thin)
+    colour, width = (BLUE, 2.0) if named else (SKY, thin)
+    _intervals(ax, table[["lower", "upper"]], y + gap, "estimate-interval", colour, width)
     small: dict[str, Any] = {} if named else {"s": 3 if len(y) > CROWD else 9}
     canvas.dots(ax, table["observed"], y - gap, "observed", legend[0], hollow=True, **small)
     canvas.dots(ax, table["estimate"], y + gap, "estimate", legend[1], marker="s", alpha=1, **small)
@@ -42,6 +44,16 @@ def draw_rows(ax: Axes, table: pd.DataFrame, named: bool, legend: tuple[str, str
     ax.set_ylim(len(y) + margin, 1 - margin)
 
 
+def _intervals(
+    ax: Axes, limits: pd.DataFrame, y: Floats, gid: str, colour: str, width: float
+) -> None:
+    """Horizontal lines. In matplotlib 3.8, ``hlines`` upsets the limits of a logarithmic axis."""
+    ends = np.stack([limits.to_numpy(), np.column_stack([y, y])], axis=-1)
+    lines = LineCollection(list(ends), color=colour, lw=width, gid=gid, rasterized=len(y) > CROWD)
+    ax.add_collection(lines, autolim=False)
+    ax.update_datalim(ends.reshape(-1, 2))
+
+
 def name_rows(ax: Axes, table: pd.DataFrame) -> None:
     """Write each row's label on the left, and its estimate and limits on the right."""
     y = np.arange(1, len(table) + 1)
@@ -49,23 +61,30 @@ def name_rows(ax: Axes, table: pd.DataFrame) -> None:
     style = {"fontsize": float(np.clip(0.85 * height / len(y), 4, 9)), **LITERAL}
     ax.set_yticks(y, canvas.names(table.index), **style)
     right = ax.secondary_yaxis("right", gid="numbers")
-    right.set_yticks(y, _numbers(table[["estimate", "lower", "upper"]]), **style)
+    numbers = _numbers(table[["estimate", "lower", "upper"]], ax.get_xscale() == "log")
+    right.set_yticks(y, numbers, **style)
     right.spines[:].set_visible(False)
     for side in (ax, right):
         side.tick_params(axis="y", length=0, pad=6)
 
 
-def is_constant(values: np.ndarray) -> bool:
+def is_constant(values: Floats) -> bool:
     """Whether the values differ by no more than rounding."""
     return bool(np.allclose(values, values[0], rtol=1e-12, atol=0, equal_nan=True))
 
 
-def _numbers(table: pd.DataFrame) -> list[str]:
+def _numbers(table: pd.DataFrame, ratios: bool) -> list[str]:
     """Estimates with limits, to the decimals that give a narrow interval's radius two digits."""
     values = table.to_numpy()
     lengths = (values[:, 2] - values[:, 1]) / 2
     lengths = lengths[np.isfinite(lengths) & (lengths > 0)]
     decimals = int(np.ceil(1 - np.log10(np.quantile(lengths, 0.1)))) if len(lengths) else 3
-    form = f"z.{max(decimals, 0)}f" if -6 < decimals < 8 else ".3g"
-    lines = (f"{e:{form}} [{low:{form}}, {high:{form}}]" for e, low, high in values)
-    return [line.replace("-", "\N{MINUS SIGN}") for line in lines]
+
+    def show(value: float) -> str:
+        places = max(decimals, 0)
+        if ratios and 0 < value < np.inf:  # a small ratio must not read as 0
+            places = max(places, int(np.ceil(-np.log10(value))))
+        form = f"z.{places}f" if decimals > -6 and places < 8 else ".3g"
+        return f"{value:{form}}".replace("-", "\N{MINUS SIGN}")
+
+    return [f"{show(estimate)} [{show(low)}, {show(high)}]" for estimate, low, high in values]

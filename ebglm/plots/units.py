@@ -174,7 +174,7 @@ def shrinkage(
             linewidths=0.9, alpha=np.clip(4 / count**0.55, 0.02, 0.7), rasterized=count > CROWD,
             gid="moves",
         )  # fmt: skip
-        ax.add_collection(moves)
+        ax.add_collection(moves, autolim=False)
     canvas.dots(ax, x[:, 0], observed, "observed", "Observed", hollow=True)
     canvas.dots(ax, x[:, 1], estimate, "estimate", "Shrunken", marker="s")
     scale = ax.yaxis.get_transform().transform

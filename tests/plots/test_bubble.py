@@ -40,7 +40,8 @@ def test_other_moderators_are_averaged_over():
 
 
 def test_a_factor_gets_a_stretch_for_each_level():
-    res = normal("y ~ kind")
+    data = frame().astype({"kind": pd.CategoricalDtype(["c", "unused", "a", "b"])})
+    res = ebglm.EBNormalRegression.from_formula("y ~ kind", data, se="se").fit()
     fig = plots.bubble(res)
     levels = np.array(texts(fig.axes[0].get_xticklabels()))
     same(points(fig, "fitted")[1][::3], res.predict({"kind": levels}))

@@ -62,3 +62,9 @@ def test_frequencies(bins, centres):
     same([bar.get_height() for bar in bars], table["observed"])
     for column in ("pearson", "conjugate", "constant"):
         same(points(fig, column), [centres, table[column]])
+
+
+def test_a_heavy_tail_does_not_hide_the_body_of_the_prior():
+    res = ebglm.EBPearson(np.random.default_rng(0).f(4, 1, 100), "chi-square", df=4).fit()
+    left, right = plots.prior(res).axes[0].get_xlim()
+    assert np.diff(res.prior.interval(0.5))[0] > (right - left) / 15

@@ -35,6 +35,12 @@ def test_forest_transforms_both_intervals(transform, scale):
     assert fig.axes[0].get_xscale() == scale
 
 
+def test_a_logarithmic_axis_fits_the_intervals():
+    fig = plots.forest(odds(), transform=np.exp)
+    ends, (left, right) = spans(fig, "observed-interval"), fig.axes[0].get_xlim()
+    assert ends.min() / 1.5 < left < ends.min() < ends.max() < right < ends.max() * 1.5
+
+
 def test_a_groups_own_interval_is_that_of_its_mean():
     same(spans(plots.forest(gear()), "observed-interval"), gear().group_means()[["lower", "upper"]])
 
@@ -92,3 +98,9 @@ def test_shrinkage_joins_observed_to_shrunken_over_the_fitted_value():
 def test_shared_fitted_values_make_a_ladder(fit):
     moves = np.array(artist(plots.shrinkage(fit(), transform=np.exp), "moves").get_segments())
     same(moves[:, :, 1], np.exp(fit().shrunken()[["observed", "estimate", "fitted"]]))
+
+
+def test_a_small_ratio_is_not_printed_as_zero():
+    res = ebglm.EBNormalRegression([-7.0, 2, 3, 4, 5], se=np.full(5, 0.5)).fit()
+    printed = artist(plots.forest(res, transform=np.exp), "numbers").get_yticklabels()[0].get_text()
+    assert float(printed.split()[0]) == pytest.approx(np.exp(res.shrunken()["estimate"][0]), 0.5)
