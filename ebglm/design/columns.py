@@ -177,6 +177,11 @@ def check_finite(values: Floats, name: Hashable, index: pd.Index) -> None:
         raise ValueError(f"{name!r} is infinite in {rows}. Correct or drop those rows.")
 
 
+def _bare(levels: pd.Index) -> pd.Index:
+    """Labels as text without padding."""
+    return (levels if levels.inferred_type == "string" else levels.map(str)).str.strip()
+
+
 def code_labels(values: Any, name: Hashable) -> Labels:
     """Code labels quickly, in a categorical's order or as they come. A blank one is missing."""
     series = values if isinstance(values, pd.Series) else pd.Series(values)
@@ -185,18 +190,18 @@ def code_labels(values: Any, name: Hashable) -> Labels:
     else:
         codes, levels = pd.factorize(series)
     codes = codes.astype(np.intp)
-    if levels.dtype.kind in "OU":
-        blank = [not str(level).strip() for level in levels.to_numpy()]
-        if any(blank):
-            codes[np.array([*blank, True])[codes]] = -1
+    if levels.dtype.kind in "OU" and len(levels):
+        blank = np.asarray(_bare(levels) == "", dtype=bool)
+        if blank.any():
+            codes[np.append(blank, True)[codes]] = -1
     return Labels(codes, levels.rename(name))
 
 
 def tidy_labels(labels: Labels, sort: bool) -> Labels:
     """Sort the levels if asked to, and refuse those that only look different."""
     levels = labels.levels
-    if levels.dtype.kind in "OU":
-        bare = pd.Index([str(level).strip() for level in levels.to_numpy()], dtype=object)
+    if levels.dtype.kind in "OU" and len(levels):
+        bare = _bare(levels)
         if twins := levels[bare.duplicated(keep=False) & (bare != "")].tolist():
             raise ValueError(
                 f"{levels.name!r} has labels that differ only in padding or type, such as "

@@ -17,6 +17,8 @@ class Heterogeneity:
 
     tau2: float
     tau2_se: float
+    tau2_lower: float
+    tau2_upper: float
     q: float
     q_df: int
     q_pvalue: float
@@ -31,6 +33,7 @@ def heterogeneity(analysis: Analysis, method: str, tau2: float, moderated: bool)
     at_zero = sums.resolved_at(zero)
     q, df = at_zero.rss.item(), sums.df_resid.item()
     typical = at_zero.typical_variance.item()
+    lower, upper = prior.q_profile_interval(sums, 0.05)[0].tolist()
     total = 0.0
     if moderated:
         constant = np.ones((len(analysis.exog), 1))
@@ -38,6 +41,8 @@ def heterogeneity(analysis: Analysis, method: str, tau2: float, moderated: bool)
     return Heterogeneity(
         tau2=tau2,
         tau2_se=prior.standard_error(sums, method, zero + tau2).item(),
+        tau2_lower=lower,
+        tau2_upper=upper,
         q=q,
         q_df=df,
         q_pvalue=float(special.chdtrc(df, q)),

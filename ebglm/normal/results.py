@@ -84,10 +84,10 @@ class EBNormalResults(EBResults):
         return self._fit.tau2
 
     def heterogeneity(self) -> pd.Series:
-        """``tau2``, ``tau2_se``, Cochran's ``q``, ``q_df``, ``q_pvalue``, ``i2``, ``h2``, ``r2``.
+        """``tau2`` with its error and 95% Q-profile limits, Cochran's ``q``, and ratios.
 
-        ``i2`` and ``r2`` are percentages. ``r2``, the share of tau2 that the moderators explain,
-        is NaN if there are none, no constant, or nothing to explain.
+        The ratios are ``h2``, and ``i2`` and ``r2`` in percent. ``r2``, the share of tau2 that the
+        moderators explain, is NaN if there are none, no constant, or nothing to explain.
         """
         return pd.Series(dataclasses.asdict(self._heterogeneity), name="heterogeneity")
 
@@ -276,6 +276,8 @@ class EBNormalResults(EBResults):
         facts = {
             "tau2": self.tau2,
             "tau2 std err": measures.tau2_se,
+            "tau2 95% lower": measures.tau2_lower,
+            "tau2 95% upper": measures.tau2_upper,
             "tau": np.sqrt(self.tau2),
             "I2 (%)": measures.i2,
             "H2": measures.h2,
@@ -300,7 +302,7 @@ class EBNormalResults(EBResults):
         tested = self._discordance(suspects, leave_out(self._analysis, self.method, suspects))
         flagged = tested["adjusted_pvalue"][tested["adjusted_pvalue"] < FLAG_BELOW]
         if len(flagged):
-            names = ", ".join(f"{label} (p = {p:.2g})" for label, p in flagged.items())
+            names = ", ".join(f"unit {label} (p = {p:.2g})" for label, p in flagged.items())
             summary.add_note(
                 f"Discordant with the other units, after adjusting for {self.nobs:,} tests: "
                 f"{names}. See discordant_units() and shrunken(limit=)."

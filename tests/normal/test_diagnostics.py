@@ -62,7 +62,7 @@ def test_smoking_study_11_is_discordant(smoking_model, aids_model):
     assert_allclose(
         table["adjusted_pvalue"], multipletests(table["deleted_pvalue"], method="holm")[1]
     )
-    assert f"14 tests: 11 (p = {table.loc[11, 'adjusted_pvalue']:.2g})" in " ".join(
+    assert f"14 tests: unit 11 (p = {table.loc[11, 'adjusted_pvalue']:.2g})" in " ".join(
         res.summary().notes
     )
     assert "Discordant" not in str(aids_model.fit().summary())
