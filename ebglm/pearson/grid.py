@@ -7,6 +7,7 @@ from ebglm.arrays import Floats, blocks
 from ebglm.pearson.curves import Curves
 from ebglm.pearson.sample import Sample, weighted_quantiles
 
+_MOST_JUMPS = 300
 _GUARDS = np.array([-16, -6, -3, -2, -1, -1e-6, 0, 1, 2, 3, 6, 16])
 
 
@@ -25,6 +26,8 @@ def _nodes(sample: Sample) -> Floats:
     clusters = weighted_quantiles(
         sample.y, sample.count, special.ndtr(np.linspace(-2.9, 2.9, count // 2))
     )
+    if not kernel.smooth and len(sample.y) <= _MOST_JUMPS:  # few enough for a spike to pick one
+        clusters = np.append(sample.y * (1 - 1e-6), sample.y)
     stable = kernel.unstable(np.concatenate([even, guards[:, _GUARDS != 0].ravel()]))
     nodes = np.unique(np.concatenate([stable, sample.y[outer], clusters, [sample.pooled]]))
     return nodes[np.append(np.diff(nodes) > 1e-13 * np.abs(nodes[1:]), True)]

@@ -32,6 +32,15 @@ def climb(grid: Grid, space: Space, start: Floats, units: Floats) -> tuple[float
     return base - found.fun, np.clip(start + units * found.x, *space.bounds.T)
 
 
+def _evolve(grid: Grid, space: Space, population: Floats) -> Floats:
+    """A seeded global search, for a likelihood that peaks wherever a spike meets an observation."""
+    return optimize.differential_evolution(
+        lambda points: -grid.of_curves(space.from_box(points.T)), space.bounds,
+        strategy="randtobest1bin", maxiter=60, tol=0, atol=0.003, recombination=0.9,
+        init=population, polish=False, updating="deferred", vectorized=True, seed=0,
+    ).x  # fmt: skip
+
+
 def _curve(mean: float, sd: float, end: float, tail: float) -> Curves:
     """The curve whose support starts at ``end``."""
     near = (mean - end) / sd
@@ -58,11 +67,10 @@ def fit_curve(grid: Grid, space: Space, draws: Draws, conjugate: PearsonPrior) -
     deviations = points - draws.weights @ points
     units = np.sqrt(draws.weights @ deviations**2) + np.array([1e-9, 1e-9, 0.01, 0.01])
     kinds = 2 * (curves.tail > -0.3) + (curves.tilt > draws.weights @ curves.tilt)
-    # A likelihood with jumps has a local maximum wherever a spike meets an observation.
-    ranks = (0,) if grid.sample.kernel.smooth else (0, 1, 3, 7, 15, 31)
     order = np.argsort(-draws.log_likelihood, kind="stable")
-    ranked = [points[order[kinds[order] == kind]] for kind in range(4)]
-    starts = [group[rank] for group in ranked for rank in ranks if rank < len(group)]
+    starts = list(points[order[np.unique(kinds[order], return_index=True)[1]]])
+    if not grid.sample.kernel.smooth:
+        starts.append(_evolve(grid, space, points[order[:96]]))
     height, point = max((climb(grid, space, start, units) for start in starts), key=lambda c: c[0])
     for start in map(space.to_box, _landmarks(grid.sample, conjugate)):
         if grid.of_curves(space.from_box(start))[0] > height - 3:

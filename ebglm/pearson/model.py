@@ -7,16 +7,11 @@ import numpy as np
 
 from ebglm.design import Design, as_frame, from_arrays, from_formula
 from ebglm.exceptions import check_choice
-from ebglm.pearson.averaging import Draws, draw_curves
 from ebglm.pearson.families import FAMILIES, require, require_counts
-from ebglm.pearson.grid import Grid
-from ebglm.pearson.likelihood import fit_conjugate, fit_curve
 from ebglm.pearson.moments import fit_moments
-from ebglm.pearson.predictive import predictive_prior
-from ebglm.pearson.prior import PearsonPrior, Quantiles, shifted
 from ebglm.pearson.results import EBPearsonResults, PearsonFit
 from ebglm.pearson.sample import Sample, distinct_rows
-from ebglm.pearson.space import Space
+from ebglm.pearson.search import Search
 
 _FEWEST = 5
 
@@ -155,24 +150,8 @@ class EBPearson:
         return f"<EBPearson: {what}, {self.family}, {self.nobs:,} observations>"
 
     @cached_property
-    def _search(self) -> tuple[Grid, Space, float]:
-        sample, shift = self._sample.centred()
-        return Grid(sample), Space(sample), shift
-
-    @cached_property
-    def _draws(self) -> Draws:
-        return draw_curves(*self._search[:2])
-
-    @cached_property
-    def _predictive(self) -> Quantiles:
-        grid, _, shift = self._search
-        z, values = predictive_prior(grid, self._draws.weights @ self._draws.masses)
-        return Quantiles(z, values + shift)
-
-    @cached_property
-    def _conjugate(self) -> PearsonPrior:
-        grid, space, shift = self._search
-        return shifted(fit_conjugate(grid, space), shift)
+    def _search(self) -> Search:
+        return Search(self._sample)
 
     def fit(self, method: str = "ml", *, strict: bool = False) -> EBPearsonResults:
         """Estimate the prior.
@@ -198,9 +177,7 @@ class EBPearson:
                 require(self.design, "trials", enough, rule)
             prior, fallback = fit_moments(self._sample, strict)
         elif method == "conjugate":
-            prior = self._conjugate
+            prior = self._search.conjugate
         else:
-            grid, space, shift = self._search
-            start = shifted(self._conjugate, -shift)
-            prior = shifted(fit_curve(grid, space, self._draws, start), shift)
+            prior = self._search.most_likely
         return EBPearsonResults(self, PearsonFit(method, prior, fallback))

@@ -27,15 +27,15 @@ FALLBACKS = {
 
 def estimate_moments(sample: Sample) -> tuple[float, float, float, float]:
     """The prior's mean, variance, skewness and kurtosis; the last two are NaN without spread."""
-    sample, shift = sample.centred()
+    sample, shift, unit = sample.standardised()
     powers = sample.kernel.powers(sample.y, sample.w)
     m1, m2, m3, m4 = (float(np.average(power, weights=sample.count)) for power in powers)
     variance = m2 - m1**2
     if variance <= 1e-15 * m1**2:
-        return m1 + shift, min(variance, 0.0), np.nan, np.nan
+        return shift + unit * m1, 0.0, np.nan, np.nan
     third = m3 - 3 * m1 * m2 + 2 * m1**3
     fourth = m4 - 4 * m1 * m3 + 6 * m1**2 * m2 - 3 * m1**4
-    return m1 + shift, variance, third / variance**1.5, fourth / variance**2
+    return shift + unit * m1, unit**2 * variance, third / variance**1.5, fourth / variance**2
 
 
 def _two_moments(mean: float, variance: float, limits: Range) -> PearsonPrior:

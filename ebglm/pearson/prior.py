@@ -1,6 +1,5 @@
 """One Pearson curve, with the methods of a frozen SciPy distribution."""
 
-import dataclasses
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -296,9 +295,9 @@ def point_mass(value: float) -> PearsonPrior:
     return make_prior("point", (), value, 0)
 
 
-def shifted(prior: PearsonPrior, shift: float) -> PearsonPrior:
-    """An untruncated prior, moved along the line."""
-    return dataclasses.replace(prior, loc=float(prior.loc + shift))
+def rescaled(prior: PearsonPrior, shift: float, unit: float) -> PearsonPrior:
+    """The distribution of ``shift + unit * L``, for an untruncated prior."""
+    return make_prior(prior.type, prior.shapes, shift + unit * prior.loc, unit * prior.scale)
 
 
 def from_curve(mean: float, sd: float, tilt: float, tail: float, limits: Range) -> PearsonPrior:

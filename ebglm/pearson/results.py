@@ -88,7 +88,7 @@ class EBPearsonResults(Saveable):
 
     def _table(self, interval: str) -> Quantiles:
         check_choice("interval", interval, ("corrected", "plugin"))
-        return self.prior._table if interval == "plugin" else self.model._predictive
+        return self.prior._table if interval == "plugin" else self.model._search.predictive
 
     def _posterior(self, interval: str, **wanted: Any) -> Posterior:
         """The posterior of each row of the data."""
@@ -112,7 +112,7 @@ class EBPearsonResults(Saveable):
     @property
     def conjugate_prior(self) -> PearsonPrior:
         """The family's usual two-parameter prior, fitted by maximum likelihood."""
-        return self.model._conjugate
+        return self.model._search.conjugate
 
     @cached_property
     def llf(self) -> float:

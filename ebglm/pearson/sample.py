@@ -68,11 +68,19 @@ class Sample:
         low, high = weighted_quantiles(self.position, self.count, [0.16 - 1e-9, 0.84 + 1e-9])
         return float(max((high - low) / 2, self.typical_error))
 
-    def centred(self) -> tuple["Sample", float]:
-        """The sample less a shift that keeps sums precise, and the shift: 0 if L is bounded."""
-        if np.isfinite(self.kernel.limits[0]):
-            return self, 0.0
-        return dataclasses.replace(self, y=self.y - self.middle), self.middle
+    def standardised(self) -> tuple["Sample", float, float]:
+        """The sample in working units, with the shift and the unit that lead back.
+
+        A shift keeps sums precise when L is unbounded. A likelihood with jumps has many maxima, and
+        the last bits of the data could choose among them; those bits vary with the units, and go.
+        """
+        if np.isinf(self.kernel.limits[0]):
+            return dataclasses.replace(self, y=self.y - self.middle), self.middle, 1.0
+        if self.kernel.smooth:
+            return self, 0.0, 1.0
+        fraction, exponent = np.frexp(self.y / self.y[-1])
+        rounded = np.ldexp(np.round(fraction * 2**30), exponent - 30)
+        return dataclasses.replace(self, y=rounded), 0.0, float(self.y[-1])
 
     def binned(self, edges: Floats) -> "Sample":
         """A large sample with rows merged that share a cell and have nearly the same precision.

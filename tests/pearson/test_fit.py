@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from ebglm import EBPearson, EBPearsonResults
 from ebglm.pearson.likelihood import climb
-from ebglm.pearson.prior import from_curve, shifted
+from ebglm.pearson.prior import from_curve, rescaled
 from ebglm.pearson.results import PearsonFit
 from tests.pearson.simulate import FAMILIES, sampling, simulate
 
@@ -60,11 +60,12 @@ def test_posterior_and_likelihood_match_brute_force(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_no_random_start_finds_a_higher_likelihood(family):
     fit, rng = fitted(family)[0], np.random.default_rng(0)
-    grid, space, shift = fit.model._search
+    search = fit.model._search
+    grid, space = search.grid, search.space
     for _ in range(4):
         start = np.r_[rng.normal(size=2) / 2, rng.random(2)]
         curve = space.from_box(climb(grid, space, start, np.full(4, 0.1))[1][None])
-        prior = shifted(from_curve(*np.ravel(curve), grid.limits), shift)
+        prior = rescaled(from_curve(*np.ravel(curve), grid.limits), search.shift, search.unit)
         assert likelihood(fit.model, prior) < fit.llf + 0.02
     assert fit.model.fit("conjugate").llf < fit.llf + 0.02
     low, high = fit.model._family.kernel.limits
@@ -75,12 +76,11 @@ def test_no_random_start_finds_a_higher_likelihood(family):
 def test_conjugate_prior_is_the_most_likely_of_its_kind(family):
     model = fitted(family)[0].model
     fit = model.fit("conjugate")
-    grid, _, shift = model._search
-    kernel, rows = grid.sample.kernel, grid.rows
+    kernel, rows = model._sample.kernel, model._sample
     centres = np.average(rows.y, weights=rows.count) + np.std(rows.y) * np.array([-0.3, 0, 0.3])
     gaps = []
     for centre, strength in zip(centres, [2.5, 4, 7], strict=True):
-        other = likelihood(model, kernel.conjugate(centre + shift, strength))
+        other = likelihood(model, kernel.conjugate(centre, strength))
         assert other < fit.llf
         gaps.append(other - kernel.log_marginal(rows.y, rows.w, centre, strength) @ rows.count)
     assert np.ptp(gaps) < 1e-3  # the closed form differs from quadrature by a constant
