@@ -87,7 +87,7 @@ class Regression:
         self.groups, self.options, self._weights = groups, options, weights
         diagonal = groups.saturated and options.estimator != "student-t"
         self.rows = OwnMeans(groups) if diagonal else Rows(groups)
-        if groups.saturated:
+        if groups.saturated or groups.has_spread:
             groups.replicates.spread()  # which refuses data without any
         self._start = self.rows.residuals(np.ones(len(groups.lengths)))
         own = groups.replicates
@@ -110,7 +110,7 @@ class Regression:
         """The model with random levels, or the reason why there is none."""
         if isinstance(self.rows, OwnMeans):
             return SATURATED
-        return Levels.of(self.groups, self.rows, self.options.method, self._fixed)
+        return Levels.of(self.groups, self.rows, self.options.method, self._fixed, self._weights)
 
     def _weigh(self) -> tuple[Solution, Floats]:
         """The priors and the weights of the model without random levels."""

@@ -31,8 +31,10 @@ class Levels:
         self.df = len(rows.nobs) - (len(rows.params) - rank)
 
     @classmethod
-    def of(cls, groups: Groups, rows: Rows, method: str, prior: Prior | None) -> "Levels | str":
-        """The model, or the reason why the data cannot support it."""
+    def of(
+        cls, groups: Groups, rows: Rows, method: str, prior: Prior | None, weights: Floats | None
+    ) -> "Levels | str":
+        """The model, or why the data cannot support it. ``weights`` may start the iteration."""
         within = rows.within() if groups.varying else None
         rank = len(within.params) if within else 0
         if len(rows.nobs) + rank <= len(rows.params):
@@ -42,7 +44,8 @@ class Levels:
         if within is None:
             return cls(rows, moderate(groups.replicates.spread(), method, prior), rank)
         start = within.residuals(np.ones(len(rows.nobs)))
-        return cls(rows, Iteration(within, Rounding.of(groups), method, prior).run(start), rank)
+        solution = Iteration(within, Rounding.of(groups), method, prior).run(start, weights)
+        return cls(rows, solution, rank)
 
     def _errors(self, prior: Prior) -> tuple[Floats, Floats]:
         """The weights of the deviations, and the sampling variances of the means.

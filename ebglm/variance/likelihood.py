@@ -101,7 +101,10 @@ def information(omega: float, df: Floats, count: Floats) -> Floats:
 
 @dataclass
 class Point:
-    """Where a climb stands: the parameters, the last step in each, and the limits on the next."""
+    """Where a climb stands: the parameters, the last step in each, and the limits on the next.
+
+    ``gain`` is the share of Newton's step that is taken.
+    """
 
     omega: float
     log_scale: float
@@ -109,6 +112,7 @@ class Point:
     shift: float = 0.0
     reach: float = 0.5
     stride: float = 1.0
+    gain: float = 1.0
 
     @classmethod
     def at(cls, prior: Prior) -> "Point":
@@ -233,13 +237,13 @@ class Likelihood:
             score, curve = score + first / 2, curve + first**2 / 2 - float(share @ rate**2) / total
 
         width = omega + self.bend
-        move = -score / curve if curve < 0 else math.copysign(math.inf, score)
+        move = -point.gain * score / curve if curve < 0 else math.copysign(math.inf, score)
         if move * point.move < 0 and abs(move) > abs(point.move) / 2:
             point.reach = max(point.reach / 2, 1e-3)
         limit = point.reach * width if abs(l_t) < -0.5 * l_tt else 0.0  # first, a fair scale
         new = min(max(omega + min(max(move, -limit), limit), self._tiny), self.most_omega(adjusted))
         point.move = new - omega
-        shift = -(l_t + cross * point.move) / l_tt
+        shift = -(point.gain * l_t + cross * point.move) / l_tt
         if shift * point.shift < -0.5 * point.shift**2:
             point.stride = max(point.stride / 2, 1e-3)
         point.shift = shift = min(max(shift, -point.stride), point.stride)

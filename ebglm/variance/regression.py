@@ -13,6 +13,7 @@ from ebglm.variance.rows import Rows
 
 TOLERANCE = 1e-8
 MAX_CYCLES = 1000
+PATIENCE = 100
 
 
 @dataclass(frozen=True)
@@ -89,16 +90,22 @@ class Iteration:
         return -np.log(point.prior.moderate(self.spread.squares, self.spread.df))
 
     def _settle(self, point: Point) -> bool:
-        """Cycle to a fixed point. Every third cycle extrapolates the geometric approach to it."""
+        """Cycle to a fixed point. Every other cycle extrapolates the geometric approach to it.
+
+        A flat likelihood can make the prior overreact to the weights, and swing about the fixed
+        point. So a slow iteration stops extrapolating, and damps the prior's steps.
+        """
         logs, last = self._logs(point), None
-        for _ in range(MAX_CYCLES):
+        for cycle in range(MAX_CYCLES):
             self._take(*self.rows.residuals(np.exp(logs)))
+            if cycle % PATIENCE == PATIENCE - 1:
+                point.gain /= 2
             moved = 0.0 if self.fixed else self.likelihood.step(point, self.adjusted)
             change = self._logs(point) - logs
             size = np.abs(change).max()
             if size < TOLERANCE and moved < 1e-6:
                 return True
-            if last is None or size > 0.1:
+            if last is None or size > 0.1 or point.gain < 1:
                 last = change
             else:
                 rate = float(change @ last / (last @ last + 1e-300))

@@ -183,6 +183,7 @@ SINGLES = DATA.drop_duplicates("g")
         ("y ~ x", DATA.assign(y=4.2), {}, "'y' has the one value 4.2"),
         ("y ~ x + z", DATA.assign(y=0.1 + DATA.z / 3), {}, "exactly"),
         ("y ~ x", DATA.assign(y=DATA.g**2), {}, "zero in every group"),
+        ("y ~ z", DATA.assign(y=DATA.g**2), {}, "zero in every group"),
         ("y ~ x", DATA.assign(y=DATA.y * 1e200), {}, "Rescale"),
         ("y ~ x", DATA, {"estimator": "sample-variance"}, "3 have no replicates"),
         ("y ~ C(g)", DATA, {"estimator": "student-t"}, "no maximum"),

@@ -233,6 +233,12 @@ def test_a_fit_that_did_not_converge_says_so_everywhere(module, limit, options, 
     assert "did not converge" in res.summary().as_text()
 
 
+def test_a_prior_that_overreacts_to_the_weights_is_damped():
+    y = [7.629, -4.416, 4.065, -2.56, 0.332, -0.49, 0.675, 0.371]
+    exog = np.vander(np.repeat([1.154, 0.23, 0.79, -0.382], 2), 2)
+    assert ebglm.EBVarianceWLS(y, exog).fit(between=False).converged
+
+
 def test_estimator_efficiencies_match_the_closed_forms():
     for n, nu in [(10, 3), (6, 8)]:
         ours = ebglm.estimator_efficiency(n, nu)
