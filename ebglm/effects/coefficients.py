@@ -190,8 +190,9 @@ def _scales(fits: Fits, fitted: Bools, known: bool, overdispersion: bool) -> tup
         return own, np.full(len(own), np.nan)
     df = np.where(measured, fits.df, 0)
     moderated = moderate_variances(own, df)
-    # No group can borrow more degrees of freedom than the others have.
-    return own, moderated.variances * _widening(np.minimum(df + moderated.prior_df, df.sum()))
+    # The prior is itself estimated, so it is worth at most a third of the other groups' df.
+    others = (df.sum() - df) / 3
+    return own, moderated.variances * _widening(df + others / (1 + others / moderated.prior_df))
 
 
 def _widening(df: Floats) -> Floats:

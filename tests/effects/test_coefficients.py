@@ -127,7 +127,7 @@ def test_standard_errors_come_from_the_moderated_variances():
     ours = fit("y ~ x", data)
     spread = data.groupby("g").x.var() * (ours.nobs - 1)
     prior = ebglm.moderate_variances(ours.raw_se**2 * spread, ours.df_resid)
-    df = prior.prior_df + ours.df_resid
+    df = ours.df_resid + 1 / (1 / prior.prior_df + 3 / (ours.df_resid.sum() - ours.df_resid))
     assert_allclose(ours.se**2, prior.variances / spread * df / (df - 1.75), rtol=1e-6)
 
 

@@ -69,7 +69,7 @@ def linear_table(rng, replications):
 def counts(rng, kind, points, size, k=20):
     group, time = np.divmod(np.arange(k * points), points)
     time = time / (points - 1) - 1
-    truth = rng.normal(1, 0.25, k)
+    truth = np.abs(rng.normal(1, 0.25, k))
     data = {"time": time, "group": group}
     if kind == "growth":
         means = np.diff(size * np.exp(truth[group] * time).reshape(k, points), prepend=0)
