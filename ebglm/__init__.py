@@ -1,21 +1,78 @@
 """Empirical Bayes linear models with formulas, pandas frames and statsmodels results."""
 
-import importlib
-from typing import Any
+from ebglm import datasets
+from ebglm.allocation import allocation_influence
+from ebglm.effects import (
+    EBOddsRatioRegression,
+    EBOddsRatioResults,
+    EBOddsRatioResultsWrapper,
+    exponential_growth,
+    fisher_z,
+    group_coefficients,
+    hedges_g,
+    log_odds_ratios,
+    log_risk_ratios,
+    mean_differences,
+    risk_differences,
+    subpopulation_growth,
+)
+from ebglm.exceptions import ConvergenceWarning, EBWarning
+from ebglm.inference import Prediction
+from ebglm.normal import (
+    EBNormalBatchResults,
+    EBNormalRegression,
+    EBNormalResults,
+    EBNormalResultsWrapper,
+    Influence,
+    Posterior,
+)
+from ebglm.pearson import EBPearson, EBPearsonResults, PearsonPrior
+from ebglm.reduction import summarize_groups
+from ebglm.variance import (
+    EBVarianceWLS,
+    EBVarianceWLSResults,
+    EBVarianceWLSResultsWrapper,
+    ModeratedVariances,
+    estimator_efficiency,
+    moderate_variances,
+    variance_prior_efficiency,
+)
 
 __version__ = "0.1.0"
 
-_HOMES = ("exceptions", "normal", "variance", "effects", "pearson", "allocation", "reduction")
-
-
-def __getattr__(name: str) -> Any:
-    if name in (*_HOMES, "datasets", "plots", "storage", "arrays", "design", "inference"):
-        return importlib.import_module(f"ebglm.{name}")
-    for home in () if name.startswith("_") else _HOMES:
-        try:
-            module = importlib.import_module(f"ebglm.{home}")
-        except ImportError:
-            continue
-        if name in getattr(module, "__all__", ()):
-            return getattr(module, name)
-    raise AttributeError(name)
+__all__ = [
+    "ConvergenceWarning",
+    "EBNormalBatchResults",
+    "EBNormalRegression",
+    "EBNormalResults",
+    "EBNormalResultsWrapper",
+    "EBOddsRatioRegression",
+    "EBOddsRatioResults",
+    "EBOddsRatioResultsWrapper",
+    "EBPearson",
+    "EBPearsonResults",
+    "EBVarianceWLS",
+    "EBVarianceWLSResults",
+    "EBVarianceWLSResultsWrapper",
+    "EBWarning",
+    "Influence",
+    "ModeratedVariances",
+    "PearsonPrior",
+    "Posterior",
+    "Prediction",
+    "allocation_influence",
+    "datasets",
+    "estimator_efficiency",
+    "exponential_growth",
+    "fisher_z",
+    "group_coefficients",
+    "hedges_g",
+    "log_odds_ratios",
+    "log_risk_ratios",
+    "mean_differences",
+    "moderate_variances",
+    "risk_differences",
+    "subpopulation_growth",
+    "summarize_groups",
+    "variance_prior_efficiency",
+]

@@ -1,0 +1,86 @@
+"""One result of each kind, and what it answers.
+
+``python -m tests.saved`` writes them to tests/data/saved/format-N, once for each new format.
+Files that are there already stand for what users have stored, and are never written again.
+"""
+
+import json
+
+from statsmodels.genmod.families import links
+
+import ebglm
+from ebglm.storage import FORMAT_VERSION
+from tests.frames import trial
+from tests.support import DATA
+
+FOLDER = DATA / "saved"
+FORMULA = "y ~ bs(x, df=4) + C(arm, contr.sum) + center(year):flag + np.log(v)"
+ARMS = {
+    "treated": ("case_smokers", "case_nonsmokers"),
+    "control": ("control_smokers", "control_nonsmokers"),
+}
+
+
+def without_data(res):
+    res.remove_data()
+    return res
+
+
+def normal():
+    return ebglm.EBNormalRegression.from_formula(FORMULA, trial(), variance="v")
+
+
+def variance(formula=FORMULA):
+    return ebglm.EBVarianceWLS.from_formula(formula, trial(), groups="lab")
+
+
+def odds_ratios():
+    return ebglm.EBOddsRatioRegression.from_formula("~ 1", ebglm.datasets.load("smoking"), **ARMS)
+
+
+def pearson():
+    may = ebglm.datasets.load("may")
+    return ebglm.EBPearson.from_formula("occurrences ~ 1", may, freq_weights="blocks")
+
+
+RESULTS = {
+    "normal": lambda: normal().fit(),
+    "normal-cluster": lambda: normal().fit("dl", "cluster", groups="lab"),
+    "normal-no-data": lambda: without_data(normal().fit("reml", "knapp-hartung")),
+    "normal-many": lambda: ebglm.EBNormalRegression.fit_many(trial()[["y", "x"]], se=trial()["v"]),
+    "variance": lambda: variance().fit(between=False),
+    "variance-levels": lambda: variance().fit(between=True),
+    "variance-one-way": lambda: variance("y ~ 0 + C(lab)").fit(),
+    "variance-link": lambda: variance("y ~ x").fit(link=links.Log()),
+    "variance-no-data": lambda: without_data(variance().fit()),
+    "moderated": lambda: ebglm.moderate_variances(trial()["v"] ** 3, 5),
+    "odds-ratios": lambda: odds_ratios().fit(),
+    "pearson": lambda: pearson().fit(),
+}
+
+
+def answers(name, res):
+    """Numbers from each part of a result, by the public interface."""
+    found = {}
+    if hasattr(res, "get_prediction"):
+        found["coefficients"] = res.summary_frame()
+        found["prediction"] = res.get_prediction(trial()[:3]).summary_frame()
+    if "no-data" not in name:
+        if hasattr(res, "group_variances"):
+            found["variances"] = res.group_variances()
+        else:
+            found["shrunken"] = res.shrunken()
+    return {
+        part: {"rows": table.index.tolist(), "values": table.to_numpy(dtype=float).tolist()}
+        for part, table in found.items()
+    }
+
+
+if __name__ == "__main__":
+    folder = FOLDER / f"format-{FORMAT_VERSION}"
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, make in RESULTS.items():
+        if not (path := folder / f"{name}.pickle").exists():
+            res = make()
+            res.save(path)
+            path.with_suffix(".json").write_text(json.dumps(answers(name, res)) + "\n")

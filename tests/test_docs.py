@@ -1,0 +1,37 @@
+"""Every example in the README and the manual runs, and the reference is complete."""
+
+import re
+import sys
+from types import ModuleType
+
+import matplotlib.pyplot as plt
+import pytest
+
+import ebglm
+from tests.support import ROOT
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+
+
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if examples(page)
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_examples_run(page, tmp_path, monkeypatch):
+    script = ModuleType("example")
+    monkeypatch.setitem(sys.modules, "example", script)
+    monkeypatch.chdir(tmp_path)
+    for code in examples(page):
+        exec(compile(code, str(page), "exec"), vars(script))
+    plt.close("all")
+    assert "ebglm" in vars(script)
+
+
+def test_the_reference_lists_every_public_name():
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    listed = set(re.findall(r":: ebglm\.(\w+)", page))
+    assert {name for name in ebglm.__all__ if not name.endswith("Wrapper")} <= listed
