@@ -58,10 +58,7 @@ def fit(data: Data, options: Options) -> VarianceFit:
 
 def _start(data: Data, link: Any) -> Floats:
     """The regression of the linked means, drawn a little toward their centre, where they exist."""
-    own = data.replicates
-    means = own.mean if data.codes is None else (own.mean[data.codes] + data.endog) / 2
-    if data.codes is not None and not data.groups().varying:
-        means = own.mean[data.codes]
+    means = data.replicates.mean[slice(None) if data.codes is None else data.codes]
     means = 0.9 * means + 0.1 * np.median(means)
     with np.errstate(all="ignore"):
         linear = link(means)
