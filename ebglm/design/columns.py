@@ -103,7 +103,10 @@ def align(values: Any, index: pd.Index, name: str) -> Any:
 
 
 def column(frame: pd.DataFrame, spec: Any, keyword: str) -> pd.Series:
-    """The column that a keyword names or holds, on the frame's index and named for messages."""
+    """The column that a keyword names or holds, on the frame's index and named for messages.
+
+    A number that is no column's name stands for itself in every row.
+    """
     if isinstance(spec, str) or (is_hashable(spec) and np.ndim(spec) == 0):
         if spec in frame.columns:
             values = frame[spec]
@@ -114,6 +117,8 @@ def column(frame: pd.DataFrame, spec: Any, keyword: str) -> pd.Series:
             return pd.Series(frame.index.get_level_values(spec), index=frame.index, name=spec)
         if isinstance(spec, str):
             raise unknown_column(spec, frame)
+        if isinstance(spec, int | float | np.number):
+            return pd.Series(spec, index=frame.index, name=keyword)
     values = align(spec, frame.index, keyword)
     if isinstance(values, pd.Series):
         return values.rename(keyword) if values.name is None else values

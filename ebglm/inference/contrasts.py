@@ -85,6 +85,18 @@ def wald_test(
     return result
 
 
+def beyond_constant(exog: Floats) -> Floats:
+    """Contrasts that all vanish just when the regression is constant, however that is coded."""
+    size = np.linalg.norm(exog, axis=0)
+    constant = np.linalg.lstsq(exog / size, np.ones(len(exog)), rcond=None)[0]
+    pivot = np.abs(constant).argmax()
+    constant[np.abs(constant) < 1e-9 * np.abs(constant[pivot])] = 0
+    constant /= size
+    contrasts = np.eye(len(size))
+    contrasts[:, pivot] -= constant / constant[pivot]
+    return np.delete(contrasts, pivot, axis=0)
+
+
 def pairwise_contrasts(
     design: Design, term: str, labels: list[str] | None
 ) -> tuple[Floats, list[str], Floats]:

@@ -179,6 +179,12 @@ class EBResults(LikelihoodModelResults):
         ]
         return super().wald_test_terms(True, terms + (extra_constraints or []), combine_terms, True)
 
+    def test_moderators(self) -> ContrastResults:
+        """Test that the regression is constant; without moderators or a constant, that it is 0."""
+        if self.k_constant and self.df_model:
+            return self.wald_test(contrasts.beyond_constant(self._design.exog))
+        return self.wald_test(np.eye(len(self.params)))
+
     def t_test_pairwise(
         self,
         term_name: str,

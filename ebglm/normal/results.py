@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special
-from statsmodels.stats.contrast import ContrastResults
 
 from ebglm.arrays import Floats, Ints
 from ebglm.exceptions import check_alpha, check_choice
@@ -118,19 +117,6 @@ class EBNormalResults(EBResults):
         both = prior.loglikes(sums, prior.to_u(sums, np.r_[self.tau2, values.ravel()][None]))
         curve = both[0, prior.REML if self.method == "reml" else prior.ML]
         return (curve[1:] - curve[0] + self.llf).reshape(values.shape)
-
-    def test_moderators(self) -> ContrastResults:
-        """Test that the regression is constant; without moderators or a constant, that it is 0."""
-        contrasts = np.eye(len(self.params))
-        if self.k_constant and self.df_model:
-            # The coefficients that give a constant, which a factor coded in full spreads out.
-            exog = self._design.exog * (weight := 1 / (self.model.variance + self.tau2))[:, None]
-            root = self._fitted.root[0, 0]
-            constant = root @ (root.T @ exog.sum(axis=0))
-            pivot = np.argmax(np.abs(constant) * np.sqrt(np.sum(exog**2 / weight[:, None], axis=0)))
-            contrasts[:, pivot] -= constant / constant[pivot]
-            contrasts = np.delete(contrasts, pivot, axis=0)
-        return self.wald_test(contrasts)
 
     def compare_lr_test(self, restricted: "EBNormalResults") -> tuple[float, float, int]:
         """The likelihood-ratio test of a nested ML fit: the statistic, its p-value and its df.

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ebglm.design import Design, as_frame, from_arrays, from_formula
+from ebglm.design import Design, from_arrays, from_formula
 from ebglm.exceptions import check_choice
 from ebglm.pearson.families import FAMILIES, require, require_counts
 from ebglm.pearson.moments import fit_moments
@@ -104,11 +104,7 @@ class EBPearson:
         Boolean mask or a list of row labels. The prior takes no covariates.
         """
         constants = _constants(family, exposure, trials, shape, variance, se, mean, df)
-        data = as_frame(data) if isinstance(formula, str) else data
-        numbers = {
-            name: np.full(len(data), value) if isinstance(value, int | float | np.number) else value
-            for name, value in (constants | {"freq_weights": freq_weights}).items()
-        }
+        numbers = constants | {"freq_weights": freq_weights}
         design = from_formula(
             formula, data, numbers=numbers, subset=subset, missing=missing, spare=0
         )

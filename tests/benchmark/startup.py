@@ -1,9 +1,11 @@
-"""The cost of importing the package in a new process."""
+"""The cost of importing the package in a new process, from compiled files as when installed."""
 
+import compileall
 import subprocess
 import sys
 
 from tests.benchmark.job import Job
+from tests.support import ROOT
 
 
 def importing(module):
@@ -11,5 +13,6 @@ def importing(module):
 
 
 def jobs():
+    compileall.compile_dir(ROOT / "ebglm", quiet=1)
     base = "statsmodels.base.model"
     yield Job("`import ebglm`", "new process", importing("ebglm"), {base: importing(base)})
