@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.inference import Covariance
+from ebglm.inference import Covariance, critical_value
 from ebglm.normal.analysis import Analysis
 from ebglm.variance.covariance import Noise, WeightsCovariance, corrected
 from ebglm.variance.diagnostics import Significance
@@ -105,6 +105,18 @@ class Levels:
         weights, variances = self._errors(prior)
         self.rows.solve(1 / (variances + tau2), weights)
         return tau2, 1 / (variances + tau2), weights
+
+    def widening(self, weight: Floats, alpha: float) -> Floats:
+        """The factor on each shrunken interval that allows for the error in its group's variance.
+
+        With full ``weight`` on the group's own mean it gives that mean's t interval, up to a
+        doubling; with none, the group's variance does not matter.
+        """
+        ratio = np.sqrt(
+            self.noise.variances / self.rows.nobs / self._errors(self.solution.prior)[1]
+        )
+        ratio *= critical_value(alpha, self.noise.df) / critical_value(alpha)
+        return 1 + weight * (np.clip(ratio, 1, 2) - 1)
 
     def loglike(self, mean_weights: Floats) -> float:
         """The log-likelihood at the rows' fit, taking each mean's error to be normal."""

@@ -94,8 +94,8 @@ def _log_moments(df: Floats) -> tuple[Floats, Floats]:
 def _matched_posterior(spread: Spread) -> tuple[Floats, Floats]:
     """The scale and df that give the log of each group's variance its posterior mean and variance.
 
-    The prior's df are integrated out with df / (df + 4) uniform. Given them, its scale is taken
-    to have the law of a pooled variance on the df that the groups give it.
+    Omega is integrated out under a flat prior; priors that favour equal variances undercover.
+    Given omega, the log scale is as uncertain as that of a pooled variance on the scale's df.
     """
     likelihood = Likelihood(*spread.informative())
     limits = _omega_limits(likelihood, True, 6.0, likelihood.most_omega(adjusted=True))[0]
@@ -103,7 +103,7 @@ def _matched_posterior(spread: Spread) -> tuple[Floats, Floats]:
     width = np.exp(low + (high - low) * (_POINTS + 1) / 2)
     omega = width - likelihood.bend
     log_scale, values = _profile(likelihood, omega, True)
-    mass = np.exp(values - values.max()) * _WEIGHTS * width / (1 + 4 * omega) ** 2
+    mass = np.exp(values - values.max()) * _WEIGHTS * width
     first, second = np.zeros((2, len(spread.df)))
     unit = likelihood.pooled
     nodes = zip(
@@ -111,9 +111,9 @@ def _matched_posterior(spread: Spread) -> tuple[Floats, Floats]:
     )
     for share, own, scale, scale_df in nodes:
         total, count = scale + own * spread.squares, 1 + own * spread.df
-        (bias, noise), (scale_bias, scale_noise) = _log_moments(count / own), _log_moments(scale_df)
+        (bias, noise), scale_noise = _log_moments(count / own), _log_moments(scale_df)[1]
         borrowed = scale / total
-        mean = np.log(count * unit / total) + bias + borrowed * scale_bias
+        mean = np.log(count * unit / total) + bias
         first += share * mean
         second += share * (mean**2 + noise + borrowed**2 * scale_noise)
     variance = np.maximum(second - first**2, 1e-15)

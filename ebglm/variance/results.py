@@ -158,6 +158,9 @@ class EBVarianceWLSResults(PriorResults, EBResults):
         method, k = tau2_method(self.method), self.ngroups
         analysis = levels.analysis(levels.solution.prior)
         table = shrink(analysis, analysis.fit(method), method, interval, alpha)[:, 0, :k]
+        if interval == "corrected":
+            weight, estimate = table[COLUMNS.index("weight")], table[COLUMNS.index("estimate")]
+            table[-2:] = estimate + (table[-2:] - estimate) * levels.widening(weight, alpha)
         offset = self._replicates.mean - analysis.endog[0, :k]
         columns = {
             name: values if name in UNTRANSFORMED else values + offset

@@ -319,6 +319,7 @@ def run(effort):
     others = plain[plain["target"].isin(["group mean", "group variance"])]
     offsets = part(offsets_cell, 400, [8, 20, 60], four, two, OFFSETS)
     slopes = offsets[offsets["target"] == "slope between groups"]
+    null = offsets[(offsets["target"] == "no random levels chosen") & (offsets["offset"] == 0)]
     levels = part(levels_cell, 120, [8, 20], ["3", "1, 2, 4, 8"], two, [0, 0.5, 1.5])
     estimators = part(estimators_cell, 200, [8, 20], ["3", "5", "10"], two)
     rounded = pd.concat(
@@ -338,10 +339,8 @@ def run(effort):
         "price": tabulate(slopes[slopes["offset"] == 0], ["method", "k"], "between=False")
         .query("method == 'default'")
         .drop(columns="method"),
-        "levels": tabulate(
-            pd.concat([levels, offsets.query("offset == 0 and target.str.startswith('no')")]),
-            ["target"],
-        ),
+        "levels": tabulate(levels, ["target"]),
+        "size": tabulate(null, ["k"]).drop(columns=["low", "high"]),
         "estimators": tabulate(estimators, ["prior", "method"], "OLS"),
         "rounded": tabulate(rounded, ["method", "target"]).rename(columns={"method": "step"}),
         "short": tabulate(short, ["target", "method", "k", "rows"]).drop(

@@ -152,10 +152,11 @@ def test_random_levels_are_the_normal_model_of_the_means(method):
     normal = normal.fit(method, cov_type="plugin")
     assert res.between and res.lack_of_fit().pvalue < 0.01
     assert_allclose([res.tau2, *res.params, *res.bse], [normal.tau2, *normal.params, *normal.bse])
-    for interval in ("corrected", "blup"):
-        pd.testing.assert_frame_equal(
-            res.shrunken(interval=interval), normal.shrunken(interval=interval)
-        )
+    pd.testing.assert_frame_equal(res.shrunken(interval="blup"), normal.shrunken(interval="blup"))
+    ours, known = res.shrunken(), normal.shrunken()
+    pd.testing.assert_frame_equal(ours.iloc[:, :5], known.iloc[:, :5])
+    widening = (ours["upper"] - ours["lower"]) / (known["upper"] - known["lower"])
+    assert widening.min() > 1 - 1e-9 and 1.02 < widening.max() < 2
     assert "Each group has a random level" in res.summary().as_text().replace("\n", " ")
 
 
