@@ -225,8 +225,10 @@ def to_labels(values: pd.Series, name: Hashable) -> Labels:
 
 def grouping(frame: pd.DataFrame, spec: Any, keyword: str) -> Labels:
     """The groups that a keyword defines: a column, or the combinations of a list of columns."""
-    if not (isinstance(spec, list) and spec and len(spec) <= frame.shape[1] + frame.index.nlevels
-            and len(spec) != len(frame)):  # fmt: skip
+    names = [*frame.columns, *frame.index.names]
+    if np.isscalar(spec) and spec not in names:
+        raise unknown_column(spec, frame)
+    if not (isinstance(spec, list) and 0 < len(spec) <= len(names) and len(spec) != len(frame)):
         values = column(frame, spec, keyword)
         return to_labels(values, values.name)
     parts = [to_labels(column(frame, name, keyword), name) for name in spec]

@@ -272,9 +272,10 @@ class EBResults(LikelihoodModelResults):
         summary = Summary(self._title, facts, self._prior_facts())
         table = self.summary_frame(alpha, transform).rename_axis(None)
         letter = "t" if self.use_t else "z"
-        head = "coef" if transform is None else f"{getattr(transform, '__name__', 'f')}(coef)"
-        table.columns = [head.replace("<lambda>", "f"), "std err", "df", letter, f"P>|{letter}|", f"[{alpha / 2:g}",
-                         f"{1 - alpha / 2:g}]"]  # fmt: skip
+        function = getattr(transform, "__name__", "f").replace("<lambda>", "f")
+        head = f"{function}(coef)" if transform else "coef"
+        limits = f"[{alpha / 2:g} {1 - alpha / 2:g}]"
+        table.columns = [head, "std err", "df", letter, f"P>|{letter}|", *limits.split()]
         summary.add_frame("Coefficients", table, most=60)
         summary.add_note(self._fit.covariance.description)
         if design.dropped:

@@ -191,3 +191,9 @@ def test_new_data():
     ]:
         with pytest.raises(ValueError, match=message):
             design.new_exog(new.assign(**change))
+
+
+def test_one_number_serves_every_row_but_makes_no_groups():
+    assert_allclose(build(trial(), v=0.5).numbers["v"], np.full(60, 0.5))
+    with pytest.raises(ValueError, match="no column 3"):
+        build(trial(), lab=3)
