@@ -71,6 +71,12 @@ class Design:
             rows=slice(None),
         )
 
+    def with_rows(self) -> "Design":
+        """This design, for whatever needs its rows; refused if they were removed."""
+        if not len(self.endog):
+            raise ValueError("This needs the data, which remove_data() dropped. Fit again.")
+        return self
+
     def grouping(self, spec: Any, keyword: str) -> Labels:
         """A grouping asked for after the design was made, for the rows that stayed."""
         if self.frame is None or (

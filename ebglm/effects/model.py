@@ -109,9 +109,9 @@ class EBOddsRatioRegression(EBModel):
         self.variance = empirical_logit(self.cells + 0.5)[1]
 
     def _make_profile(self) -> Profile:
-        tables = make_tables(self.cells)
+        exog, tables = self.design.with_rows().exog, make_tables(self.cells)
         self._check_estimable(tables)
-        return Profile(tables, self.exog)
+        return Profile(tables, exog)
 
     def _check_estimable(self, tables: Tables) -> None:
         if not tables.informative.any():
@@ -152,8 +152,6 @@ class EBOddsRatioRegression(EBModel):
         """
         check_choice("method", method, ("ml", "reml"))
         check_choice("cov_type", cov_type, ("corrected", "plugin"))
-        if not len(self.endog):
-            raise ValueError("This model has no data: remove_data() dropped them.")
         profile, which = self._make_profile(), int(method == "reml")
         covariance: Covariance
         if tau2 is None:

@@ -55,7 +55,6 @@ class EBOddsRatioResults(EBResults):
 
     @cached_property
     def _profile(self) -> Profile:
-        self._design  # noqa: B018  (refuses if the data were removed)
         return self.model._make_profile()
 
     @property

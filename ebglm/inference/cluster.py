@@ -31,10 +31,8 @@ class ClusterCovariance(Covariance):
     def _wishart_df(self, contrasts: Floats) -> Floats:
         """The df of the Wishart as variable as the covariance of each set (n x q x p)."""
         n, q, p = contrasts.shape
-        along = np.einsum("rp,nqp->rnq", self.directions, contrasts @ self.basis, optimize=True)
-        expected = np.einsum("r,rns,rnt->nst", self.leverages, along, along)
-        values, vectors = np.linalg.eigh(expected)
-        along = np.einsum("rns,nst->rnt", along, vectors / np.sqrt(values)[:, None])
+        orthonormal = np.linalg.qr((contrasts @ self.basis).swapaxes(1, 2))[0]
+        along = np.einsum("rp,npq->rnq", self.directions, orthonormal, optimize=True)
         leverage = self.leverages[:, None, None]
         scaled = along * (leverage / np.sqrt(1 - leverage))
         own = along[..., None] * (along * (leverage / (1 - leverage)))[:, :, None]
@@ -78,7 +76,7 @@ def cluster_covariance(exog: Floats, resid: Floats, codes: Ints) -> ClusterCovar
         rows = order[start : start + size * count].reshape(count, size)
         start += rows.size
         left, singular, right = np.linalg.svd(orthonormal[rows], full_matrices=False)
-        if singular.max() > 1 - 1e-10:
+        if singular.max() > 1 - 1e-6:  # nearer to 1, rounding would swamp the df
             raise ValueError(
                 "One cluster alone determines a coefficient, so it has no cluster-robust error. "
                 "Drop the term that singles that cluster out, or use the default cov_type."

@@ -80,10 +80,7 @@ class EBResults(LikelihoodModelResults):
 
     @property
     def _design(self) -> Design:
-        """The design, for whatever needs its rows."""
-        if not len(self.model.design.endog):
-            raise ValueError("This needs the data, which remove_data() dropped. Fit again.")
-        return self.model.design
+        return self.model.design.with_rows()
 
     @property
     def llf(self) -> float:

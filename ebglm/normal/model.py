@@ -99,7 +99,7 @@ class EBNormalRegression(EBModel):
         self.variance = to_variance(keyword, values, design.sources[keyword], design.index)
 
     def _analyse(self) -> Analysis:
-        return Analysis(self.endog[None], self.exog, self.variance[None])
+        return Analysis(self.endog[None], self.design.with_rows().exog, self.variance[None])
 
     def fit(
         self, method: str = "ml", cov_type: str = "corrected", *, groups: Any = None
@@ -125,8 +125,6 @@ class EBNormalRegression(EBModel):
         check_choice("cov_type", cov_type, (*coefficients.DESCRIPTIONS, "cluster"))
         if groups is not None and cov_type != "cluster":
             raise ValueError('groups= is for cov_type="cluster"; the other types would ignore it.')
-        if not len(self.endog):
-            raise ValueError("This model has no data: remove_data() dropped them.")
         analysis = self._analyse()
         fitted = analysis.fit(method)
         if cov_type == "cluster":

@@ -59,7 +59,6 @@ class EBNormalResults(EBResults):
 
     @cached_property
     def _analysis(self) -> Analysis:
-        self._design  # noqa: B018  (refuses if the data were removed)
         return self.model._analyse()
 
     @cached_property

@@ -29,9 +29,9 @@ VARIANCE, MODERATED = "EBVarianceWLS", "moderate_variances"
 def check_results(res: Any, plot: str, *sources: str) -> str:
     """Which of the sources made these results. Others are refused, as are those without data."""
     if hasattr(res, "model"):
-        if not len(res.model.endog):
-            raise ValueError("A plot needs the data, which remove_data() dropped. Fit again.")
         kinds = [kind.__name__ for kind in type(res.model).__mro__]
+        if hasattr(res.model, "design"):
+            res.model.design.with_rows()
     else:
         kinds = [MODERATED] * hasattr(res, "group_variances")
     for source in sources:

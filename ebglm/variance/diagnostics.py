@@ -29,6 +29,10 @@ class Significance:
     pvalue: float
     df: tuple[float, ...] = ()
 
+    def __repr__(self) -> str:
+        df = f", df=({self.df[0]:.1f}, {self.df[1]:.1f})" if self.df else ""
+        return f"Significance(statistic={self.statistic:.4g}, pvalue={self.pvalue:.3g}{df})"
+
 
 def dispersion_moments(df: Floats) -> tuple[float, float]:
     """The dispersion index's mean and variance when all variances are equal."""

@@ -6,7 +6,6 @@ peak. The adjusted likelihood has Cox and Reid's term for having estimated the s
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,27 +46,6 @@ def condense(values: Floats, weights: Floats | None = None) -> tuple[Floats, Flo
     low, high = (((used + first + i) << _FRACTION_BITS).view(float)[:, None] for i in (0, 1))
     nodes = low + (high - low) * _NODES
     return nodes.ravel(), (moments[:, used] @ _MOMENTS_TO_WEIGHTS).reshape(2, -1)
-
-
-def solve_scale(
-    falling: Callable[[Floats], tuple[Floats, Floats]], start: Floats, low: float, high: float
-) -> Floats:
-    """`solve` for a score in the log scale.
-
-    Very unequal variances make that a staircase, on which Newton's method can jump to and fro for
-    ever. A step that undoes more than half of the last is therefore made a bisection, as is one
-    from the lower end.
-    """
-    last = np.zeros_like(start)
-
-    def guarded(log_scale: Floats) -> tuple[Floats, Floats]:
-        nonlocal last
-        value, slope = falling(log_scale)
-        before, last = last, value / np.minimum(slope, -1e-100)
-        steady = (last * before >= -0.5 * before**2) | (np.abs(last) < 1e-3)
-        return value, slope * (steady & (log_scale > low))
-
-    return solve(guarded, start, last + low, last + high)
 
 
 def _log_gamma_ratio(a: Floats, b: Floats) -> Floats:
@@ -188,7 +166,7 @@ class Likelihood:
 
         low, high = self.log_range
         start = np.full(len(omega), math.log(self.pooled))
-        return solve_scale(excess, start, low - 1, high + 1)
+        return solve(excess, start, low - 1, high + 1)
 
     def most_omega(self, adjusted: bool) -> float:
         """A bound on omega at the maximum: very unequal variances have logs near 2 omega apart."""

@@ -8,7 +8,8 @@ from scipy.interpolate import CubicHermiteSpline
 
 from ebglm.arrays import Floats, blocks
 from ebglm.inference import critical_value
-from ebglm.variance.likelihood import Likelihood, solve_scale
+from ebglm.roots import solve
+from ebglm.variance.likelihood import Likelihood
 from ebglm.variance.prior import Prior, Spread
 
 
@@ -34,7 +35,7 @@ def scales_without_each(spread: Spread, omega: float) -> Floats:
         return curve(log_scale) - own + spread.df, curve(log_scale, 1) + own * shrink
 
     start = likelihood.best_scale(np.array([omega])).repeat(len(spread.df))
-    return np.exp(solve_scale(others, start, low, high))
+    return np.exp(solve(others, start, low, high))
 
 
 def cox_excess(spread: Spread, omega: float, scales: Floats, alpha: float) -> tuple[Floats, Floats]:

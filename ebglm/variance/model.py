@@ -152,9 +152,7 @@ class EBVarianceWLS(EBModel):
 
     @cached_property
     def _data(self) -> linked.Data:
-        design = self.design
-        if not len(design.endog):
-            raise ValueError("This needs the data, which remove_data() dropped. Fit again.")
+        design = self.design.with_rows()
         if "nobs" not in design.numbers:
             codes = design.labels["groups"].codes
             return linked.Data(design.endog, design.exog, codes, Replicates.of(design.endog, codes))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -81,9 +81,8 @@ class EBVarianceWLSResults(PriorResults, EBResults):
 
     @property
     def _spread(self) -> Spread:
-        if self._fit.spread is None:
-            raise ValueError("This needs the data, which remove_data() dropped. Fit again.")
-        return self._fit.spread
+        self.model.design.with_rows()  # the spread goes when they do
+        return cast(Spread, self._fit.spread)
 
     @property
     def _replicates(self) -> Replicates:
@@ -321,7 +320,12 @@ class EBVarianceWLSResults(PriorResults, EBResults):
         )
         if asked == "auto" and self.estimator == "iterated":
             side = "below" if self.between else "not below"
-            return f"{used}, because lack of fit has {found}, which is {side} {LACK_OF_FIT_LEVEL}."
+            cost = (
+                " Terms that are constant within groups are then tested on the groups' df, not the "
+                "rows'. If the design rules out such levels, use between=False."
+            ) * self.between
+            reason = f"lack of fit has {found}, which is {side} {LACK_OF_FIT_LEVEL}"
+            return f"{used}, because {reason}.{cost}"
         doubt = not self.between and test.pvalue < 0.05
         advice = " Intervals are then too short: the default fit allows for levels." * doubt
         return f"{used}, as asked. Lack of fit has {found}.{advice}"

@@ -59,7 +59,9 @@ def test_units_shifts_order_labels_and_parametrisation_do_not_matter(formula, op
         assert_allclose(other, expected, rtol=1e-6, atol=1e-7)
 
 
-@pytest.mark.parametrize("options", [*OPTIONS, {"link": links.Log()}], ids=str)
+@pytest.mark.parametrize(
+    "options", [*OPTIONS, pytest.param({"link": links.Log()}, id="link")], ids=str
+)
 def test_a_summary_gives_the_answer_of_the_raw_rows(options):
     data = DATA.assign(y=(DATA.y + 9).round(1))
     data.loc[data.g == 1, "y"] = 9.3
@@ -113,7 +115,9 @@ def test_missing_rows_are_dropped_and_the_data_left_alone():
     assert Model.from_summary("y ~ x", table, nobs="n", variance="v").fit().ngroups == 14
 
 
-@pytest.mark.parametrize("options", [*OPTIONS[:3], {"link": links.Log()}], ids=str)
+@pytest.mark.parametrize(
+    "options", [*OPTIONS[:3], pytest.param({"link": links.Log()}, id="link")], ids=str
+)
 def test_saving_and_removing_the_data(options):
     res = fit("y ~ x + z", DATA.assign(y=DATA.y + 9), **options)
     res.save(file := io.BytesIO())
