@@ -1,6 +1,7 @@
 """Every example in the README and the manual runs, and the reference is complete."""
 
 import re
+import runpy
 import sys
 from types import ModuleType
 
@@ -29,6 +30,11 @@ def test_examples_run(page, tmp_path, monkeypatch):
         exec(compile(code, str(page), "exec"), vars(script))
     plt.close("all")
     assert "ebglm" in vars(script)
+
+
+def test_the_readmes_command_prints_the_aids_analysis(capsys):
+    runpy.run_path(str(ROOT / "docs" / "aids.py"))
+    assert "0.009469" in capsys.readouterr().out
 
 
 def test_the_reference_lists_every_public_name():

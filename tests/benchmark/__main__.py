@@ -1,7 +1,7 @@
 """The benchmark: ``python -m tests.benchmark [part ...]`` rebuilds docs/performance.md's tables.
 
 Each job runs beside every installed peer on one thread. A time is the median CPU time of as many
-calls as fit in a second, after one call to warm up; a call of over two seconds is timed once.
+calls as fit in a second, after one call to warm up; a call of over five seconds is timed once.
 """
 
 import argparse
@@ -48,7 +48,7 @@ def cpu():
 
 def timed(call):
     times = []
-    while not times or (times[0] < 2 and (len(times) < 4 or sum(times[1:]) < 1)):
+    while not times or (times[0] < 5 and (len(times) < 4 or sum(times[1:]) < 1)):
         start = cpu()
         value = call()
         times.append(cpu() - start)
