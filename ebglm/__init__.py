@@ -1,5 +1,8 @@
 """Empirical Bayes linear models with formulas, pandas frames and statsmodels results."""
 
+import importlib
+from types import ModuleType
+
 from ebglm import datasets
 from ebglm.allocation import allocation_influence
 from ebglm.effects import (
@@ -76,3 +79,9 @@ __all__ = [
     "summarize_groups",
     "variance_prior_efficiency",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "plots":  # on first use, because it loads matplotlib
+        return importlib.import_module("ebglm.plots")
+    raise AttributeError(f"module 'ebglm' has no attribute {name!r}")

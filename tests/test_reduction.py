@@ -11,7 +11,9 @@ import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
+import ebglm
 from ebglm import summarize_groups
+from tests.frames import trial
 
 
 @pytest.fixture(scope="module")
@@ -191,3 +193,11 @@ def test_dask_categories_that_differ_by_partition(cluster):
 def test_labels_of_mixed_type():
     table = summarize_groups({"g": ["a", 1, "a"], "y": [1, 2, 5]}, response="y", groups="g")
     assert table["y"].to_dict() == {1: 2, "a": 3}
+
+
+def test_the_summary_gives_the_fit_of_the_rows():
+    data = trial().assign(dose=lambda d: d["lab"] % 3).drop(["r1", "r2", "r3"])
+    table = ebglm.summarize_groups(data, response="y", groups="lab", covariates=["dose"])
+    ours = ebglm.EBVarianceWLS.from_summary("y ~ dose", table, nobs="nobs", variance="variance")
+    raw = ebglm.EBVarianceWLS.from_formula("y ~ dose", data, groups="lab")
+    np.testing.assert_allclose(ours.fit().conf_int(), raw.fit().conf_int(), rtol=1e-8)

@@ -128,3 +128,8 @@ def test_migrations_run_in_order_and_later_formats_are_refused(monkeypatch):
     monkeypatch.setattr(storage, "FORMAT_VERSION", 3)
     monkeypatch.setattr(storage, "MIGRATIONS", {1: lambda v: v + "b", 2: lambda v: v + "c"})
     assert [storage.restore(n, "a") for n in (1, 2, 3)] == ["abc", "ac", "a"]
+
+
+def test_a_model_can_go_to_another_process():
+    model = saved.normal()
+    assert_allclose(pickle.loads(pickle.dumps(model)).fit().predict(trial()), model.fit().predict())

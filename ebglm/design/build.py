@@ -103,12 +103,16 @@ def _check_size(rows: int, spare: int, max_cells: float, widths: Mapping[str, in
 def _subset_mask(frame: pd.DataFrame, subset: Any) -> Bools | None:
     if subset is None:
         return None
+    if isinstance(subset, slice):
+        subset = frame.loc[subset].index.unique()
     if isinstance(subset, str) or pd.api.types.infer_dtype(subset) == "boolean":
         values = column(frame, subset, "subset")
         if pd.api.types.infer_dtype(values) != "boolean":
             raise ValueError(f"The subset column {subset!r} must hold True and False.")
         return values.to_numpy(dtype=bool, na_value=False)
     labels = pd.Index(subset)
+    if len(labels) == len(frame) > 2 and labels.isin([0, 1]).all():
+        raise ValueError("subset holds 0 and 1, which could be labels. For a mask, .astype(bool).")
     if not (known := labels.isin(frame.index)).all():
         raise ValueError(f"subset names {name_rows(labels, ~known)}, which the data do not have.")
     return frame.index.isin(labels)
@@ -162,6 +166,10 @@ def from_formula(
         endog = value.numbers[0]
         rows.gaps.append((endog_name, value.missing))
     factors = dict.fromkeys(factor for term in parsed.terms for factor in term)
+    if parsed.response in factors:
+        raise ValueError(
+            f"The response {endog_name!r} is also a term of {formula!r}. Drop the term."
+        )
     evaluated = {factor: evaluate(factor, evaluator) for factor in factors}
     rows.gaps += [(text, value.missing) for (text, _), value in evaluated.items()]
     kept = rows.settle(missing, _subset_mask(frame, subset))

@@ -26,8 +26,9 @@ from ebglm.design.columns import (
     to_numbers,
     unknown_column,
 )
-from ebglm.design.scope import Declared, Evaluator, Scope
+from ebglm.design.scope import Evaluator, Scope
 from ebglm.design.terms import Factor, Parsed, Product, full_rank_products
+from ebglm.design.transforms import Declared
 from ebglm.storage import stored
 
 

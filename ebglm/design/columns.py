@@ -16,7 +16,7 @@ from ebglm.arrays import Bools, Floats, Ints
 from ebglm.storage import stored
 
 NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
-NUMBER_AS_TEXT = re.compile(r"\s*[-+\u2212]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*%?\s*")
+NUMBER_AS_TEXT = re.compile(r"\s*[-+\u2212]?[$£€]? ?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%€]?\s*")
 
 
 @stored("labels")
@@ -167,7 +167,7 @@ def to_numbers(values: Any, name: Hashable, index: pd.Index) -> Floats:
     if wrong.any():
         remedy = "Correct those values or mark them as missing (na_values= when reading)."
         if NUMBER_AS_TEXT.fullmatch(str(example)):
-            remedy = "Read the file with the right decimal= and thousands=, and drop any % sign."
+            remedy = "Read the file with the right decimal= and thousands=, and drop any unit sign."
     raise ValueError(
         f"{name!r} must hold numbers but has text such as {example!r} in "
         f"{name_rows(index, shown)}. {remedy}"

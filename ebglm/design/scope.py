@@ -1,116 +1,28 @@
 """What the names in a formula stand for: columns, the caller's objects and the transforms."""
 
-import ast
 import builtins
+import contextlib
 import copy
 import importlib
 import pickle
 import re
 import sys
 import unicodedata
+import warnings
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.stateful_transforms import stateful_eval, stateful_transform
+from formulaic.utils.stateful_transforms import stateful_eval
 
 from ebglm.design.columns import align, column, holds_numbers, to_numbers, unknown_column
+from ebglm.design.expressions import CALL, REMEMBER, parse_expression
+from ebglm.design.transforms import TRANSFORMS, Declared, remember
 from ebglm.storage import stored
-
-
-@dataclass(frozen=True)
-class Declared:
-    """The value of ``C(...)``. We code it ourselves, once the rows that stay are known."""
-
-    data: Any
-    contrasts: Any = None
-    levels: Any = None
-    spans_intercept: bool = True
-
-
-@stateful_transform
-def _scale(
-    data: Any, center: Any = True, scale: Any = True, ddof: float = 1, _state: Any = None
-) -> Any:
-    """formulaic's ``scale`` turns every row into NaN when one is missing."""
-    data = np.asarray(data, dtype=float)
-    if not _state:
-        finite = np.where(np.isfinite(data), data, np.nan)
-        count = np.isfinite(data).sum(axis=0)
-        _state["center"] = np.nansum(finite, axis=0) / count if center is True else center or 0
-        squares = np.nansum((finite - _state["center"]) ** 2, axis=0)
-        spread = np.sqrt(squares / (count - ddof))
-        _state["scale"] = spread if scale is True else scale or 1
-    return (data - _state["center"]) / _state["scale"]
-
-
-@stateful_transform
-def _center(data: Any, _state: Any = None) -> Any:
-    return _scale(data, scale=False, _state=_state)
-
-
-@stateful_transform
-def _standardize(
-    data: Any, center: bool = True, rescale: bool = True, ddof: float = 0, _state: Any = None
-) -> Any:
-    return _scale(data, center, rescale, ddof, _state=_state)
-
-
-_TRANSFORMS: dict[str, Any] = {
-    **TRANSFORMS,
-    "C": Declared,
-    "center": _center,
-    "scale": _scale,
-    "standardize": _standardize,
-    "sqrt": np.sqrt,
-    "exp10": lambda x: 10.0**x,  # formulaic's is x ** 10
-}
-_CALL = "_call_"
-
-
-@dataclass(frozen=True)
-class Expression:
-    """A factor's Python code, rewritten so that a column ``C`` and the function ``C`` can meet."""
-
-    code: str
-    names: dict[str, str]  # identifier in the code -> the name as the user wrote it
-    compared: tuple[str, ...]  # identifiers whose gaps a comparison would turn into False
-
-
-@lru_cache(maxsize=512)
-def parse_expression(text: str) -> Expression:
-    """Find the names in a factor, those in backticks or ``Q("...")`` too."""
-    quoted: dict[str, str] = {}
-
-    def unquote(match: re.Match[str]) -> str:
-        identifier = f"_quoted_{len(quoted)}"
-        quoted[identifier] = match[1] or match[3]
-        return identifier
-
-    tree = ast.parse(re.sub(r"`([^`]+)`|\bQ\((['\"])(.+?)\2\)", unquote, text), mode="eval")
-    nodes = list(ast.walk(tree))
-    for node in nodes:
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-            node.func.id = _CALL + node.func.id
-    variables = [node for node in nodes if isinstance(node, ast.Name)]
-    bound = {node.id for node in variables if isinstance(node.ctx, ast.Store)}
-    bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    names = {v.id: quoted.get(v.id, v.id.removeprefix(_CALL)) for v in variables}
-    comparisons = [node for node in nodes if isinstance(node, ast.Compare)]
-    if re.search(r"(is|not|fill)(na|null)|nan_to_num", text):  # the user deals with the gaps
-        comparisons = []
-    compared = [n.id for node in comparisons for n in ast.walk(node) if isinstance(n, ast.Name)]
-    return Expression(
-        ast.unparse(tree),
-        {identifier: name for identifier, name in names.items() if identifier not in bound},
-        tuple(name for name in compared if name not in bound),
-    )
 
 
 def caller_variables() -> Mapping[str, Any]:
@@ -130,6 +42,10 @@ class Scope:
     state: dict[str, Any] = field(default_factory=dict)  # centres and knots, by factor
     # Saved objects are opened when first needed, so that results load where one is absent.
     saved: dict[str, str | bytes] = field(default_factory=dict)
+    collective: list[str] = field(default_factory=list)  # factors that new rows cannot reproduce
+
+    def __reduce__(self) -> tuple[Any, ...]:  # for a pickled model; modules do not pickle
+        return Scope, ({}, *self._to_record().values())
 
     def _to_record(self) -> dict[str, Any]:
         saved = dict(self.saved)
@@ -142,7 +58,7 @@ class Scope:
                     f"The formula uses {name!r}, which cannot be saved. Define it with def at the "
                     "top level of a module, or put its values in a column."
                 ) from error
-        return {"state": self.state, "saved": saved}
+        return {"state": self.state, "saved": saved, "collective": self.collective}
 
     def remembered(self) -> Mapping[str, Any]:
         """The caller's objects as they were at the fit."""
@@ -182,8 +98,8 @@ class Evaluator:
                 return column(self.frame, label, name)
         if name in self.variables and not _is_formula_tool(self.variables[name]):
             return self._callers(name)
-        if name in _TRANSFORMS or hasattr(builtins, name):
-            return _TRANSFORMS.get(name) or getattr(builtins, name)
+        if name in TRANSFORMS or hasattr(builtins, name):
+            return TRANSFORMS.get(name) or getattr(builtins, name)
         raise unknown_column(name, self.frame)
 
     def _callers(self, name: str) -> Any:
@@ -204,38 +120,71 @@ class Evaluator:
         own = self.variables.get(name)
         if callable(own) and name not in ("C", "I") and not _is_formula_tool(own):
             return self._callers(name)
-        if name in _TRANSFORMS or hasattr(builtins, name):
-            return _TRANSFORMS.get(name) or getattr(builtins, name)
+        if name in TRANSFORMS or hasattr(builtins, name):
+            return TRANSFORMS.get(name) or getattr(builtins, name)
         raise ValueError(f"The formula calls {name!r}, which is not a known function.")
 
     def evaluate(self, text: str) -> tuple[Any, Any]:
         """The value of a factor's code, and the rows where a comparison hid a gap."""
+        if text in self.scope.collective:
+            raise ValueError(
+                f"The term {text!r} gives a row a value that depends on the other rows, so new "
+                "rows would be coded differently. Use center() or scale(), or make it a column."
+            )
         expression = parse_expression(text)
         multiplies = bool(re.search(r"\*|square|pow", text)) and not text.startswith("C(")
         names = {
             identifier: self._function(name)
-            if identifier.startswith(_CALL)
+            if identifier.startswith(CALL)
             else _widen(self.lookup(name), multiplies)
             for identifier, name in expression.names.items()
         }
         columns = {key: value for key, value in names.items() if isinstance(value, pd.Series)}
         state = self.scope.state.setdefault(text, {})
-        try:
+
+        def run(names: dict[str, Any]) -> Any:
             with np.errstate(all="ignore"):  # NaN drops its row and infinity is refused later
-                value = stateful_eval(expression.code, names, None, state, None)
+                return stateful_eval(
+                    expression.code, names | {REMEMBER: remember}, None, state, None
+                )
+
+        try:
+            value = run(names)
         except Exception as error:
             for identifier, values in columns.items():
                 if isinstance(error, TypeError) or "convert string" in str(error):
                     to_numbers(values, expression.names[identifier], self.frame.index)
             raise ValueError(f"The term {text!r} cannot be evaluated: {error}") from error
+        # A lag is meant to look at its neighbours, in new data as well.
+        if self.fitting and not re.search(r"\b(lag|shift|diff)\(", text):
+            rows = np.unique(np.linspace(0, len(self.frame) - 1, 5).astype(int)[1:4])
+            with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+                again = run(names | {key: values.iloc[rows] for key, values in columns.items()})
+                if not _same(_take(value, rows), _take(again, slice(None))):
+                    self.scope.collective.append(text)
         gaps = [columns[key].isna().to_numpy() for key in expression.compared if key in columns]
         return value, np.any(gaps, axis=0)
+
+
+def _take(value: Any, rows: Any) -> Any:
+    """Some rows of a factor's value, as an array."""
+    value = value.data if isinstance(value, Declared) else getattr(value, "__wrapped__", value)
+    if isinstance(value, dict):
+        return np.array([_take(part, rows) for key, part in value.items() if str(key)[:2] != "__"])
+    return np.asarray(getattr(value, "iloc", value)[rows])
+
+
+def _same(first: Any, second: Any) -> bool:
+    if first.dtype.kind == second.dtype.kind == "f":
+        size = np.abs(first).max(where=np.isfinite(first), initial=0)
+        return np.allclose(first, second, rtol=0, atol=1e-9 * size, equal_nan=True)
+    return np.array_equal(first.astype(str), second.astype(str))
 
 
 def _is_formula_tool(value: Any) -> bool:
     """Whether the caller imported a transform from patsy or formulaic; ours is then meant."""
     home = str(getattr(value, "__module__", ""))
-    return home.startswith(("patsy", "formulaic")) and getattr(value, "__name__", "") in _TRANSFORMS
+    return home.startswith(("patsy", "formulaic")) and getattr(value, "__name__", "") in TRANSFORMS
 
 
 def _widen(values: Any, multiplies: bool) -> Any:

@@ -143,10 +143,11 @@ class EBResults(LikelihoodModelResults):
         columns = {"estimate": self.params, **tests, "lower": lower, "upper": upper}
         return make_table(columns, pd.Index(self.model.exog_names, name="term"), transform, tests)
 
-    def t_test(self, r_matrix: Any) -> ContrastResults:
+    def t_test(self, r_matrix: Any, *, use_t: bool | None = None) -> ContrastResults:
         """Test each of some linear hypotheses: text such as ``"a = b"``, a matrix or (R, q)."""
         hypothesis = contrasts.parse_hypothesis(r_matrix, self.model.exog_names)
-        return contrasts.t_test(self.params, self._fit.covariance, *hypothesis, self.use_t)
+        use_t = self.use_t if use_t is None else use_t
+        return contrasts.t_test(self.params, self._fit.covariance, *hypothesis, use_t)
 
     def wald_test(
         self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True
@@ -248,15 +249,24 @@ class EBResults(LikelihoodModelResults):
         """Add the model's own notes and, unless the data were removed, tables."""
         raise NotImplementedError
 
-    def summary(self, alpha: float = 0.05, transform: Transform = None) -> Summary:
+    def summary(
+        self,
+        alpha: float = 0.05,
+        transform: Transform = None,
+        *,
+        yname: str | None = None,
+        xname: list[str] | None = None,
+        title: str | None = None,
+    ) -> Summary:
         """The fit, the prior, the coefficients and the units or groups, with notes on corrections.
 
         Print it, or call its ``as_text``, ``as_html``, ``as_latex`` or ``as_csv``.
-        ``transform`` applies to estimates and limits.
+        ``transform`` applies to estimates and limits. ``yname``, ``xname`` and ``title`` replace
+        the names of the response, the coefficients and the table.
         """
         design = self.model.design
         facts = {
-            "Dep. Variable": design.endog_name,
+            "Dep. Variable": yname or design.endog_name,
             "Method": self.method.upper() if len(self.method) < 5 else self.method,
             "Covariance Type": self.cov_type,
             "No. Observations": self.nobs,
@@ -266,8 +276,8 @@ class EBResults(LikelihoodModelResults):
             "AIC": self.aic,
             "BIC": self.bic,
         }
-        summary = Summary(self._title, facts, self._prior_facts())
-        table = self.summary_frame(alpha, transform).rename_axis(None)
+        summary = Summary(title or self._title, facts, self._prior_facts())
+        table = self.summary_frame(alpha, transform).set_axis(xname or design.exog_names)
         letter = "t" if self.use_t else "z"
         function = getattr(transform, "__name__", "f").replace("<lambda>", "f")
         head = f"{function}(coef)" if transform else "coef"

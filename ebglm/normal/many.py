@@ -47,7 +47,7 @@ def gather(endog: Any, exog: Any, spread: dict[str, Any]) -> Outcomes:
     labelled = [t.index for t in (endog, errors, exog) if isinstance(t, pd.DataFrame | pd.Series)]
     units = labelled[0] if labelled else pd.RangeIndex(k)
     outcomes = frames[0].columns if frames else pd.Index(getattr(endog, "columns", range(m)))
-    errors = align(errors, units, keyword)
+    errors = align(np.full(k, errors) if np.isscalar(errors) else errors, units, keyword)
     if np.ndim(errors) == 1:
         values = np.broadcast_to(to_matrix(pd.DataFrame(errors), [keyword], units), (k, m))
     else:

@@ -167,7 +167,7 @@ class EBNormalRegression(EBModel):
         exog : array_like or DataFrame, optional
             The design (k x p). The default is an intercept alone.
         variance, se : array_like or DataFrame
-            Exactly one: k x m, or k values for all outcomes. Frames are matched by label.
+            Exactly one: k x m, k values for all outcomes, or a number. Frames pair by label.
         method, cov_type : str
             As for `fit`, without "cluster".
         """

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ebglm.arrays import Floats
 from ebglm.design import Design, column, to_labels, to_numbers
-from ebglm.design.scope import parse_expression
+from ebglm.design.expressions import parse_expression
 
 POINTS = 61
 MOST_LEVELS = 60

@@ -158,6 +158,7 @@ def reread(**options):
         ),
         (trial().assign(arm=["a", "a ", "b"] * 20), "'arm' has labels that differ only in padding"),
         (trial().assign(flag=pd.date_range("2020", periods=60)), "'flag' holds dates"),
+        (trial().assign(flag=["$1.50", "$2"] * 30), "'flag' holds numbers stored as text"),
         (trial().assign(v=np.inf), "'v' is infinite"),
         (trial().assign(y=np.nan), "No observations.*'y'"),
         (pd.concat([trial(), trial()[["x"]]], axis=1), "several columns named 'x'"),

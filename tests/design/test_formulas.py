@@ -24,6 +24,7 @@ from tests.frames import trial
         "y ~ cr(x, df=3) - 1",
         "y ~ C(arm, contr.poly) + x:v + {x * year}",
         "y ~ C(arm, levels=['mid', 'low', 'high']) + arm:x",
+        "y ~ I((x - x.mean()) / np.std(x)) + I(v > v.median()) + I(year / max(year))",
         "np.log(v) ~ (x + year + flag) ** 2 + Q('lab')",
     ],
 )
@@ -76,6 +77,21 @@ def test_a_callers_vector_is_data():
         design.new_exog(data)
 
 
+@pytest.mark.parametrize("term", ["zscore(x)", "x.rank()", "C(pd.qcut(x, 4, labels=False))"])
+def test_a_term_that_depends_on_other_rows_refuses_new_ones(term):
+    def zscore(x):
+        return (x - x.mean()) / x.std()
+
+    design = from_formula(f"y ~ {term}", trial())
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        design.new_exog(trial()[:5])
+
+
+def test_a_subset_of_zeros_and_ones_is_ambiguous():
+    with pytest.raises(ValueError, match="astype"):
+        from_formula("y ~ x", trial().reset_index(), subset=np.arange(60) % 2)
+
+
 def test_pipe_sees_the_callers_functions():
     def twice(x):
         return 2 * x
@@ -85,7 +101,8 @@ def test_pipe_sees_the_callers_functions():
 
 
 @pytest.mark.parametrize(
-    "subset", [np.arange(60) >= 30, "late", [f"r{i}" for i in range(30, 60)], "reversed"]
+    "subset",
+    [np.arange(60) >= 30, "late", [f"r{i}" for i in range(30, 60)], "reversed", slice("r30", None)],
 )
 def test_subset(subset):
     data = trial().assign(late=np.arange(60) >= 30)
@@ -115,6 +132,7 @@ def test_subset(subset):
         ("y ~ np.log(lab)", r"'np.log\(lab\)' is infinite in rows 'r0'"),
         ("y ~ x + I(1e9 * x + 2) + v", r"'I\(1000000000.0 \* x \+ 2\)' is determined"),
         ("y ~ I(0 * x)", "zero in every row"),
+        ("y ~ x + y", "also a term"),
         ("y ~ C(x > 0)", "one level"),
         ("y ~ C(x)", r"too few.*'C\(x\)'"),
     ],
