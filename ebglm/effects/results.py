@@ -19,7 +19,6 @@ from ebglm.inference import (
     EBResultsWrapper,
     Summary,
     Transform,
-    critical_value,
     make_table,
 )
 from ebglm.storage import stored
@@ -138,9 +137,7 @@ class EBOddsRatioResults(EBResults):
     def _new_limits(self, exog: Floats, alpha: float) -> tuple[Floats, Floats]:
         if self.cov_type == "corrected":
             return self._fit.posterior.new_units.new_unit_limits(exog, alpha)
-        sd = np.sqrt(self.tau2 + self._fit.covariance.std_err(exog) ** 2)
-        mean, half = exog @ self.params, critical_value(alpha) * sd
-        return mean - half, mean + half
+        return self._prediction(exog, None).limits_with(self.tau2, alpha)
 
     def _prior_facts(self) -> dict[str, Any]:
         measures = self.heterogeneity()

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
+from ebglm.exceptions import check_alpha
 from ebglm.inference.covariance import critical_value
 from ebglm.inference.tables import Transform, make_table
 
@@ -39,10 +40,14 @@ class Prediction:
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Floats:
         """Limits (n x 2) for the mean or, with ``obs``, for a new value."""
-        half = critical_value(alpha, self.df) * self.se_mean
-        if limits := self._new_limits if obs else self._mean_limits:
-            return np.column_stack(limits(alpha))
-        return np.column_stack([self.predicted_mean - half, self.predicted_mean + half])
+        check_alpha(alpha)
+        limits = self._new_limits if obs else self._mean_limits
+        return np.column_stack(limits(alpha) if limits else self.limits_with(0, alpha))
+
+    def limits_with(self, variance: float, alpha: float = 0.05) -> tuple[Floats, Floats]:
+        """Lower and upper limits for the mean plus a normal error of known variance."""
+        half = critical_value(alpha, self.df) * np.hypot(np.sqrt(variance), self.se_mean)
+        return self.predicted_mean - half, self.predicted_mean + half
 
     def summary_frame(self, alpha: float = 0.05, transform: Transform = None) -> pd.DataFrame:
         """The mean and both intervals. ``transform`` applies to all but ``mean_se``."""

@@ -17,7 +17,6 @@ from ebglm.inference import (
     EBResultsWrapper,
     Summary,
     Transform,
-    critical_value,
     make_table,
 )
 from ebglm.normal import intervals, prior, robustness
@@ -245,9 +244,7 @@ class EBNormalResults(EBResults):
     def _new_limits(self, exog: Floats, alpha: float) -> tuple[Floats, Floats]:
         if self.cov_type == "corrected":
             return (self._fit.new_units or self._analysis.new_units()).new_unit_limits(exog, alpha)
-        at = self._prediction(exog, None)
-        half = critical_value(alpha, at.df) * np.sqrt(self.tau2 + at.se_mean**2)
-        return at.predicted_mean - half, at.predicted_mean + half
+        return self._prediction(exog, None).limits_with(self.tau2, alpha)
 
     def remove_data(self) -> None:
         """Drop everything held by row. Tests, prediction for new rows and the summary remain."""
