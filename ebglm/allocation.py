@@ -11,8 +11,10 @@ import pandas as pd
 from scipy.linalg import lapack
 from scipy.special import expit, log_expit, poch
 
-from ebglm.arrays import Floats, Ints, blocks
-from ebglm.design import Labels, as_frame, check_finite, column, name_rows, to_labels, to_numbers
+from ebglm.arrays import Floats, Ints
+from ebglm.design import Labels, as_frame, column, name_rows, to_labels, to_numbers
+from ebglm.design.build import RowMask
+from ebglm.design.rank import triangle
 from ebglm.exceptions import check_choice
 
 __all__ = ["allocation_influence"]
@@ -199,9 +201,7 @@ def _scatter_products(sample: _Sample, target: Floats) -> tuple[float, Floats, F
 def _scatter_root(deviations: Floats, sample: _Sample) -> Floats:
     """The triangular root of the sums of squares and products; refuses a singular one."""
     p, n = deviations.shape
-    root: Any = np.zeros((p, p))
-    for part in blocks(n, p, cells=max(2**16, 8 * p**2)):
-        root = np.linalg.qr(np.vstack([root, deviations[:, part].T]), mode="r")
+    root = triangle(lambda part: deviations[:, part].T, n, p)
     # Spread no larger than the rounding of the raw values is no spread.
     rounding = 1e-15 * np.sqrt(n) * np.abs(sample.values).max(axis=1)
     inherited = np.abs(lapack.dtrtri(root)[0].T) @ rounding if root.diagonal().all() else 0.0
@@ -288,28 +288,18 @@ def _read_rows(
     frame: pd.DataFrame, groups: pd.Series, names: list[Hashable], missing: str
 ) -> tuple[Floats, Labels, pd.Index]:
     """The complete rows: their measurements, of shape (p, n), populations and index."""
-    check_choice("missing", missing, ("drop", "raise"))
-    index, labels = frame.index, to_labels(groups, groups.name)
-    values = np.stack([to_numbers(column(frame, name, "point"), name, index) for name in names])
-    gaps = np.vstack([labels.codes < 0, np.isnan(values)])
-    kept: Ints | slice = slice(None)
-    if gaps.any():
-        if missing == "raise":
-            first = gaps.any(axis=1).argmax()
-            raise ValueError(
-                f"{[groups.name, *names][first]!r} is missing in {name_rows(index, gaps[first])}. "
-                'Fill those rows in, or leave them out with missing="drop".'
-            )
-        kept = np.flatnonzero(~gaps.any(axis=0))
-    values, labels, index = values[:, kept], labels.take(kept), index[kept]
-    for name, measurements in zip(names, values, strict=True):
-        check_finite(measurements, name, index)
+    rows = RowMask(frame.index)
+    rows.add_labels("population", to_labels(groups, groups.name))
+    for i, name in enumerate(names):
+        rows.add_numbers(str(i), column(frame, name, "point"), ())
+    rows.settle(missing)
+    labels = rows.labels["population"]
     if len(labels.levels) != 2:
         raise ValueError(
             f"{groups.name!r} must label exactly two populations, but the complete rows have "
             f"{len(labels.levels)}: {labels.levels[:6].tolist()}. Pass the rows of two."
         )
-    return values, labels, index
+    return np.stack(list(rows.numbers.values())), labels, rows.index
 
 
 def _prior_log_odds(prior: Any, levels: pd.Index) -> float:

@@ -99,7 +99,7 @@ def _names(names: Any, keyword: str) -> list[str]:
 
 
 def _name_groups(sums: pd.DataFrame, chosen: Any) -> str:
-    return name_rows(sums.index, chosen).replace("row", "group", 1)
+    return name_rows(sums.index, chosen, "group")
 
 
 def _select(data: Any, alias: dict[str, str]) -> nw.LazyFrame[Any]:

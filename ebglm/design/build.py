@@ -30,7 +30,7 @@ MAX_CELLS = 10**9  # 8 GB of float64
 
 
 @dataclass
-class _Rows:
+class RowMask:
     """Gathers the extra columns and every column's gaps, so that one mask serves all arrays."""
 
     index: pd.Index
@@ -141,7 +141,7 @@ def from_formula(
     if not isinstance(formula, str):
         raise ValueError("The formula comes first, as text such as 'y ~ x', and then the data.")
     frame = as_frame(data)
-    rows = _Rows(frame.index)
+    rows = RowMask(frame.index)
     for keyword, spec in (numbers or {}).items():
         if spec is not None:
             rows.add_numbers(keyword, column(frame, spec, keyword), optional)
@@ -240,7 +240,7 @@ def from_arrays(
     given = (endog, exog, *numbers.values(), *labels.values())
     indexes = [v.index for v in given if isinstance(v, pd.Series | pd.DataFrame)]
     index = indexes[0] if indexes else pd.RangeIndex(len(endog))
-    rows = _Rows(index)
+    rows = RowMask(index)
     rows.add_numbers("y", align(endog, index, "endog"), ())
     for keyword, values in numbers.items():
         if isinstance(values, str):

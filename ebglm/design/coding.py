@@ -26,6 +26,7 @@ from ebglm.design.columns import (
     to_numbers,
     unknown_column,
 )
+from ebglm.design.expressions import parse_expression
 from ebglm.design.scope import Evaluator, Scope
 from ebglm.design.terms import Factor, Parsed, Product, full_rank_products
 from ebglm.design.transforms import Declared
@@ -108,6 +109,14 @@ class Coding:
     levels: dict[str, pd.Index]
     contrasts: dict[tuple[str, bool], Floats]
     scope: Scope
+
+    @property
+    def variables(self) -> dict[str, list[str]]:
+        """The names that each factor uses."""
+        return {
+            text: list(parse_expression(text).names.values()) if is_code else [text]
+            for text, is_code in self.factors
+        }
 
     def matrix(self, values: dict[str, Any], rows: int) -> Floats:
         """The design from each factor's columns (m x n) or level codes, in Fortran order."""

@@ -59,12 +59,12 @@ def _from_narwhals(series: nw.Series[Any]) -> Any:
     return series.to_numpy()
 
 
-def name_rows(index: pd.Index, chosen: Bools | Ints) -> str:
+def name_rows(index: pd.Index, chosen: Bools | Ints, noun: str = "row") -> str:
     """Name some rows in a message: ``rows 'Austria', 'Spain' and 3 more``."""
     labels = index[chosen]
     listed = ", ".join(map(repr, labels[:5].tolist()))
     more = f" and {len(labels) - 5} more" if len(labels) > 5 else ""
-    return f"row{'s' * (len(labels) > 1)} {listed}{more}"
+    return f"{noun}{'s' * (len(labels) > 1)} {listed}{more}"
 
 
 def unknown_column(name: Hashable, frame: pd.DataFrame) -> ValueError:

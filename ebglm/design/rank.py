@@ -1,5 +1,8 @@
 """Whether a design has full rank and a constant, judged the same in any units."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -8,6 +11,14 @@ from ebglm.arrays import Floats, blocks
 # A column is redundant when the earlier ones leave less than this share of its length. Calendar
 # year cubed keeps 1e-8 over a decade; rounding leaves a true combination about 1e-15.
 TOLERANCE = 1e-11
+
+
+def triangle(block: Callable[[slice], Floats], rows: int, width: int) -> Floats:
+    """The R of a tall matrix's QR factorisation, from a block of its rows at a time."""
+    factor: Any = np.zeros((width, width))
+    for part in blocks(rows, width, cells=max(2**16, 8 * width**2)):
+        factor = np.linalg.qr(np.vstack([factor, block(part)]), mode="r")
+    return factor
 
 
 def check_rank(exog: Floats, names: list[str]) -> int:
@@ -22,10 +33,11 @@ def check_rank(exog: Floats, names: list[str]) -> int:
         return int(along @ along > rows * (1 - 1e-8))
     size = np.maximum(exog.max(axis=0), -exog.min(axis=0))
     size[size == 0] = 1
-    factor = np.zeros((width + 1, width + 1))
-    for part in blocks(rows, width, cells=max(2**16, 8 * width**2)):
-        scaled = np.column_stack([exog[part] / size, np.ones(part.stop - part.start)])
-        factor = np.linalg.qr(np.vstack([factor, scaled]), mode="r")
+    factor = triangle(
+        lambda part: np.column_stack([exog[part] / size, np.ones(part.stop - part.start)]),
+        rows,
+        width + 1,
+    )
     left, length = np.abs(factor.diagonal()), np.linalg.norm(factor, axis=0)
     redundant = np.flatnonzero(left[:-1] <= TOLERANCE * length[:-1])
     if redundant.size:

@@ -48,8 +48,8 @@ class EBOddsRatioResults(EBResults):
     _title = "Empirical Bayes Odds Ratio Regression Results"
     _fit: OddsRatioFit
 
-    def _initialize(self, model: Any, fit: OddsRatioFit) -> None:
-        super()._initialize(model, fit)
+    def __init__(self, model: Any, fit: OddsRatioFit) -> None:
+        super().__init__(model, fit)
         self._prior_parameters = int(fit.lr is not None)
 
     @cached_property

@@ -44,8 +44,7 @@ def find_groups(frame: pd.DataFrame, groups: Any) -> Labels:
 def name_units(units: pd.Index | Labels, chosen: Bools) -> str:
     """Name the chosen rows, or the groups that they belong to."""
     if isinstance(units, Labels):
-        rows = name_rows(units.levels, np.unique(units.codes[chosen]))
-        return rows.replace("row", "group", 1)
+        return name_rows(units.levels, np.unique(units.codes[chosen]), "group")
     return name_rows(units, chosen)
 
 
@@ -119,7 +118,7 @@ def unit_frame(
     }
     own["reason"] = pd.Index(["", *faults]).array.take(which)
     if failed.any():
-        units = name_rows(carried.index, failed).replace("row", noun, 1)
+        units = name_rows(carried.index, failed, noun)
         reasons = "; ".join(dict.fromkeys(own["reason"][failed]))
         warn(f"No estimate for {units}: {reasons}. The result has NaN there, with the reason.")
     renamed = {}

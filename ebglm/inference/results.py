@@ -63,9 +63,6 @@ class EBResults(LikelihoodModelResults):
     _fit: Any
 
     def __init__(self, model: EBModel, fit: Fit) -> None:
-        self._initialize(model, fit)
-
-    def _initialize(self, model: Any, fit: Any) -> None:
         self.model, self._fit, self.k_constant, self.scale = model, fit, model.k_constant, 1.0
         self.params, self.nobs = fit.params, fit.nobs
         self.method, self.cov_type = fit.method, fit.cov_type

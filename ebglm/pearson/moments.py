@@ -52,8 +52,10 @@ def _two_moments(mean: float, variance: float, limits: Range) -> PearsonPrior:
     return make_prior("I", (mean * total, (1 - mean) * total), 0, 1)
 
 
-def _choose(sample: Sample) -> tuple[PearsonPrior, str | None]:
-    mean, variance, skewness, kurtosis = moments = estimate_moments(sample)
+def _choose(
+    sample: Sample, moments: tuple[float, float, float, float]
+) -> tuple[PearsonPrior, str | None]:
+    mean, variance, skewness, kurtosis = moments
     limits, needed = sample.kernel.limits, sample.kernel.least(sample.y).max()
     if variance <= 0:
         if mean < needed:  # only the uniform family, and no variance to give a gamma prior
@@ -75,7 +77,8 @@ def _choose(sample: Sample) -> tuple[PearsonPrior, str | None]:
 
 def fit_moments(sample: Sample, strict: bool) -> tuple[PearsonPrior, str | None]:
     """The prior, and the name of the fallback that gave it if the four moments did not."""
-    prior, fallback = _choose(sample)
+    moments = estimate_moments(sample)
+    prior, fallback = _choose(sample, moments)
     if fallback and strict:
         cause = FALLBACKS[fallback].partition(", so ")[0]
         raise ValueError(f'{cause}. Use method="ml", or strict=False for a fallback.')
@@ -83,7 +86,7 @@ def fit_moments(sample: Sample, strict: bool) -> tuple[PearsonPrior, str | None]
         removed = f" It loses {prior.mass_removed:.2g} of its mass." * (fallback == "truncated")
         warn(FALLBACKS[fallback] + removed)
     if fallback in (None, "truncated"):
-        _, _, skewness, kurtosis = estimate_moments(sample)
+        _, _, skewness, kurtosis = moments
         if 8 * kurtosis - 15 * skewness**2 - 36 >= 0:
             warn("The fitted curve has no eighth moment, so its estimated kurtosis is unreliable.")
     return prior, fallback

@@ -7,7 +7,6 @@ import pandas as pd
 
 from ebglm.arrays import Floats
 from ebglm.design import Design, column, to_labels, to_numbers
-from ebglm.design.expressions import parse_expression
 
 POINTS = 61
 MOST_LEVELS = 60
@@ -29,7 +28,7 @@ class Trace:
 
 def trace(design: Design, name: str | None) -> Trace:
     """Follow a variable of the formula through all its terms, or else one column of the design."""
-    factors = _variables(design)
+    factors = design.coding.variables if design.coding else {}
     frame = _frame(design, factors)
     varying = np.ptp(design.exog, axis=0) > 0
     columns = [label for label, varies in zip(design.exog_names, varying, strict=True) if varies]
@@ -52,14 +51,6 @@ def trace(design: Design, name: str | None) -> Trace:
     exog = np.tile(design.exog.mean(axis=0), (POINTS, 1))
     exog[:, place] = np.linspace(values.min(), values.max(), POINTS)
     return Trace(name, values, exog[:, place], exog)
-
-
-def _variables(design: Design) -> dict[str, list[str]]:
-    """The names that each of the formula's factors uses."""
-    return {
-        text: list(parse_expression(text).names.values()) if is_code else [text]
-        for text, is_code in (design.coding.factors if design.coding else ())
-    }
 
 
 def _frame(design: Design, factors: dict[str, list[str]]) -> pd.DataFrame | None:

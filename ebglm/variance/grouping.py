@@ -1,7 +1,5 @@
 """The groups when none are named: rows with the same covariates, labelled by those covariates."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
@@ -34,12 +32,8 @@ def _labels(design: Design, codes: Ints, sample: Ints) -> pd.Index | None:
     """The variables of the formula at each group, if they tell the groups apart and no more."""
     if design.coding is None or design.frame is None or not design.frame.columns.is_unique:
         return None
-    text = " ".join(factor for factor, _ in design.coding.factors)
-    used = [
-        name
-        for name in design.frame.columns
-        if isinstance(name, str) and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w(])", text)
-    ]
+    named = {name for names in design.coding.variables.values() for name in names}
+    used = [name for name in design.frame.columns if name in named]
     frame = design.frame[used].iloc[design.rows]
     if len(sample) < len(codes):
         for _, values in frame.items():

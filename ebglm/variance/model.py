@@ -168,7 +168,7 @@ class EBVarianceWLS(EBModel):
         cov_type: str = "corrected",
         between: bool | str = "auto",
         link: Any = None,
-    ) -> Any:
+    ) -> EBVarianceWLSResultsWrapper:
         """Estimate the prior, the groups' variances and the coefficients.
 
         Parameters
