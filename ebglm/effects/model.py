@@ -9,11 +9,12 @@ from ebglm import design as designs
 from ebglm.arrays import Floats
 from ebglm.design import Design
 from ebglm.effects import posterior
+from ebglm.effects.arms import arm_columns
 from ebglm.effects.conditional import Tables, empirical_logit, make_tables
 from ebglm.effects.profile import MAX_TAU2, Points, Profile, runaway_direction
 from ebglm.effects.results import EBOddsRatioResults, EBOddsRatioResultsWrapper, OddsRatioFit
 from ebglm.effects.sizes import CELLS
-from ebglm.effects.units import arm_columns, check_counts, refuse
+from ebglm.effects.units import check_counts, refuse
 from ebglm.exceptions import check_choice
 from ebglm.inference import Covariance, EBModel, FixedCovariance
 from ebglm.normal.coefficients import DESCRIPTIONS, CorrectedCovariance

@@ -9,8 +9,9 @@ from scipy import special
 
 from ebglm.arrays import Bools, Floats
 from ebglm.design import as_frame
+from ebglm.effects.arms import arm_columns
 from ebglm.effects.conditional import empirical_logit
-from ebglm.effects.units import arm_columns, check_counts, numbers, refuse, unit_frame
+from ebglm.effects.units import check_counts, numbers, refuse, unit_frame
 from ebglm.exceptions import check_choice
 
 CELLS = ("events", "non-events")

@@ -1,6 +1,6 @@
 """What the first-stage functions share: checks that name the units, and the frame they return."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,16 +17,6 @@ def numbers(frame: pd.DataFrame, spec: Any, keyword: str) -> tuple[Floats, str]:
     values = to_numbers(series, series.name, frame.index)
     check_finite(values, series.name, frame.index)
     return values, str(series.name)
-
-
-def arm_columns(treated: Any, control: Any, parts: Sequence[str]) -> dict[str, Any]:
-    """The two arms' columns, under keywords such as ``"treated events"``."""
-    columns: dict[str, Any] = {}
-    for arm, specs in (("treated", treated), ("control", control)):
-        if not isinstance(specs, tuple | list) or len(specs) != len(parts):
-            raise ValueError(f"{arm} must be a tuple of {len(parts)} columns: {', '.join(parts)}.")
-        columns |= {f"{arm} {part}": spec for part, spec in zip(parts, specs, strict=True)}
-    return columns
 
 
 def find_groups(frame: pd.DataFrame, groups: Any) -> Labels:
