@@ -10,7 +10,8 @@ from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.design import Labels, as_frame, column
-from ebglm.effects.poisson import Cells, growth_rates, make_cells, shared_rates
+from ebglm.effects import weights
+from ebglm.effects.poisson import Cells, growth_rates, make_cells, secant_variances, shared_rates
 from ebglm.effects.units import (
     check_counts,
     constant_columns,
@@ -70,13 +71,23 @@ def _read_cells(frame: pd.DataFrame, time: Any, cumulative: Any, groups: Labels)
     return cells
 
 
+def _second_stage_variances(cells: Cells, rate: Floats, own: Floats) -> Floats:
+    """Variances that leave the mean of the rates unbiased. A lone series keeps its own."""
+    if np.count_nonzero(~np.isnan(rate)) < 2:
+        return own
+    secant = secant_variances(cells, rate, weights.typical(rate))
+    return weights.toward_own(secant, own, weights.departures(rate, secant))
+
+
 def _rate_columns(
-    rate: Floats, variance: Floats, chi2: Floats, df: Any, overdispersion: bool
+    rate: Floats, variance: Floats, own: Floats, chi2: Floats, df: Any, overdispersion: bool
 ) -> dict[str, Any]:
     ratio = np.where(df > 0, chi2 / np.maximum(df, 1), 1)
+    scale = np.maximum(ratio, 1) if overdispersion else 1
     return {
         "estimate": rate,
-        "se": np.sqrt(variance * (np.maximum(ratio, 1) if overdispersion else 1)),
+        "se": np.sqrt(variance * scale),
+        "raw_se": np.sqrt(own * scale),
         "doubling_time": np.log(2) / np.where(rate > 0, rate, np.nan),
         "pearson_chi2": chi2,
         "df_resid": df,
@@ -108,9 +119,10 @@ def exponential_growth(
     Returns
     -------
     DataFrame
-        By group: the rate ``estimate`` and its ``se``, ``doubling_time``, the test of fit
-        (``pearson_chi2``, ``df_resid``, ``fit_pvalue``), ``reason`` (empty unless there is no
-        estimate), then the data's columns that are constant within each group.
+        By group: the rate ``estimate``, ``se`` (for the second stage), ``raw_se`` (from the group
+        alone, at its own rate), ``doubling_time``, the test of fit (``pearson_chi2``,
+        ``df_resid``, ``fit_pvalue``), ``reason`` (empty unless there is no estimate), then the
+        data's columns that are constant within each group.
 
     Examples
     --------
@@ -119,13 +131,14 @@ def exponential_growth(
     >>> rates = ebglm.exponential_growth(
     ...     cases, time="t_years", cumulative="cumulative_cases", groups="country"
     ... )
-    >>> rates.loc["France", ["estimate", "se", "doubling_time"]].astype(float).round(3).tolist()
+    >>> rates.loc["France", ["estimate", "raw_se", "doubling_time"]].astype(float).round(3).tolist()
     [0.851, 0.017, 0.815]
     """
     frame = as_frame(data)
     labels = find_groups(frame, groups)
     cells = _read_cells(frame, time, cumulative, labels)
-    rate, variance, chi2 = growth_rates(cells)
+    rate, own, chi2 = growth_rates(cells)
+    variance = _second_stage_variances(cells, rate, own)
     nobs = np.bincount(cells.codes, minlength=cells.series)
     faults = {
         "too few rows": nobs < 2,
@@ -133,7 +146,7 @@ def exponential_growth(
         "no root: no new cases after the first time": cells.sum(cells.counts * cells.width) == 0,
         "no root: no cases before the last interval": np.isnan(rate),
     }
-    columns = _rate_columns(rate, variance, chi2, np.maximum(nobs - 2, 0), overdispersion)
+    columns = _rate_columns(rate, variance, own, chi2, np.maximum(nobs - 2, 0), overdispersion)
     return unit_frame(columns, faults, constant_columns(frame, labels), "group")
 
 
@@ -162,7 +175,8 @@ def subpopulation_growth(
     -------
     DataFrame
         The rows ``"rest"``, ``"subpopulation"`` and ``"difference"`` (the second less the first),
-        with the columns of :func:`exponential_growth`. The test of fit is for the whole model.
+        with the columns of :func:`exponential_growth`. The test of fit is for the whole model,
+        and ``se`` equals ``raw_se``.
     """
     frame = as_frame(data)
     labels = find_groups(frame, groups)
@@ -180,7 +194,7 @@ def subpopulation_growth(
     rows = np.array([[1, 0], [0, 1], [-1, 1]])
     df = np.full(3, max(int(cells.sum(cells.width > 0)[used].sum()) - 2, 0))
     variance = (rows @ covariance * rows).sum(axis=1)
-    columns = _rate_columns(rows @ rates, variance, np.full(3, chi2), df, overdispersion)
+    columns = _rate_columns(rows @ rates, variance, variance, np.full(3, chi2), df, overdispersion)
     columns["doubling_time"][2] = np.nan
     faults = {"the data do not determine two positive rates": np.full(3, found is None)}
     return unit_frame(columns, faults, pd.DataFrame(index=["rest", "subpopulation", "difference"]))

@@ -9,11 +9,10 @@ from ebglm import design as designs
 from ebglm.arrays import Floats
 from ebglm.design import Design
 from ebglm.effects import posterior
-from ebglm.effects.arms import arm_columns
-from ebglm.effects.conditional import Tables, empirical_logit, make_tables
+from ebglm.effects.arms import ARMS, CELLS, TABLE_FORMS, arm_columns, check_not_totals, table_cells
+from ebglm.effects.conditional import Tables, empirical_logit, logit_variance, make_tables
 from ebglm.effects.profile import MAX_TAU2, Points, Profile, runaway_direction
 from ebglm.effects.results import EBOddsRatioResults, EBOddsRatioResultsWrapper, OddsRatioFit
-from ebglm.effects.sizes import CELLS
 from ebglm.effects.units import check_counts, refuse
 from ebglm.exceptions import check_choice
 from ebglm.inference import Covariance, EBModel, FixedCovariance
@@ -34,8 +33,9 @@ class EBOddsRatioRegression(EBModel):
     ----------
     exog : array_like, optional
         The design, with its own constant column. The default is an intercept alone.
-    treated, control : tuple of array_like
-        Each arm's events, then its non-events (not the total).
+    treated, control : dict or tuple of array_like
+        Each arm's counts: ``{"events": ..., "total": ...}``, ``{"events": ..., "non-events":
+        ...}``, or a tuple of the events and the non-events.
     missing : {"drop", "raise"}
         What to do with a row that has a gap.
 
@@ -60,12 +60,12 @@ class EBOddsRatioRegression(EBModel):
     def __init__(
         self, exog: Any = None, *, treated: Any, control: Any, missing: str = "drop"
     ) -> None:
-        cells = arm_columns(treated, control, CELLS)
+        cells = arm_columns(treated, control, TABLE_FORMS)
         events = cells["treated events"]
         if isinstance(events, str):
             raise ValueError(f"{events!r} names a column, which needs from_formula.")
         design = designs.from_arrays(events, exog, numbers=cells, missing=missing, spare=0)
-        self._adopt(_with_response(design))
+        self._adopt(_with_response(design, treated, control))
 
     @classmethod
     def from_formula(
@@ -87,27 +87,27 @@ class EBOddsRatioRegression(EBModel):
             It is code: take it from no one you do not trust.
         data : DataFrame
             One row a table.
-        treated, control : tuple
-            Each arm's two columns: events, then non-events (not the total).
+        treated, control : dict or tuple
+            Each arm's columns, as for the class.
         subset, missing, max_cells
             As for :meth:`EBNormalRegression.from_formula`.
         """
         design = designs.from_formula(
             formula,
             data,
-            numbers=arm_columns(treated, control, CELLS),
+            numbers=arm_columns(treated, control, TABLE_FORMS),
             subset=subset,
             missing=missing,
             max_cells=max_cells,
             response=False,
             spare=0,
         )
-        return cls._from_design(_with_response(design))
+        return cls._from_design(_with_response(design, treated, control))
 
     def _adopt(self, design: Design) -> None:
         super()._adopt(design)
         self.cells = _cells(design)
-        self.variance = empirical_logit(self.cells + 0.5)[1]
+        self.variance = logit_variance(self.cells + 0.5)
 
     def _make_profile(self) -> Profile:
         exog, tables = self.design.with_rows().exog, make_tables(self.cells)
@@ -189,8 +189,8 @@ def _cells(design: Design) -> Floats:
     return np.round(list(design.numbers.values()))
 
 
-def _with_response(design: Design) -> Design:
-    """Check the counts, and put the empirical log odds ratios in the response's place."""
+def _with_response(design: Design, treated: Any, control: Any) -> Design:
+    """Check the counts and keep them as cells, with the empirical log odds ratios as response."""
     if len(design.index) > MAX_TABLES:
         raise ValueError(
             f"{len(design.index):,} tables are past the limit of {MAX_TABLES:,}. Use "
@@ -198,11 +198,15 @@ def _with_response(design: Design) -> Design:
         )
     for keyword, values in design.numbers.items():
         name = design.sources[keyword]
-        check_counts(values, name, design.index)
+        remedy = "The exact model needs whole counts; log_odds_ratios() takes a split arm."
+        check_counts(values, name, design.index, remedy)
         fault = f"{name!r} is past the limit of {MAX_COUNT:g}"
         refuse(values > MAX_COUNT, design.index, fault, "Use log_odds_ratios() for such tables.")
-    endog = empirical_logit(_cells(design) + 0.5)[0]
-    return dataclasses.replace(design, endog=endog, endog_name="log odds ratio")
+    cells = np.round(table_cells(design.numbers, design.sources, design.index))
+    check_not_totals(treated, control, cells, design.sources)
+    numbers = dict(zip((f"{arm} {part}" for arm in ARMS for part in CELLS), cells, strict=True))
+    endog = empirical_logit(cells + 0.5)
+    return dataclasses.replace(design, endog=endog, endog_name="log odds ratio", numbers=numbers)
 
 
 def _estimate(profile: Profile, which: int) -> Points:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from ebglm.arrays import Bools, Floats, Ints
 
@@ -80,6 +80,23 @@ def growth_rates(cells: Cells) -> tuple[Floats, Floats, Floats]:
     logs, slope = cells.log_chances(rate[cells.codes])
     information = np.where(rooted, cells.totals * cells.sum(np.exp(logs) * slope**2), np.nan)
     return rate, 1 / information, cells.pearson(logs)
+
+
+def secant_variances(cells: Cells, rate: Floats, common: float) -> Floats:
+    """The variances that make ``(rate - common) / variance`` each series' score at ``common``.
+
+    A score has mean 0 however few the cases, so with these as weights the mean of many rates is
+    free of the upward bias that each has. The score at a series' own rate is 0, so its information
+    is the score's fall between the two rates over their distance.
+    """
+    closed = cells.width > 0
+    width, own = cells.width[closed], rate[cells.codes[closed]]
+    low, high = width * np.minimum(own, common), width * np.maximum(own, common)
+    # The fall of width / expm1(rate * width), in a form that neither cancels nor overflows.
+    fall = np.zeros(len(closed))
+    fall[closed] = width**2 * np.exp(-low) * special.exprel(low - high)
+    fall[closed] /= np.expm1(-low) * np.expm1(-high)
+    return 1 / np.where(np.isnan(rate), np.nan, cells.sum(cells.counts * fall))
 
 
 def _mixture(cells: Cells, log_shares: Floats, rates: Floats) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""Effect sizes and their standard errors from summaries, one row a study."""
+"""Effect sizes from means and correlations, one row a study."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,158 +7,53 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ebglm.arrays import Bools, Floats
+from ebglm.arrays import Floats
 from ebglm.design import as_frame
-from ebglm.effects.arms import arm_columns
-from ebglm.effects.conditional import empirical_logit
-from ebglm.effects.units import check_counts, numbers, refuse, unit_frame
-from ebglm.exceptions import check_choice
+from ebglm.effects import weights
+from ebglm.effects.arms import ARMS, arm_columns, fractional, read_columns
+from ebglm.effects.studies import Rows, study_frame
+from ebglm.effects.units import check_counts, numbers, refuse
+from ebglm.variance import moderate_variances
 
-CELLS = ("events", "non-events")
-
-
-def _result(
-    frame: pd.DataFrame, given: Floats, estimate: Floats, se: Floats, faults: Mapping[str, Bools]
-) -> pd.DataFrame:
-    missing = {"missing value": np.asarray(np.isnan(given).any(axis=0))}
-    return unit_frame({"estimate": estimate, "se": se}, {**missing, **faults}, frame)
-
-
-def _read_tables(data: Any, treated: Any, control: Any) -> tuple[pd.DataFrame, Floats]:
-    frame, cells = as_frame(data), []
-    for keyword, spec in arm_columns(treated, control, CELLS).items():
-        values, name = numbers(frame, spec, keyword)
-        check_counts(values, name, frame.index)
-        cells.append(np.round(values))
-    return frame, np.array(cells)
-
-
-def _empty_arm(cells: Floats) -> dict[str, Bools]:
-    return {"an arm has no subjects": (cells[0] + cells[1] == 0) | (cells[2] + cells[3] == 0)}
-
-
-def _add_half(cells: Floats, method: str) -> Floats:
-    return cells + 0.5 * (method == "add-half" or (cells == 0).any(axis=0))
-
-
-def log_odds_ratios(
-    data: Any, *, treated: Any, control: Any, method: str = "add-half"
-) -> pd.DataFrame:
-    """Log odds ratios of 2 x 2 tables, treated against control.
-
-    When events are rare, fit the tables themselves with :class:`EBOddsRatioRegression`.
-
-    Parameters
-    ----------
-    data : DataFrame
-        One row a table.
-    treated, control : tuple
-        Each arm's two columns: events, then non-events (not the total).
-    method : {"add-half", "cox", "if-empty"}
-        Add 1/2 to every cell; subtract it, as Cox (1970) advises for weighted analyses, which
-        needs every cell to be positive; or add it only in tables with an empty cell.
-
-    Returns
-    -------
-    DataFrame
-        On the data's index: ``estimate``, ``se``, ``reason`` (empty unless there is no estimate),
-        then the data's columns.
-
-    Examples
-    --------
-    >>> import ebglm
-    >>> tables = {"a": [83], "b": [3], "c": [72], "d": [14]}
-    >>> odds = ebglm.log_odds_ratios(tables, treated=("a", "b"), control=("c", "d"), method="cox")
-    >>> odds[["estimate", "se"]].round(2)
-       estimate    se
-    0      1.83  0.65
-    """
-    check_choice("method", method, ("add-half", "cox", "if-empty"))
-    frame, cells = _read_tables(data, treated, control)
-    if method == "cox":
-        remedy = 'Use method="add-half", or fit the tables exactly with EBOddsRatioRegression.'
-        empty = np.asarray((cells == 0).any(axis=0))
-        refuse(empty, frame.index, "Cox's transform is undefined for the empty cell", remedy)
-        estimate = empirical_logit(cells - 0.5)[0]
-        variance = ((cells[::2] + cells[1::2] - 1) / (cells[::2] * cells[1::2])).sum(axis=0)
-    else:
-        estimate, variance = empirical_logit(_add_half(cells, method))
-    return _result(frame, cells, estimate, np.sqrt(variance), _empty_arm(cells))
-
-
-def log_risk_ratios(
-    data: Any, *, treated: Any, control: Any, method: str = "if-empty"
-) -> pd.DataFrame:
-    """Log risk ratios of 2 x 2 tables, treated against control.
-
-    Parameters
-    ----------
-    data : DataFrame
-        One row a table.
-    treated, control : tuple
-        Each arm's two columns: events, then non-events (not the total).
-    method : {"if-empty", "add-half"}
-        Add 1/2 to each cell of the tables that have an empty one, or of all tables.
-
-    Returns
-    -------
-    DataFrame
-        As for :func:`log_odds_ratios`.
-    """
-    check_choice("method", method, ("if-empty", "add-half"))
-    frame, cells = _read_tables(data, treated, control)
-    events, others = _add_half(cells, method).reshape(2, 2, -1).swapaxes(0, 1)
-    risk = events / (events + others)
-    se = np.sqrt((others / (events + others) / events).sum(axis=0))
-    return _result(frame, cells, np.log(risk[0] / risk[1]), se, _empty_arm(cells))
-
-
-def risk_differences(data: Any, *, treated: Any, control: Any) -> pd.DataFrame:
-    """Differences of risks in 2 x 2 tables, treated minus control.
-
-    Where a cell is empty the standard error, but not the estimate, has 1/2 added to each cell.
-
-    Parameters
-    ----------
-    data : DataFrame
-        One row a table.
-    treated, control : tuple
-        Each arm's two columns: events, then non-events (not the total).
-
-    Returns
-    -------
-    DataFrame
-        As for :func:`log_odds_ratios`.
-    """
-    frame, cells = _read_tables(data, treated, control)
-    risk = cells[::2] / np.maximum(cells[::2] + cells[1::2], 1)
-    events, others = _add_half(cells, "if-empty").reshape(2, 2, -1).swapaxes(0, 1)
-    se = np.sqrt((events * others / (events + others) ** 3).sum(axis=0))
-    return _result(frame, cells, risk[0] - risk[1], se, _empty_arm(cells))
+PARTS = ("mean", "sd", "size")
 
 
 def _read_means(data: Any, treated: Any, control: Any) -> tuple[pd.DataFrame, Floats]:
     """The frame, and the means, standard deviations and sizes (3 x 2 arms x k)."""
-    frame, columns = as_frame(data), []
-    for keyword, spec in arm_columns(treated, control, ("mean", "sd", "size")).items():
-        values, name = numbers(frame, spec, keyword)
-        if keyword.endswith("sd"):
-            refuse(values < 0, frame.index, f"{name!r} is negative", "Give standard deviations.")
-        elif keyword.endswith("size"):
-            check_counts(values, name, frame.index, "An arm's columns are its mean, sd and size.")
-        columns.append(values)
-    return frame, np.array(columns).reshape(2, 3, -1).swapaxes(0, 1)
+    frame = as_frame(data)
+    values, names = read_columns(frame, arm_columns(treated, control, [PARTS]))
+    given = np.array([[values[f"{arm} {part}"] for arm in ARMS] for part in PARTS])
+    for j, (arm, specs) in enumerate(zip(ARMS, (treated, control), strict=True)):
+        if not isinstance(specs, Mapping):
+            _check_order(given[:, j], names[f"{arm} size"], frame.index)
+    return frame, given
+
+
+def _check_order(arm: Floats, name: str, index: pd.Index) -> None:
+    """Refuse sizes that are not even a split arm's, if another column could be the sizes."""
+    mean, sd, size = arm
+    if any(not (fractional(values) | (values < 1)).any() for values in (mean, sd)):
+        remedy = (
+            "A tuple holds an arm's mean, sd and size, in that order. If these are sizes, give "
+            'the arm as {"mean": ..., "sd": ..., "size": ...}.'
+        )
+        unsplit = fractional(12 * size) & fractional(5 * size)
+        refuse(unsplit, index, f"{name!r} is fractional", remedy)
 
 
 def mean_differences(data: Any, *, treated: Any, control: Any) -> pd.DataFrame:
     """Differences of means, treated minus control, each arm with its own variance.
 
+    For ``se`` the studies' variances are moderated, and they are pooled further if they go with the
+    estimates, as they do when the outcome is skewed. A large study keeps its own.
+
     Parameters
     ----------
     data : DataFrame
         One row a study.
-    treated, control : tuple
-        Each arm's three columns: mean, standard deviation, size.
+    treated, control : dict or tuple
+        Each arm's columns: ``{"mean": ..., "sd": ..., "size": ...}``, or a tuple in that order.
+        A size may be fractional, as when two comparisons share a control arm.
 
     Returns
     -------
@@ -167,22 +62,44 @@ def mean_differences(data: Any, *, treated: Any, control: Any) -> pd.DataFrame:
     """
     frame, given = _read_means(data, treated, control)
     mean, sd, size = given
-    se = np.hypot(*(sd / np.sqrt(np.maximum(size, 1))))
-    faults = {"an arm has no subjects": size.min(axis=0) == 0, "no spread": se == 0}
-    return _result(frame, given.reshape(6, -1), mean[0] - mean[1], se, faults)
+    difference = mean[0] - mean[1]
+    raw_se = np.hypot(*(sd / np.sqrt(np.maximum(size, 1))))
+    faults = {"an arm has no subjects": size.min(axis=0) < 1, "no spread": raw_se == 0}
+
+    def se(rows: Rows) -> Floats:
+        return _difference_errors(difference[rows], raw_se[rows], sd[:, rows], size[:, rows])
+
+    return study_frame(frame, given.reshape(6, -1), difference, raw_se, faults, se)
+
+
+def _difference_errors(difference: Floats, raw_se: Floats, sd: Floats, size: Floats) -> Floats:
+    """Standard errors from each study's variance of one row, moderated and then pooled."""
+    unit, size_factor = raw_se.max(), (1 / size).sum(axis=0)
+    estimate, variance = difference / unit, (raw_se / unit) ** 2
+    # Satterthwaite's df at equal variances, which owe nothing to the observed ones.
+    df = size_factor**2 / (1 / (size**2 * np.maximum(size - 1, 1))).sum(axis=0)
+    spread = moderate_variances(variance / size_factor, df).variances
+
+    # Skewness shows best within studies, where their different scales cancel.
+    departure = weights.departures(estimate, variance)
+    within = weights.association(departure, (sd[0] - sd[1]) / (sd[0] + sd[1]))
+    between = weights.association(departure, np.log(spread))
+    own, pooled = spread * size_factor, spread.mean() * size_factor
+    return unit * np.sqrt(weights.toward_pooled(estimate, own, pooled, df, max(within, between)))
 
 
 def hedges_g(data: Any, *, treated: Any, control: Any) -> pd.DataFrame:
     """Differences of means over the pooled standard deviation, with Hedges' exact bias correction.
 
-    The variance is ``1/n1 + 1/n0 + g**2 / (2 (n1 + n0))``.
+    The variance is ``1/n1 + 1/n0 + g**2 / (2 (n1 + n0))``. ``raw_se`` takes it at the study's own
+    g. ``se`` takes it at the median g, unless the study clearly differs from the rest.
 
     Parameters
     ----------
     data : DataFrame
         One row a study.
-    treated, control : tuple
-        Each arm's three columns: mean, standard deviation, size.
+    treated, control : dict or tuple
+        As for :func:`mean_differences`.
 
     Returns
     -------
@@ -195,9 +112,18 @@ def hedges_g(data: Any, *, treated: Any, control: Any) -> pd.DataFrame:
     with np.errstate(all="ignore"):
         pooled = np.hypot(*(sd * np.sqrt((size - 1) / df)))
         g = special.poch((df - 1) / 2, 0.5) / np.sqrt(df / 2) * (mean[0] - mean[1]) / pooled
-        se = np.sqrt((1 / size).sum(axis=0) + g**2 / (2 * (df + 2)))
-    faults = {"too few subjects": (size.min(axis=0) == 0) | (df < 2), "no spread": pooled == 0}
-    return _result(frame, given.reshape(6, -1), g, se, faults)
+        own = _variance_of_g(g, size)
+    faults = {"too few subjects": (size.min(axis=0) < 1) | (df < 2), "no spread": pooled == 0}
+
+    def se(rows: Rows) -> Floats:
+        common = _variance_of_g(weights.typical(g[rows]), size[:, rows])
+        return np.sqrt(weights.toward_own(common, own[rows], weights.departures(g[rows], common)))
+
+    return study_frame(frame, given.reshape(6, -1), g, np.sqrt(own), faults, se)
+
+
+def _variance_of_g(g: Floats | float, size: Floats) -> Floats:
+    return (1 / size).sum(axis=0) + g**2 / (2 * size.sum(axis=0))
 
 
 def fisher_z(data: Any, *, correlation: Any, nobs: Any) -> pd.DataFrame:
@@ -215,7 +141,7 @@ def fisher_z(data: Any, *, correlation: Any, nobs: Any) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        As for :func:`log_odds_ratios`.
+        As for :func:`log_odds_ratios`. ``se`` and ``raw_se`` are the same.
     """
     frame = as_frame(data)
     r, name = numbers(frame, correlation, "correlation")
@@ -225,4 +151,4 @@ def fisher_z(data: Any, *, correlation: Any, nobs: Any) -> pd.DataFrame:
     with np.errstate(all="ignore"):
         estimate, se = np.arctanh(r), 1 / np.sqrt(size - 3)
     faults = {"too few subjects": size < 4, "perfect correlation": np.abs(r) == 1}
-    return _result(frame, np.array([r, size]), estimate, se, faults)
+    return study_frame(frame, np.array([r, size]), estimate, se, faults)

@@ -21,7 +21,7 @@ def growth(data=CASES, **changes):
 
 
 def second_stage(rates, formula="estimate ~ ivdu + heterosexual"):
-    return ebglm.EBNormalRegression.from_formula(formula, rates, se="se").fit(cov_type="plugin")
+    return ebglm.EBNormalRegression.from_formula(formula, rates, se="raw_se").fit(cov_type="plugin")
 
 
 def test_table_9_from_the_counts():
@@ -29,7 +29,7 @@ def test_table_9_from_the_counts():
     table = published("mariotto_table9").query("basis == 'table10_counts'")
     assert len(table) == 36
     for row in table.itertuples():
-        name = {"beta": "estimate", "beta_se": "se"}[row.quantity]
+        name = {"beta": "estimate", "beta_se": "raw_se"}[row.quantity]
         assert printed.loc[row.row, name] == pytest.approx(row.recomputed, abs=1e-6)
         assert realigned.loc[row.row, name] == pytest.approx(row.printed, abs=row.tolerance)
 
@@ -53,7 +53,8 @@ def test_goodness_of_fit_and_overdispersion():
     assert plain.loc["France", "pearson_chi2"] == pytest.approx(79.3, abs=0.05)
     assert (plain.df_resid == 6).all()
     assert (plain.pearson_chi2 < 6).any()
-    assert_allclose(scaled.se / plain.se, np.sqrt(np.maximum(plain.pearson_chi2 / 6, 1)))
+    for se in ("se", "raw_se"):
+        assert_allclose(scaled[se] / plain[se], np.sqrt(np.maximum(plain.pearson_chi2 / 6, 1)))
     assert_allclose(np.exp(plain.estimate * plain.doubling_time), 2)
 
 

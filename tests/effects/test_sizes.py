@@ -26,7 +26,7 @@ def test_table_7():
     table = published("mariotto_table7").query("quantity in ('z', 'sd')")
     assert len(table) == 28
     for row in table.itertuples():
-        value = odds.loc[int(row.study), {"z": "estimate", "sd": "se"}[row.quantity]]
+        value = odds.loc[int(row.study), {"z": "estimate", "sd": "raw_se"}[row.quantity]]
         assert value == pytest.approx(row.recomputed, abs=1e-6)
         assert (abs(value - row.printed) <= row.tolerance) == (row.status == "agrees")
 
@@ -37,7 +37,7 @@ def test_table_7():
 )
 def test_smoking_analysis(method, mean, tau2, digits):
     odds = ebglm.log_odds_ratios(SMOKING, treated=CASES, control=CONTROLS, method=method)
-    results = ebglm.EBNormalRegression.from_formula("estimate ~ 1", odds, se="se").fit()
+    results = ebglm.EBNormalRegression.from_formula("estimate ~ 1", odds, se="raw_se").fit()
     assert round(results.tau2, digits) == tau2
     assert results.params.iloc[0] == pytest.approx(mean, abs=5e-4)
 
@@ -57,7 +57,7 @@ def test_against_metafor(name, compute):
     data = reference(f"meta_{name}")[1]
     sizes = compute(data)
     assert_allclose(sizes.estimate, data.yi, rtol=1e-12, atol=1e-15)
-    assert_allclose(sizes.se**2, data.vi, rtol=1e-12)
+    assert_allclose(sizes.raw_se**2, data.vi, rtol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -67,13 +67,14 @@ def test_against_metafor(name, compute):
 def test_against_statsmodels(function, statistic):
     data = tables((3, 40, 9, 31), (0, 20, 4, 18), (12, 0, 5, 5))
     options = {} if statistic == "diff" else {"method": "if-empty"}
-    sizes = function(data, **COUNTS, **options)
+    with pytest.warns(ebglm.EBWarning, match="sparse"):
+        sizes = function(data, **COUNTS, **options)
     a, b, c, d = data.to_numpy().T + np.array([0, 0.5, 0.5])
     estimate, variance = meta_analysis.effectsize_2proportions(a, a + b, c, c + d, statistic)
     if statistic == "diff":
         estimate = data.a / (data.a + data.b) - data.c / (data.c + data.d)
     assert_allclose(sizes.estimate, estimate)
-    assert_allclose(sizes.se**2, variance)
+    assert_allclose(sizes.raw_se**2, variance)
 
 
 def test_hedges_g_is_unbiased_in_tiny_studies():
@@ -84,7 +85,7 @@ def test_hedges_g_is_unbiased_in_tiny_studies():
     ]
     g = ebglm.hedges_g(pd.DataFrame(index=range(len(one))), treated=arms[0], control=arms[1])
     assert g.estimate.mean() == pytest.approx(1.5, abs=0.008)
-    assert_allclose(g.se**2, 1 / 4 + 1 / 3 + g.estimate**2 / 14)
+    assert_allclose(g.raw_se**2, 1 / 4 + 1 / 3 + g.estimate**2 / 14)
 
 
 def test_hedges_g_by_hand():
@@ -99,10 +100,13 @@ def test_means_follow_their_units(unit):
     moved[["m1i", "m2i"]] += 1000
     moved[["m1i", "m2i", "sd1i", "sd2i"]] *= unit
     for function, factor in [(ebglm.mean_differences, unit), (ebglm.hedges_g, 1)]:
-        got, expected = (function(d, **MEANS)[["estimate", "se"]] for d in (moved, STUDIES))
+        got, expected = (
+            function(d, **MEANS)[["estimate", "se", "raw_se"]] for d in (moved, STUDIES)
+        )
         assert_allclose(got, factor * expected)
 
 
+@pytest.mark.filterwarnings("ignore:No estimate|The tables are sparse")
 @pytest.mark.parametrize("function", FROM_TABLES)
 def test_swapping_the_arms_changes_only_the_sign(function):
     data = tables(*np.random.default_rng(1).integers([0, 1, 0, 1], 4, (50, 4))).astype("int8") * 40
@@ -110,7 +114,7 @@ def test_swapping_the_arms_changes_only_the_sign(function):
     backward = function(data, treated=("c", "d"), control=("a", "b"))
     assert_allclose(backward.estimate, -forward.estimate, atol=1e-14)
     assert_allclose(backward.se, forward.se)
-    assert (forward.se > 0).all()
+    assert (forward.se.dropna() > 0).all()
 
 
 @pytest.mark.parametrize("function", FROM_TABLES)
@@ -152,13 +156,13 @@ def test_a_carried_column_never_hides_a_result():
         (lambda: ebglm.log_odds_ratios(tables((1, 2, 3, 4), (0, 2, 3, 4)), **COUNTS, method="cox"),
          "empty cell in row 1.*add-half.*EBOddsRatioRegression"),
         (lambda: ebglm.log_odds_ratios(tables((1, -2, 3, 4)), **COUNTS), "'b' is negative"),
-        (lambda: ebglm.log_risk_ratios(tables((1, 2, 0.3, 4)), **COUNTS), "'c' is fractional"),
+        (lambda: ebglm.log_risk_ratios(tables((0.2, 9, 0.3, 9)), **COUNTS), "is a proportion"),
         (lambda: ebglm.risk_differences(tables((1, 2, 3, np.inf)), **COUNTS), "'d' is infinite"),
         (lambda: ebglm.log_odds_ratios(tables(("1", 2, 3, 4)), **COUNTS), "'a' must hold numbers"),
         (lambda: ebglm.log_odds_ratios(SMOKING, treated="ab", control=CONTROLS), "tuple of 2"),
         (lambda: ebglm.log_odds_ratios(tables(), **COUNTS, method="peto"), "method must be"),
         (lambda: ebglm.hedges_g(STUDIES.assign(sd2i=-1), **MEANS), "'sd2i' is negative"),
-        (lambda: ebglm.hedges_g(STUDIES.assign(n1i=2.5), **MEANS), "mean, sd and size"),
+        (lambda: ebglm.hedges_g(STUDIES.assign(n1i=2.37), **MEANS), "mean, sd and size"),
         (lambda: ebglm.fisher_z({"r": [35], "n": [9]}, correlation="r", nobs="n"), "outside -1"),
     ],
 )  # fmt: skip

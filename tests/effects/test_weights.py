@@ -1,0 +1,132 @@
+"""A first stage's ``se`` must leave the second stage unbiased, and spare what was right."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import ebglm
+from tests.effects import designs
+
+COUNTS = {"treated": ("a", "b"), "control": ("c", "d")}
+RATIOS = [ebglm.log_odds_ratios, ebglm.log_risk_ratios]
+
+
+def tables(function, sizes, risk, **options):
+    return partial(designs.tables, function=function, sizes=sizes, risk=risk, **options)
+
+
+def frame(*rows):
+    return pd.DataFrame(rows, columns=list("abcd"))
+
+
+@pytest.mark.filterwarnings("ignore:No estimate")
+@pytest.mark.parametrize(
+    ("draw", "mean", "tau"),
+    [
+        (partial(designs.standardised, size=8), 1.5, 0.3),
+        (partial(designs.growth, cases=20), 1, 0.25),
+        (partial(designs.growth, cases=20, points=8, span=3), 1, 0),
+        (partial(designs.differences, sizes=(8, 24), law="lognormal", scales=0.5), 1, 0.3),
+        (partial(designs.differences, sizes=(8, 8), law="exponential", stretch=True), 1, 0.3),
+        (tables(ebglm.log_odds_ratios, (60, 180), 0.08), 0.6, 0.4),
+        (tables(ebglm.log_risk_ratios, (30, 30), 0.3), -0.4, 0.3),
+        (tables(ebglm.risk_differences, (60, 180), 0.08), 0.1, 0.04),
+    ],
+)
+def test_the_mean_and_the_units_are_covered_where_textbook_errors_fail(draw, mean, tau):
+    rng = np.random.default_rng(0)
+    truth = mean + tau * rng.normal(size=(150, 100)).clip(-3.5, 3.5)
+    firsts = [draw(rng, effects) for effects in truth]
+    estimate, se, raw_se = np.transpose([f[["estimate", "se", "raw_se"]] for f in firsts])
+    ours, textbook = (ebglm.EBNormalRegression.fit_many(estimate, se=s) for s in (se, raw_se))
+    covered = [
+        np.mean((lower <= mean) & (mean <= upper))
+        for lower, upper in (ours.conf_int(), textbook.conf_int())
+    ]
+    assert covered[0] > 0.89 and covered[1] < 0.85  # the simulation error is 0.02
+    units = ours.shrunken()
+    inside = (units["lower"] <= truth.T) & (units["upper"] >= truth.T)
+    assert inside.to_numpy()[~np.isnan(estimate)].mean() > 0.92
+
+
+LARGE = [
+    (partial(designs.standardised, size=2000), 1, 0.5),
+    (partial(designs.growth, cases=10**5), 1, 0.25),
+    (partial(designs.differences, sizes=(10**4, 10**4), law="normal", scales=1), 1, 0.3),
+    (tables(ebglm.log_odds_ratios, (10**5, 10**5), 0.1), 0.6, 0.6),
+    (tables(ebglm.log_risk_ratios, (10**5, 10**5), 0.1), -0.4, 0.6),
+    (tables(ebglm.risk_differences, (10**5, 10**5), 0.1), 0.1, 0),
+]
+
+
+@pytest.mark.parametrize(("draw", "mean", "tau"), LARGE)
+def test_large_studies_keep_their_own_errors(draw, mean, tau):
+    rng = np.random.default_rng(1)
+    first = draw(rng, rng.normal(mean, tau, 12))
+    assert_allclose(first.se, first.raw_se, rtol=0.02)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        partial(designs.standardised, size=5),
+        partial(designs.growth, cases=30),
+        partial(designs.differences, sizes=(4, 9), law="exponential"),
+        partial(designs.correlations, size=9),
+        tables(ebglm.log_odds_ratios, (30, 30), 0.3),
+    ],
+)
+def test_a_lone_study_keeps_its_own_error(draw):
+    first = draw(np.random.default_rng(2), np.array([0.9]))
+    assert first.se[0] == first.raw_se[0] > 0
+
+
+def test_errors_that_go_with_the_estimates_stay_if_they_bias_nothing():
+    data = pd.DataFrame({"sd": np.linspace(1, 4, 30)})
+    found = ebglm.mean_differences(data, treated=(10 * data.sd, "sd", 80), control=(0, "sd", 80))
+    assert_allclose(found.se, found.raw_se, rtol=0.05)
+
+
+def test_the_error_of_g_ignores_a_studys_own_luck():
+    data = pd.DataFrame({"mean": np.linspace(0.4, 1.6, 50)})
+    g = ebglm.hedges_g(data, treated=("mean", 1, 8), control=(0, 1, 8))
+    assert np.ptp(g.se) == 0 and np.ptp(g.raw_se) > 0.05
+
+
+@pytest.mark.parametrize("function", RATIOS)
+def test_tables_without_events_get_no_ratio_and_change_no_other(function):
+    rows = [(k, 60 - k, 14 - k, 40) for k in range(2, 12)]
+    with pytest.warns(ebglm.EBWarning, match="No estimate for row 10: no events in either arm"):
+        found = function(frame(*rows, (0, 300, 0, 100)), **COUNTS)
+    assert found.loc[10, ["estimate", "se", "raw_se"]].isna().all()
+    assert_allclose(found.se[:10], function(frame(*rows), **COUNTS).se)
+
+
+def test_which_measures_exist_at_the_extremes():
+    everyone, no_one = frame((9, 0, 4, 0)), frame((0, 9, 0, 4))
+    for method in ("add-half", "cox"):
+        with pytest.warns(ebglm.EBWarning, match="only events in both arms"):
+            assert ebglm.log_odds_ratios(everyone, **COUNTS, method=method).estimate.isna().all()
+    assert abs(ebglm.log_risk_ratios(everyone, **COUNTS).estimate[0]) < 0.1
+    assert ebglm.risk_differences(no_one, **COUNTS).estimate[0] == 0
+
+
+@pytest.mark.parametrize("function", [*RATIOS, ebglm.risk_differences])
+def test_sparse_tables_name_the_exact_model(function):
+    data = frame((0, 50, 2, 48), (1, 49, 0, 50), *[(3, 47, 5, 45)] * 8)
+    assert function(data, **COUNTS).se.notna().all()
+    with pytest.warns(ebglm.EBWarning, match=r"sparse.*rows 0, 1.*EBOddsRatioRegression"):
+        function(data[:5], **COUNTS)
+
+
+@pytest.mark.filterwarnings("ignore:No estimate|The tables are sparse")
+@pytest.mark.parametrize("function", [*RATIOS, ebglm.risk_differences])
+@pytest.mark.parametrize("seed", range(10))
+def test_extreme_tables_get_positive_errors(function, seed):
+    rng = np.random.default_rng(seed)
+    cells = np.floor(10 ** rng.uniform(-1, rng.uniform(0.5, 12, 4), (40, 4)))
+    found = function(frame(*cells), **COUNTS).query("reason == ''")
+    assert len(found) > 2 and (np.isfinite(found.se) & (found.se > 0)).all()
