@@ -1,0 +1,105 @@
+"""Coverage of a second stage on effect sizes and growth rates, with ``se`` and with ``raw_se``."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import ebglm
+from tests.effects import designs
+
+
+def cases(label, draw, settings, **options):
+    """A case for each setting: the number of units, their mean, tau, and perhaps a slope."""
+    return [(label, partial(draw, **options), *setting) for setting in settings]
+
+
+def table_cases(name, function, mean, tau, **options):
+    draw = partial(designs.tables, function=function, **options)
+    both = [(100, mean, 0), (100, mean, tau)]
+    few = [(12, mean, tau)]
+    return [
+        *cases(f"{name}, 25 an arm, risk 25%", draw, both, sizes=(25, 25), risk=0.25),
+        *cases(f"{name}, 60 and 180, risk 8%", draw, both[1:], sizes=(60, 180), risk=0.08),
+        *cases(f"{name}, 500 an arm, risk 20%", draw, few, sizes=(500, 500), risk=0.2),
+    ]
+
+
+def difference_cases(law, sizes, settings, **options):
+    label = f"{law}, {sizes[0]} and {sizes[1]}"
+    label += ", unequal sd" * ("scales" in options) + ", stretched" * ("stretch" in options)
+    return cases(label, designs.differences, settings, law=law, sizes=sizes, **options)
+
+
+SMALL_G = [(100, mean, tau) for mean in (0.2, 0.6, 1.2, 2) for tau in (0, 0.3, 0.7)]
+SMALL_GROWTH = [(20, 1, 0.25), (100, 1, 0), (100, 1, 0.25), (100, 2, 0.5), (100, 1.2, 0.1, 0.7)]
+CASES = {
+    "hedges": [
+        *cases("8 an arm", designs.standardised, SMALL_G, size=8),
+        *cases("8 an arm", designs.standardised, [(10, 1, 0.3), (100, 1, 0.2, 0.8)], size=8),
+        *cases("4 an arm", designs.standardised, [(100, 1, 0.3)], size=4),
+        *cases("300 an arm", designs.standardised, [(5, 1, 0.5), (100, 1, 0.5)], size=300),
+    ],
+    "growth": [
+        *cases("20 cases, 4 times", designs.growth, SMALL_GROWTH, cases=20),
+        *cases("20 cases, 8 times", designs.growth, SMALL_GROWTH, cases=20, points=8, span=3),
+        *cases("10 cases, 4 times", designs.growth, [(100, 1, 0.25)], cases=10),
+        *cases("2,000 cases, 4 times", designs.growth, SMALL_GROWTH[::4], cases=2000),
+    ],
+    "tables": [
+        *table_cases("odds ratio", ebglm.log_odds_ratios, 0.6, 0.4),
+        *table_cases("odds ratio, if-empty", ebglm.log_odds_ratios, 0.6, 0.4, method="if-empty"),
+        *table_cases("risk ratio", ebglm.log_risk_ratios, -0.4, 0.3),
+        *table_cases("risk difference", ebglm.risk_differences, 0.1, 0.04),
+    ],
+    "differences": [
+        *difference_cases("normal", (4, 4), [(10, 1, 0.8), (100, 1, 0.8)]),
+        *difference_cases("normal", (10, 10), [(100, 1, 0.3)], scales=0.5),
+        *difference_cases("exponential", (10, 30), [(20, 1, 0.3), (100, 1, 0.3)]),
+        *difference_cases("lognormal", (10, 30), [(100, 1, 0.3)], scales=0.5),
+        *difference_cases("exponential", (10, 10), [(100, 1, 0.3)], stretch=True),
+        *difference_cases("lognormal", (10, 10), [(100, 1, 0.3)], scales=0.5, stretch=True),
+        *difference_cases("normal", (300, 300), [(12, 1, 0.3)], scales=0.5),
+        *difference_cases("lognormal", (300, 300), [(30, 1, 0.3)], scales=0.5, stretch=True),
+    ],
+    "correlations": [
+        *cases("12 pairs", designs.correlations, [(20, 0.5, 0.2), (100, 0.5, 0.2)], size=12),
+        *cases("50 pairs", designs.correlations, [(100, 0.5, 0.2)], size=50),
+    ],
+}
+
+
+def replicate(rng, draw, k, mean, tau, slope):
+    """For ``se`` and then ``raw_se``: whether the mean, the slope and the units are covered."""
+    x = np.linspace(-1, 1, k)
+    truth = mean + slope * x + rng.normal(0, tau, k)
+    if draw.func is designs.growth:
+        truth = np.abs(truth)
+    first = draw(rng, truth)
+    exog, params = (np.vander(x, 2, True), [mean, slope]) if slope else (None, [mean])
+    hits = []
+    for se in ("se", "raw_se"):
+        results = ebglm.EBNormalRegression(first.estimate, exog, se=first[se]).fit()
+        lower, upper = np.asarray(results.conf_int()).T
+        inside, units = (lower <= params) & (params <= upper), results.shrunken()
+        own = truth[units.index]
+        hits += [inside[0], inside[-1], np.mean((units.lower <= own) & (own <= units.upper))]
+    return hits
+
+
+def row(rng, replications, label, draw, k, mean, tau, slope=0):
+    runs = [replicate(rng, draw, k, mean, tau, slope) for _ in range(replications)]
+    centre, trend, units, raw_centre, _, raw_units = (f"{100 * p:.1f}" for p in np.mean(runs, 0))
+    return {
+        "Design": label,
+        "Units": k,
+        "True effects": f"{mean:g}" + f" + {slope:g} x" * bool(slope) + f" ± {tau:g}",
+        "Mean": centre + f" (slope {trend})" * bool(slope),
+        "Shrunken": units,
+        "Mean with `raw_se`": raw_centre,
+        "Shrunken with `raw_se`": raw_units,
+    }
+
+
+def table(name, rng, replications):
+    return pd.DataFrame([row(rng, replications, *case) for case in CASES[name]])
