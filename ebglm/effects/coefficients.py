@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebglm.arrays import Bools, Floats
+from ebglm.arrays import Floats
+from ebglm.core import constants
+from ebglm.core.guard import guard_estimates, read_switch
+from ebglm.core.variance_likelihood import Likelihood
+from ebglm.core.variance_prior import Spread
 from ebglm.design import Design, Labels, as_frame, from_formula
-from ebglm.effects.regressions import Family, Fits, Rows, fit_generalized, fit_linear
+from ebglm.effects.regressions import Family, Rows, fit_generalized, fit_linear
 from ebglm.effects.units import check_counts, constant_columns, find_groups, refuse, unit_frame
 from ebglm.inference import critical_value
-from ebglm.variance import moderate_variances
 
 _COUNTS = ("Binomial", "Poisson", "NegativeBinomial")
 _FAMILIES = (*_COUNTS, "Gaussian", "Gamma", "InverseGaussian", "Tweedie")
@@ -30,11 +33,12 @@ def group_coefficients(
     exposure: Any = None,
     trials: Any = None,
     overdispersion: bool = False,
+    own_spread: bool | str = "auto",
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Fit one regression to each group, and return one coefficient with its standard error.
 
-    Where the family has a free scale, as the linear model does, each group's is moderated by
+    Where the family has a free scale, as the linear model does, each group's is moderated as by
     :func:`moderate_variances`, and ``se`` is widened for what remains unknown about it, so that
     the second stage can take it as known.
 
@@ -58,6 +62,9 @@ def group_coefficients(
         For the binomial family, when the response counts successes and is not just 0 or 1.
     overdispersion : bool
         For counts, multiply each variance by Pearson's chi-square over its df, if that exceeds 1.
+    own_spread : {"auto", True, False}
+        Whether a group's own spread sets its ``se``. "auto" blends it with the pooled variance as
+        far as spread goes with the estimates, or groups are tied. False pools the variances.
     missing : {"drop", "raise"}
         What to do about a row with a missing value.
 
@@ -66,7 +73,8 @@ def group_coefficients(
     DataFrame
         By group: ``estimate``, ``se``, ``raw_se`` (from the group alone, as statsmodels gives it),
         ``nobs``, ``df_resid``, ``reason`` (empty unless there is no estimate), then the data's
-        columns that are constant within each group.
+        columns that are constant within each group. ``attrs["variances"]`` says what was found
+        and done about the groups' own spread.
 
     Examples
     --------
@@ -78,7 +86,7 @@ def group_coefficients(
     >>> trends.loc["IBM", ["estimate", "raw_se"]].astype(float).round(4).tolist()
     [0.0943, 0.0069]
     """
-    frame = as_frame(data)
+    frame, own_spread = as_frame(data), read_switch("own_spread", own_spread)
     kind, family = _read_family(family)
     everyone = find_groups(frame, groups)
     extras = {"weights": weights, "offset": offset, "exposure": exposure, "trials": trials}
@@ -96,7 +104,12 @@ def group_coefficients(
     fits = fit_linear(rows) if family is None else fit_generalized(rows, family)
 
     nobs, absent = np.bincount(rows.codes, minlength=rows.groups), np.isnan(fits.estimate)
-    own, scale = _scales(fits, ~absent, kind in _COUNTS, overdispersion)
+    df = np.where(absent, 0, fits.df).astype(float)
+    own, note = fits.squares / np.where(df > 0, df, np.nan), ""
+    if kind in _COUNTS:
+        own, scale = np.ones(len(own)), np.fmax(own, 1) if overdispersion else np.ones(len(own))
+    else:
+        scale, note = _free_scales(fits.estimate, own, df, own_spread)
     faults = {
         "too few rows": absent & (nobs < len(rows.columns)),
         "the fit did not converge": fits.stalled,
@@ -111,7 +124,10 @@ def group_coefficients(
         "nobs": nobs,
         "df_resid": fits.df,
     }
-    return unit_frame(columns, faults, constant_columns(frame, everyone), "group")
+    table = unit_frame(columns, faults, constant_columns(frame, everyone), "group")
+    if note:
+        table.attrs["variances"] = note
+    return table
 
 
 def _read_family(family: Any) -> tuple[str, Family | None]:
@@ -179,20 +195,22 @@ def _read_rows(design: Design, units: Labels, term: str, kind: str) -> Rows:
     return rows if weights.all() else rows.take(weights > 0)
 
 
-def _scales(fits: Fits, fitted: Bools, known: bool, overdispersion: bool) -> tuple[Floats, Floats]:
-    """Each group's own scale, and the one behind its standard error."""
-    measured = fitted & (fits.df > 0)
-    own = np.where(measured, fits.squares / np.maximum(fits.df, 1), np.nan)
-    if known:
-        ones = np.ones(len(own))
-        return ones, np.fmax(own, 1) if overdispersion else ones
+def _free_scales(
+    estimates: Floats, own: Floats, df: Floats, own_spread: bool | str
+) -> tuple[Floats, str]:
+    """The scale behind each group's standard error, and a sentence on how it was made."""
     if not (own > 0).any():
-        return own, np.full(len(own), np.nan)
-    df = np.where(measured, fits.df, 0)
-    moderated = moderate_variances(own, df)
-    # The prior is itself estimated, so it is worth at most a third of the other groups' df.
-    others = (df.sum() - df) / 3
-    return own, moderated.variances * _widening(df + others / (1 + others / moderated.prior_df))
+        return np.full(len(own), np.nan), ""
+    spread = Spread.of_variances(np.nan_to_num(own), df)
+    guard = guard_estimates(
+        own_spread, np.where(df > 0, estimates, np.nanmedian(estimates)), spread
+    )
+    prior = Likelihood(*spread.informative()).maximise().prior
+    # The prior is itself estimated, so it is worth only a share of the other groups' df.
+    others = constants.FIRST_STAGE_PRIOR_SHARE * (df.sum() - df)
+    moderated = spread.moderated(prior) * _widening(df + others / (1 + others / prior.df))
+    pooled = spread.working(prior, 0.0) * _widening(df + others)
+    return guard.share * moderated + (1 - guard.share) * pooled, guard.describe(own_spread)
 
 
 def _widening(df: Floats) -> Floats:
@@ -204,4 +222,6 @@ def _widening(df: Floats) -> Floats:
     """
     values, position = np.unique(df, return_inverse=True)
     student = (critical_value(0.05, values) / critical_value(0.05)) ** 2
-    return np.minimum(values / np.maximum(values - 1.75, 1e-3), student)[position]
+    return np.minimum(values / np.maximum(values - constants.FIRST_STAGE_DF_LOSS, 1e-3), student)[
+        position
+    ]

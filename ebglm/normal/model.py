@@ -1,10 +1,12 @@
 """The normal empirical Bayes regression."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
 
 from ebglm import design as designs
+from ebglm.core.guard import read_switch
 from ebglm.design import Design
 from ebglm.exceptions import check_choice
 from ebglm.inference import Covariance, EBModel, cluster_covariance
@@ -12,6 +14,7 @@ from ebglm.normal import coefficients, many
 from ebglm.normal.analysis import Analysis
 from ebglm.normal.likelihood import Profile
 from ebglm.normal.prior import METHODS
+from ebglm.normal.replicated import Replicated, VarianceChoice
 from ebglm.normal.results import EBNormalResults, EBNormalResultsWrapper, NormalFit
 from ebglm.normal.sampling import one_of, to_variance
 
@@ -31,6 +34,9 @@ class EBNormalRegression(EBModel):
         The design, with its own constant column. The default is an intercept alone.
     variance, se : array_like or float
         The sampling variances or the standard errors: exactly one of them.
+    nobs : array_like or int, optional
+        If each estimate is a mean, the number of rows behind it. The variances are then estimates
+        too, and are moderated. They may be zero or missing, as that of one row is.
     missing : {"drop", "raise"}
         What to do with a row that has a gap.
 
@@ -50,9 +56,12 @@ class EBNormalRegression(EBModel):
         *,
         variance: Any = None,
         se: Any = None,
+        nobs: Any = None,
         missing: str = "drop",
     ) -> None:
-        self._adopt(designs.from_arrays(endog, exog, numbers=one_of(variance, se), missing=missing))
+        self._adopt(
+            designs.from_arrays(endog, exog, **_errors(variance, se, nobs), missing=missing)
+        )
 
     @classmethod
     def from_formula(
@@ -62,6 +71,7 @@ class EBNormalRegression(EBModel):
         *,
         variance: Any = None,
         se: Any = None,
+        nobs: Any = None,
         subset: Any = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
@@ -76,6 +86,8 @@ class EBNormalRegression(EBModel):
             A pandas, Polars or Arrow frame, or a dict of columns.
         variance, se : str, array_like or Series
             Exactly one: a column's name, or the values. A Series is matched by label.
+        nobs : str, array_like or Series, optional
+            The number of rows behind each estimate, if its variance comes from those rows.
         subset : array_like or str, optional
             The rows to use: a mask, the name of a boolean column, or index labels.
         missing : {"drop", "raise"}
@@ -86,7 +98,7 @@ class EBNormalRegression(EBModel):
         design = designs.from_formula(
             formula,
             data,
-            numbers=one_of(variance, se),
+            **_errors(variance, se, nobs),
             subset=subset,
             missing=missing,
             max_cells=max_cells,
@@ -95,14 +107,39 @@ class EBNormalRegression(EBModel):
 
     def _adopt(self, design: Design) -> None:
         super()._adopt(design)
-        ((keyword, values),) = design.numbers.items()
-        self.variance = to_variance(keyword, values, design.sources[keyword], design.index)
+        self._replicated: Replicated | None = None
+        if "nobs" not in design.numbers:
+            ((keyword, values),) = design.numbers.items()
+            self.variance = to_variance(keyword, values, design.sources[keyword], design.index)
+        elif len(design.endog):
+            self._moderate("auto")
+
+    def _moderate(self, choice: VarianceChoice | bool | str) -> None:
+        self._replicated = Replicated.of(self.design, choice)
+        self.variance = self._replicated.variance
+
+    def _under(self, choice: VarianceChoice | bool | str | None) -> Self:
+        """This model, or a copy of it whose estimated variances follow another choice."""
+        if (
+            self._replicated is None
+            or choice in ("auto", None)
+            or choice is self._replicated.choice
+        ):
+            return self
+        other = copy.copy(self)
+        other._moderate(choice)
+        return other
 
     def _analyse(self) -> Analysis:
         return Analysis(self.endog[None], self.design.with_rows().exog, self.variance[None])
 
     def fit(
-        self, method: str = "ml", cov_type: str = "corrected", *, groups: Any = None
+        self,
+        method: str = "ml",
+        cov_type: str = "corrected",
+        *,
+        groups: Any = None,
+        own_spread: bool | str = "auto",
     ) -> EBNormalResultsWrapper:
         """Estimate the prior and the coefficients.
 
@@ -116,6 +153,9 @@ class EBNormalRegression(EBModel):
             "cluster" is CR2 with its degrees of freedom.
         groups : str, array_like or Series, optional
             The clusters for "cluster". Without them each row is its own.
+        own_spread : {"auto", True, False}
+            With ``nobs``, whether a unit's own spread sets its weight. "auto" blends it with the
+            pooled variance as far as skewness or ties call for. False pools the variances.
 
         Returns
         -------
@@ -125,15 +165,36 @@ class EBNormalRegression(EBModel):
         check_choice("cov_type", cov_type, (*coefficients.DESCRIPTIONS, "cluster"))
         if groups is not None and cov_type != "cluster":
             raise ValueError('groups= is for cov_type="cluster"; the other types would ignore it.')
-        analysis = self._analyse()
+        own_spread = read_switch("own_spread", own_spread)
+        if own_spread != "auto" and self._replicated is None:
+            raise ValueError("own_spread= is for estimated variances. Give the model nobs= too.")
+        return self._under(own_spread)._fit(method, cov_type, groups)
+
+    def _fit(self, method: str, cov_type: str, groups: Any) -> EBNormalResultsWrapper:
+        analysis, replicated = self._analyse(), self._replicated
         fitted = analysis.fit(method)
         if cov_type == "cluster":
             covariance = self._cluster_covariance(fitted, groups)
         else:
             covariance = coefficients.covariance(analysis, fitted, cov_type)
+        if replicated and isinstance(covariance, coefficients.CorrectedCovariance):
+            resid, total = (
+                self.endog - self.exog @ fitted.params[0, 0],
+                self.variance + fitted.tau2[0],
+            )
+            covariance = replicated.covariance(
+                covariance, self.exog, resid, total, fitted.root[0, 0]
+            )
         llf, tau2 = float(analysis.loglike(fitted, method)[0]), float(fitted.tau2[0, 0])
         fit = NormalFit(
-            method, cov_type, len(self.endog), fitted.params[0, 0], covariance, llf, tau2
+            method,
+            cov_type,
+            len(self.endog),
+            fitted.params[0, 0],
+            covariance,
+            llf,
+            tau2,
+            variances=replicated.choice if replicated else None,
         )
         results = EBNormalResults(self, fit)
         results._analysis, results._fitted = analysis, fitted
@@ -174,6 +235,12 @@ class EBNormalRegression(EBModel):
         check_choice("method", method, METHODS)
         check_choice("cov_type", cov_type, coefficients.DESCRIPTIONS)
         return many.fit(many.gather(endog, exog, one_of(variance, se)), method, cov_type)
+
+
+def _errors(variance: Any, se: Any, nobs: Any) -> dict[str, Any]:
+    """The design's keywords for the sampling errors, which may have gaps if they are estimates."""
+    given = one_of(variance, se)
+    return {"numbers": given | {"nobs": nobs}, "optional": () if nobs is None else tuple(given)}
 
 
 EBNormalResultsWrapper._model = EBNormalRegression

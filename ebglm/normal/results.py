@@ -27,6 +27,8 @@ from ebglm.normal.influence import Influence, influence
 from ebglm.normal.likelihood import Profile
 from ebglm.normal.mixture import Mixture
 from ebglm.normal.posterior import Posterior
+from ebglm.normal.replicated import VarianceChoice
+from ebglm.normal.sampling import doubts
 from ebglm.storage import stored
 
 FLAG_BELOW = 0.1  # the adjusted p-value at which the summary names a discordant unit
@@ -36,7 +38,10 @@ SUSPECTS = 5  # the number of largest residuals that it tests
 @stored("normal-fit")
 @dataclass(frozen=True)
 class NormalFit:
-    """A fit. The last two fields are worked out when the data that they need are removed."""
+    """A fit. ``variances`` is None if they are known.
+
+    ``heterogeneity`` and ``new_units`` are worked out when the data that they need are removed.
+    """
 
     method: str
     cov_type: str
@@ -47,6 +52,7 @@ class NormalFit:
     tau2: float
     heterogeneity: Heterogeneity | None = None
     new_units: Mixture | None = None
+    variances: VarianceChoice | None = None
 
 
 class EBNormalResults(EBResults):
@@ -55,6 +61,9 @@ class EBNormalResults(EBResults):
     _title = "Empirical Bayes Normal Regression Results"
     _prior_parameters = 1
     _fit: NormalFit
+
+    def __init__(self, model: Any, fit: NormalFit) -> None:
+        super().__init__(model._under(fit.variances), fit)
 
     @cached_property
     def _analysis(self) -> Analysis:
@@ -180,6 +189,11 @@ class EBNormalResults(EBResults):
         table = intervals.shrink(
             self._analysis, self._fitted, self.method, interval, alpha, weights
         )
+        if (replicated := self.model._replicated) and interval == "corrected":
+            weight, estimate, _, lower, upper = table[2:, 0]
+            lower[:], upper[:] = replicated.moderation.widen(
+                estimate, (lower, upper), weight, replicated.nobs, alpha
+            )
         return make_table(
             (intervals.COLUMNS, table[:, 0]), self._design.index, transform, intervals.UNTRANSFORMED
         )
@@ -271,8 +285,12 @@ class EBNormalResults(EBResults):
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
         if self.tau2 == 0:
             summary.add_note("tau2 is 0, its boundary, so every estimate lies on the regression.")
+        if self._fit.variances:
+            summary.add_note(self._fit.variances.describe())
         if not len(self.model.endog):
             return
+        for note in doubts(self._design, self.model.variance, self._scores, self.cov_type):
+            summary.add_note(note)
         summary.add_frame("Shrunken estimates", self.shrunken(alpha, transform=transform))
         summary.add_note(
             f"The units' {100 * (1 - alpha):g}% intervals allow for having estimated tau2 and the "

@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
-from ebglm.design import name_rows
+from ebglm.core.guard import level_score
+from ebglm.design import Design, name_rows
+
+DOUBT_SCORE = 2.58  # two-sided 1%: the summary speaks only on firm evidence
 
 
 def one_of(variance: Any, se: Any) -> dict[str, Any]:
@@ -28,3 +31,28 @@ def to_variance(keyword: str, values: Floats, name: str, index: pd.Index) -> Flo
             "those rows; with a variance of zero the likelihood has no maximum."
         )
     return values * values if keyword == "se" else values
+
+
+def doubts(design: Design, variance: Floats, scores: Floats, cov_type: str) -> list[str]:
+    """Notes on signs that the variances are not what the model takes them for.
+
+    ``scores`` are the units' standardised residuals.
+    """
+    notes = []
+    if "nobs" not in design.numbers:
+        score = level_score(scores, variance, np.linalg.qr(design.exog)[0])
+        if abs(score) > DOUBT_SCORE:
+            notes.append(
+                f"The estimates {'rise' if score > 0 else 'fall'} with their standard errors "
+                f"(z = {score:.2f}), which biases the fit toward the precise ones. If each is a "
+                "mean of a few rows, give nobs=. If they are published studies, suspect "
+                "small-study effects."
+            )
+    if cov_type != "cluster" and (repeats := design.index.duplicated()).any():
+        labels = design.index[repeats].unique()
+        notes.append(
+            f"Index labels repeat, as in {name_rows(labels, np.arange(len(labels)))}, "
+            "but the rows are taken as independent. If rows with one label share a study, use "
+            'fit(cov_type="cluster", groups=...).'
+        )
+    return notes

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ebglm.arrays import Floats, Ints
+from ebglm.core.moderation import Moderation, Noise
+from ebglm.core.sandwich import RAISED, raise_to_sandwich
 from ebglm.inference import Covariance, FixedCovariance, cluster_covariance
 from ebglm.storage import stored
-from ebglm.variance.regression import Solution
 from ebglm.variance.rows import OwnMeans, Rows
 
 
@@ -63,39 +64,6 @@ class WeightsCovariance(Covariance):
         return matched * (df - 2) / (df * (matched - 2)), matched
 
 
-@dataclass(frozen=True)
-class Noise:
-    """The moderated variances under the adjusted prior, and how well each is known.
-
-    ``own`` is half the variance of the log of each, from its sampling error and that of the prior
-    df. ``borrowed`` is the share that comes from the prior scale, which has ``scale_df``.
-    """
-
-    variances: Floats
-    own: Floats
-    borrowed: Floats
-    scale_df: float
-
-    @classmethod
-    def of(cls, solution: Solution) -> "Noise":
-        prior, spread = solution.adjusted, solution.spread
-        scale_df, information = solution.likelihood.dfs(prior.omega)
-        ratio = spread.squares / prior.scale
-        borrowed, total = 1 / (1 + prior.omega * ratio), 1 + prior.omega * spread.df
-        slope = (ratio - spread.df) * borrowed / total
-        own = prior.omega / total + slope**2 / (2 * information)
-        return cls(prior.moderate(spread.squares, spread.df), own, borrowed, scale_df)
-
-    @property
-    def df(self) -> Floats:
-        """The df of each variance."""
-        return 1 / (self.own + self.borrowed**2 / self.scale_df)
-
-    def df_of(self, shares: Floats) -> Floats:
-        """The df of sums of the variances, given each one's share of each sum (n x k)."""
-        return 1 / (shares @ self.own + (shares @ self.borrowed) ** 2 / self.scale_df)
-
-
 def corrected(rows: Rows | OwnMeans, noise: Noise, moving: Floats) -> tuple[Floats, Floats, Floats]:
     """Kackar and Harville's covariance, and the separate and the shared matrix of the df.
 
@@ -116,12 +84,36 @@ CORRECTED = (
 )
 
 
-def iterated_covariance(rows: Rows | OwnMeans, noise: Noise) -> Covariance:
+def iterated_covariance(rows: Rows | OwnMeans, noise: Noise) -> WeightsCovariance:
     """For weights that come from the residuals of the fit itself."""
     mean_weights = rows.nobs / noise.variances
     rows.solve(mean_weights, 1 / noise.variances)
     matrix, separate, shared = corrected(rows, noise, mean_weights)
     return WeightsCovariance(_root(rows, matrix), CORRECTED, rows.basis, separate, (shared,))
+
+
+def guarded_covariance(
+    rows: Rows, model: WeightsCovariance, mean_weights: Floats, weights: Floats, effects_vary: bool
+) -> Covariance:
+    """The model's covariance, raised wherever the groups' own scores vary more than it allows.
+
+    The rows are solved at the weights given. A score is adjusted for its group's leverage, on the
+    mean and within the group, which is CR2 exactly in a balanced design. If effects vary by group,
+    what is estimated within groups has the df of the groups, not of the rows.
+    """
+    mean_room = np.maximum(1 - mean_weights * rows.mean_reach, 1e-12)
+    scores = rows.means[:-1] * (mean_weights * rows.means[-1] / np.sqrt(mean_room))
+    if varying := len(rows.deviations) - 1:
+        leverage = weights * rows.squared_leverages() / np.maximum(rows.reach, 1e-300)
+        room = np.maximum(1 - leverage, 1e-12)
+        scores[-varying:] += rows.within_scores() * (weights / np.sqrt(room))
+    whitened: Floats = np.linalg.solve(rows.basis, model.root).astype(float)
+    root = rows.basis @ raise_to_sandwich(whitened, scores)
+    guarded = replace(model, root=root, description=model.description + RAISED)
+    if not effects_vary:
+        return guarded
+    separate = rows.squared_gram(0 * mean_weights, weights / np.sqrt(np.maximum(room, 0.5)))
+    return replace(guarded, separate=separate, shared=model.shared[1:], least_df=1.0)
 
 
 def fixed_weights_covariance(rows: Rows | OwnMeans, noise: Noise, weights: Floats) -> Covariance:
@@ -157,16 +149,20 @@ def plugin_covariance(
 
 
 def sandwich_covariance(
-    rows: Rows | OwnMeans, solution: Solution, mean_weights: Floats, weights: Floats, tau2: float
+    rows: Rows | OwnMeans,
+    moderation: Moderation,
+    mean_weights: Floats,
+    weights: Floats,
+    tau2: float,
 ) -> Covariance:
     """The covariance given the sums of squares, with each variance at its posterior mean."""
-    prior, spread = solution.prior, solution.spread
+    prior, spread = moderation.prior, moderation.spread
     if prior.df + spread.df.min() <= 2:
         raise ValueError(
             f'cov_type="sandwich" needs more than 2 posterior df in every group, and the least '
             f'is {prior.df + spread.df.min():.3g}. Use cov_type="corrected".'
         )
-    variances = prior.moderate(spread.squares, spread.df - 2)
+    variances = spread.trend * prior.moderate(spread.squares, spread.df - 2)
     matrix = rows.gram(mean_weights**2 * (variances / rows.nobs + tau2), weights**2 * variances)
     note = "Standard errors are the large-sample sandwich, which treats the prior as known."
     return FixedCovariance(_root(rows, matrix), note)

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats, blocks
+from ebglm.core.variance_prior import Prior
 from ebglm.storage import stored
-from ebglm.variance.prior import Prior
 
 REFERENCES = ("gamma", "normal", "lognormal", "simulated")
 DRAWS = 9999

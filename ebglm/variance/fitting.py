@@ -1,29 +1,32 @@
 """From grouped data and the user's choices to the record of a fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ebglm.arrays import Floats
+from ebglm.core.constants import LACK_OF_FIT_LEVEL
+from ebglm.core.guard import Guard, guard_estimates
+from ebglm.core.moderation import Moderation
+from ebglm.core.variance_likelihood import LEAST_DF
+from ebglm.core.variance_prior import Prior, Spread
 from ebglm.inference import Covariance
 from ebglm.storage import stored
 from ebglm.variance import covariance as covariances
-from ebglm.variance.covariance import Noise
+from ebglm.variance.checks import check_groups
 from ebglm.variance.diagnostics import Significance
 from ebglm.variance.groups import EPS, Groups
 from ebglm.variance.levels import SATURATED, Levels
-from ebglm.variance.likelihood import LEAST_DF
+from ebglm.variance.means import own_mean_noise
 from ebglm.variance.moments import LIKELIHOODS, estimate_prior
-from ebglm.variance.prior import Prior, Spread
-from ebglm.variance.regression import Iteration, Rounding, Solution, loglike, moderate, own_spread
+from ebglm.variance.regression import Iteration, Rounding, Weighting, loglike, own_spread
 from ebglm.variance.rows import OwnMeans, Rows
 
 ESTIMATORS = ("iterated", "two-step", "student-t", "sample-variance")
 ITERATING = ("iterated", "student-t")
 COV_TYPES = ("corrected", "plugin", "sandwich", "cluster")
-LACK_OF_FIT_LEVEL = 0.25
 
 
 @stored("variance-options")
@@ -36,15 +39,17 @@ class Options:
     cov_type: str = "corrected"
     between: bool | str = "auto"
     link: Any = None
+    own_spread: bool | str = True
 
-    def wants_levels(self, test: Significance | str) -> bool:
+    def wants_levels(self, test: Significance | str, guard: Guard) -> bool:
         """Whether to fit random levels, given the test for them or the reason why there is none."""
         if isinstance(test, str):
             if self.between is True:
                 raise ValueError(f'between=True cannot be fitted, because {test}. Use "auto".')
             return False
         if self.between == "auto":
-            return self.estimator == "iterated" and test.pvalue < LACK_OF_FIT_LEVEL
+            strays = test.pvalue < LACK_OF_FIT_LEVEL or guard.effects_vary
+            return self.estimator == "iterated" and strays
         return bool(self.between)
 
 
@@ -70,10 +75,16 @@ class VarianceFit:
     new_df: float
     converged: bool
     spread: Spread | None
+    guard: Guard = field(default_factory=Guard)
 
     @property
     def method(self) -> str:
         return self.options.method
+
+    @property
+    def own_means(self) -> bool:
+        """Whether the formula does no more than give each group its own mean."""
+        return self.lack_of_fit == SATURATED and len(self.params) == self.ngroups
 
     @property
     def cov_type(self) -> str:
@@ -81,10 +92,21 @@ class VarianceFit:
 
 
 class Regression:
-    """One linear fit in the making. It starts from the unweighted one, unless given ``weights``."""
+    """One linear fit in the making. It starts from the unweighted one, unless given ``weights``.
 
-    def __init__(self, groups: Groups, options: Options, weights: Floats | None = None) -> None:
+    With a link, ``groups`` are those of a linearised step and ``plain`` are the data's own.
+    """
+
+    def __init__(
+        self,
+        groups: Groups,
+        options: Options,
+        guard: Guard | None = None,
+        weights: Floats | None = None,
+        plain: Groups | None = None,
+    ) -> None:
         self.groups, self.options, self._weights = groups, options, weights
+        self._plain = plain or groups
         diagonal = groups.saturated and options.estimator != "student-t"
         self.rows = OwnMeans(groups) if diagonal else Rows(groups)
         if groups.saturated or groups.has_spread:
@@ -96,8 +118,30 @@ class Regression:
                 "The regression fits the response exactly, so every variance would be zero. Check "
                 "that no covariate is computed from the response."
             )
-        moments = options.method not in LIKELIHOODS
-        self._fixed = estimate_prior(self.own_spread, options.method) if moments else None
+        self.guard = guard or self._check()
+        trend = self.guard.trend.at(self._plain.mean_exog) if self.guard.trend else 1.0
+        fixed = None
+        if options.method not in LIKELIHOODS:
+            fixed = estimate_prior(self.own_spread.about(trend), options.method)
+        share = 1.0 if diagonal else self.guard.share  # no weight can bias a group's own mean
+        self.weighting = Weighting(options.method, fixed, share, trend)
+
+    def _check(self) -> Guard:
+        """Decide how far own variances may set the weights."""
+        options = self.options
+        if options.own_spread is True or options.estimator != "iterated":
+            return Guard()
+        if isinstance(self.rows, OwnMeans):
+            own = self.groups.replicates
+            return guard_estimates(options.own_spread, own.mean, own.spread())
+        plain = self.rows
+        if self._plain is not self.groups:
+            plain = Rows(self._plain)
+            plain.residuals(np.ones(len(plain.nobs)))
+        found = check_groups(
+            self.groups, self.rows, (self._plain, plain), options.between is not False
+        )
+        return found if options.own_spread else replace(found, share=0.0, trend=None)
 
     @cached_property
     def own_spread(self) -> Spread:
@@ -110,80 +154,120 @@ class Regression:
         """The model with random levels, or the reason why there is none."""
         if isinstance(self.rows, OwnMeans):
             return SATURATED
-        return Levels.of(self.groups, self.rows, self.options.method, self._fixed, self._weights)
+        return Levels.of(self.groups, self.rows, self.weighting, self._weights)
 
-    def _weigh(self) -> tuple[Solution, Floats]:
+    def _weigh(self) -> tuple[Moderation, Floats]:
         """The priors and the weights of the model without random levels."""
-        rows, method, estimator = self.rows, self.options.method, self.options.estimator
+        rows, weighting, estimator = self.rows, self.weighting, self.options.estimator
         student = estimator == "student-t"
         if isinstance(rows, Rows) and estimator in ITERATING:
-            iteration = Iteration(rows, Rounding.of(self.groups), method, self._fixed, student)
-            solution = iteration.run(self._start, self._weights)
+            iteration = Iteration(rows, Rounding.of(self.groups), weighting, student)
+            moderation = iteration.run(self._start, self._weights)
         else:
-            solution = moderate(self.own_spread, method, self._fixed)
-        prior, spread = solution.prior, solution.spread
-        if student and not self._fixed and spread.df.min() < 1e-3 * (prior.df <= LEAST_DF) + 1e-9:
+            moderation = weighting.moderate(self.own_spread)
+        prior, spread = moderation.prior, moderation.spread
+        if (
+            student
+            and not weighting.prior
+            and spread.df.min() < 1e-3 * (prior.df <= LEAST_DF) + 1e-9
+        ):
             raise ValueError(
                 'With estimator="student-t" the likelihood has no maximum here, because the '
                 "regression can pass through groups of one row. Use the default estimator."
             )
+        if student:
+            return moderation, 1 / prior.moderate(spread.squares, rows.nobs)
         if estimator != "sample-variance":
-            return solution, 1 / prior.moderate(spread.squares, rows.nobs if student else spread.df)
-        if lacking := int(np.sum((spread.df == 0) | (spread.squares < spread.filled))):
+            return moderation, 1 / moderation.variances(prior)
+        if lacking := int(np.sum((spread.df == 0) | spread.tied)):
             raise ValueError(
                 'estimator="sample-variance" needs a positive variance in every group, and '
                 f"{lacking:,} have no replicates or only tied ones. Use the default estimator."
             )
-        return solution, spread.df / spread.squares
+        return moderation, spread.df / spread.squares
 
     def _covariance(
-        self, solution: Solution, mean_weights: Floats, weights: Floats, tau2: float | None
+        self, moderation: Moderation, mean_weights: Floats, weights: Floats, tau2: float | None
     ) -> Covariance:
         """Any covariance but the corrected one for random levels. The rows hold the fit."""
         rows, estimator, cov_type = self.rows, self.options.estimator, self.options.cov_type
         if cov_type == "cluster":
             return covariances.clustered_covariance(rows, mean_weights, weights)
         if cov_type == "sandwich":
-            return covariances.sandwich_covariance(rows, solution, mean_weights, weights, tau2 or 0)
+            return covariances.sandwich_covariance(
+                rows, moderation, mean_weights, weights, tau2 or 0
+            )
         if cov_type == "corrected":
             if estimator in ITERATING:
-                return covariances.iterated_covariance(rows, Noise.of(solution))
-            return covariances.fixed_weights_covariance(rows, Noise.of(solution), weights)
-        prior, own = solution.prior, np.zeros_like(weights)
+                return self._iterated_covariance(moderation)
+            return covariances.fixed_weights_covariance(rows, moderation.noise, weights)
+        prior, own = moderation.prior, np.zeros_like(weights)
         if estimator == "student-t":  # the expected information
             weights = (1 - 2 / (prior.df + rows.nobs + 2)) / prior.scale
             mean_weights = rows.nobs * weights
         elif tau2 is None:
-            own = 1 / (solution.spread.df + (0 if estimator == "sample-variance" else prior.df))
+            own = 1 / (moderation.spread.df + (0 if estimator == "sample-variance" else prior.df))
         return covariances.plugin_covariance(rows, mean_weights, weights, own)
+
+    def _iterated_covariance(self, moderation: Moderation) -> Covariance:
+        rows, guard = self.rows, self.guard
+        if isinstance(rows, OwnMeans):
+            noise = own_mean_noise(moderation, self.groups.replicates, guard)
+            return covariances.iterated_covariance(rows, noise)
+        model, weights = (
+            covariances.iterated_covariance(rows, moderation.noise),
+            1 / moderation.noise.variances,
+        )
+        if not guard.acts:
+            return model
+        return covariances.guarded_covariance(
+            rows, model, rows.nobs * weights, weights, guard.effects_vary
+        )
 
     def fit(self) -> VarianceFit:
         """Test for random levels, fit the model that the options then call for, and correct."""
         options, rows, levels = self.options, self.rows, self.levels()
         test = levels if isinstance(levels, str) else levels.lack_of_fit()
-        random = levels if options.wants_levels(test) and isinstance(levels, Levels) else None
+        random = (
+            levels
+            if options.wants_levels(test, self.guard) and isinstance(levels, Levels)
+            else None
+        )
         if random:
-            solution = random.solution
-            tau2, mean_weights, weights = random.solve(solution.prior, options.method)
+            moderation = random.moderation
+            tau2, mean_weights, weights = random.solve(moderation.prior, options.method)
             llf = random.loglike(mean_weights)
         else:
-            solution, weights = self._weigh()
+            moderation, weights = self._weigh()
             tau2, mean_weights = None, rows.nobs * weights
-            llf = loglike(solution.prior, rows.residuals(weights)[0], rows.nobs)
+            llf = loglike(
+                moderation.prior, rows.residuals(weights)[0], rows.nobs, moderation.spread.trend
+            )
         params, corrected = rows.params, options.cov_type == "corrected"
         if random and corrected:
-            covariance, new_tau2 = random.covariance()
+            covariance, new_tau2 = random.covariance(self.guard)
         else:
-            covariance = self._covariance(solution, mean_weights, weights, tau2)
+            covariance = self._covariance(moderation, mean_weights, weights, tau2)
             new_tau2 = tau2 or 0.0
-        prior = solution.adjusted if corrected else solution.prior
+        prior = moderation.adjusted if corrected else moderation.prior
         share = prior.scale / (prior.scale + new_tau2)
         noise = share * prior.omega
         if corrected:
-            noise += share**2 / solution.likelihood.dfs(prior.omega)[0]
+            noise += share**2 / moderation.likelihood.dfs(prior.omega)[0]
             noise += (1 - share) ** 2 / random.df if random else 0
         return VarianceFit(
-            options, int(rows.nobs.sum()), len(weights), params, covariance, float(llf),
-            solution.prior, tau2, test, prior.scale + new_tau2, 1 / noise if noise else np.inf,
-            solution.converged, solution.spread,
-        )  # fmt: skip
+            options,
+            int(rows.nobs.sum()),
+            len(weights),
+            params,
+            covariance,
+            float(llf),
+            moderation.prior,
+            tau2,
+            test,
+            prior.scale + new_tau2,
+            1 / noise if noise else np.inf,
+            moderation.converged,
+            moderation.spread,
+            self.guard,
+        )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebglm.arrays import Bools, Floats, Ints, blocks
-from ebglm.variance.prior import Spread, tie_allowance
+from ebglm.core.variance_prior import Spread
 
 EPS = float(np.finfo(float).eps)
 
@@ -43,10 +43,7 @@ class Replicates:
                 "No group has replicates, so no group has a variance of its own. Name a coarser "
                 "grouping with groups=."
             )
-        filled = (
-            self.squares + tie_allowance(self.squares, df, tied) if tied.any() else self.squares
-        )
-        return Spread(self.squares, df, filled)
+        return Spread.of(self.squares, df, tied)
 
 
 @dataclass(frozen=True)
@@ -69,6 +66,11 @@ class Groups:
     @property
     def varying(self) -> int:
         return len(self.deviations) - 1
+
+    @property
+    def mean_exog(self) -> Floats:
+        """Each group's mean row of the design (k x p), with the columns in the caller's order."""
+        return self.means[np.argsort(self.columns)].T
 
     @property
     def saturated(self) -> bool:
@@ -132,9 +134,15 @@ def _varies(values: Floats, typical: Floats, codes: Ints) -> bool:
     )
 
 
+def _bulk(ordered: Floats) -> float:
+    """The size of sorted values, leaving out a wild one at either end."""
+    trimmed = ordered[1:-1] if len(ordered) > 4 else ordered
+    return float(max(-trimmed[0], trimmed[-1]))
+
+
 def _grain(values: Floats) -> float:
     ordered = np.sort(values)
     gaps = ordered[1:] - ordered[:-1]
-    noise = 8 * EPS * max(-ordered[0], ordered[-1])
+    noise = 8 * EPS * np.maximum(-ordered[:-1], ordered[1:]).clip(_bulk(ordered))
     least = gaps.min(where=gaps > noise, initial=np.inf)
     return float(least) ** 2 / 12 if least < np.inf else 0.0

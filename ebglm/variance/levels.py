@@ -10,13 +10,15 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.inference import Covariance, critical_value
+from ebglm.core.guard import Guard
+from ebglm.core.moderation import Moderation
+from ebglm.core.variance_prior import Prior
+from ebglm.inference import Covariance
 from ebglm.normal.analysis import Analysis
-from ebglm.variance.covariance import Noise, WeightsCovariance, corrected
+from ebglm.variance.covariance import WeightsCovariance, corrected, guarded_covariance
 from ebglm.variance.diagnostics import Significance
 from ebglm.variance.groups import Groups
-from ebglm.variance.prior import Prior
-from ebglm.variance.regression import Iteration, Rounding, Solution, loglike, moderate
+from ebglm.variance.regression import Iteration, Rounding, Weighting, loglike
 from ebglm.variance.rows import Rows
 
 SATURATED = "the formula already gives each group its own level"
@@ -25,14 +27,14 @@ SATURATED = "the formula already gives each group its own level"
 class Levels:
     """The model with random levels, for rows that hold the unweighted fit."""
 
-    def __init__(self, rows: Rows, solution: Solution, rank: int) -> None:
-        self.rows, self.solution, self.noise = rows, solution, Noise.of(solution)
+    def __init__(self, rows: Rows, moderation: Moderation, rank: int) -> None:
+        self.rows, self.moderation, self.noise = rows, moderation, moderation.noise
         self._rank = rank  # of the covariates' deviations
         self.df = len(rows.nobs) - (len(rows.params) - rank)
 
     @classmethod
     def of(
-        cls, groups: Groups, rows: Rows, method: str, prior: Prior | None, weights: Floats | None
+        cls, groups: Groups, rows: Rows, weighting: Weighting, weights: Floats | None
     ) -> "Levels | str":
         """The model, or why the data cannot support it. ``weights`` may start the iteration."""
         within = rows.within() if groups.varying else None
@@ -42,21 +44,15 @@ class Levels:
         if not groups.has_spread or rows.nobs.sum() <= len(rows.nobs) + rank:
             return "no group has replicates to spare"
         if within is None:
-            return cls(rows, moderate(groups.replicates.spread(), method, prior), rank)
+            return cls(rows, weighting.moderate(groups.replicates.spread()), rank)
         start = within.residuals(np.ones(len(rows.nobs)))
-        solution = Iteration(within, Rounding.of(groups), method, prior).run(start, weights)
-        return cls(rows, solution, rank)
+        moderation = Iteration(within, Rounding.of(groups), weighting).run(start, weights)
+        return cls(rows, moderation, rank)
 
     def _errors(self, prior: Prior) -> tuple[Floats, Floats]:
-        """The weights of the deviations, and the sampling variances of the means.
-
-        A mean's error is a t variable, whose variance exceeds its squared scale by 2 / (df - 2).
-        Leaving that out would bias tau2 upward. Below 4 df the excess is held at 1.
-        """
-        spread = self.solution.spread
-        variances = prior.moderate(spread.squares, spread.df)
-        excess = 2 / np.maximum(prior.df + spread.df - 2, 2)
-        return 1 / variances, variances * (1 + excess) / self.rows.nobs
+        """The weights of the deviations, and the sampling variances of the means."""
+        moderation = self.moderation
+        return 1 / moderation.variances(prior), moderation.mean_variances(prior, self.rows.nobs)
 
     def _sensitivity(self, mean_weights: Floats) -> tuple[Floats, Floats, float]:
         """X'W^2 X, X'W^3 X and tr PP over the means, in units of their greatest weight."""
@@ -71,13 +67,13 @@ class Levels:
         Each squared residual is a t variable's, so it is first put on the chi-square scale. With
         equal variances and counts this is the classical test of lack of fit.
         """
-        rows, noise, prior = self.rows, self.noise, self.solution.adjusted
+        rows, noise, prior = self.rows, self.noise, self.moderation.adjusted
         mean_weights = rows.nobs / noise.variances
         rows.solve(mean_weights, 1 / noise.variances)
         squares = mean_weights * rows.means[-1] ** 2
         free = np.maximum(1 - mean_weights * rows.mean_reach, 1e-14)
         if prior.omega:
-            df = prior.df + self.solution.spread.df
+            df = prior.df + self.moderation.spread.df
             expected = special.psi((df + 1) / 2) - special.psi(df / 2)
             squares = free * np.log1p(squares / (free * df)) / expected
         relative = mean_weights / mean_weights.max()
@@ -106,36 +102,25 @@ class Levels:
         self.rows.solve(1 / (variances + tau2), weights)
         return tau2, 1 / (variances + tau2), weights
 
-    def widening(self, weight: Floats, alpha: float) -> Floats:
-        """The factor on each shrunken interval that allows for the error in its group's variance.
-
-        With full ``weight`` on the group's own mean it gives that mean's t interval, up to a
-        doubling; with none, the group's variance does not matter.
-        """
-        ratio = np.sqrt(
-            self.noise.variances / self.rows.nobs / self._errors(self.solution.prior)[1]
-        )
-        ratio *= critical_value(alpha, self.noise.df) / critical_value(alpha)
-        return 1 + weight * (np.clip(ratio, 1, 2) - 1)
-
     def loglike(self, mean_weights: Floats) -> float:
         """The log-likelihood at the rows' fit, taking each mean's error to be normal."""
         rows = self.rows
         means = np.log(mean_weights / (2 * np.pi * rows.nobs)) - mean_weights * rows.means[-1] ** 2
-        return loglike(self.solution.prior, rows.within_squares, rows.nobs - 1) + means.sum() / 2
+        prior, trend = self.moderation.prior, self.moderation.spread.trend
+        return loglike(prior, rows.within_squares, rows.nobs - 1, trend) + means.sum() / 2
 
-    def covariance(self) -> tuple[Covariance, float]:
+    def covariance(self, guard: Guard) -> tuple[Covariance, float]:
         """Kenward and Roger's terms for the REML tau2, which is returned too.
 
         The deviations add the terms for their weights. The means need none: their variances
         already have the excess of t, and the estimate of tau2 makes up for errors in them.
         """
         rows = self.rows
-        tau2, mean_weights, _ = self.solve(self.solution.adjusted, "reml")
+        tau2, mean_weights, weights = self.solve(self.moderation.adjusted, "reml")
         matrix, separate, shared = corrected(rows, self.noise, np.zeros_like(mean_weights))
         second, third, trace = self._sensitivity(mean_weights)
         values, vectors = np.linalg.eigh(matrix + 4 / trace * (third - second @ second))
-        return WeightsCovariance(
+        model = WeightsCovariance(
             rows.basis @ vectors * np.sqrt(np.maximum(values, 1)),
             "Standard errors and degrees of freedom allow for having estimated tau2 and the "
             "groups' variances.",
@@ -143,7 +128,10 @@ class Levels:
             separate,
             (shared, second / math.sqrt(trace)),
             float(min(3, self.df)),
-        ), tau2
+        )
+        if not guard.acts:
+            return model, tau2
+        return guarded_covariance(rows, model, mean_weights, weights, guard.effects_vary), tau2
 
 
 def tau2_method(method: str) -> str:

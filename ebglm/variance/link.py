@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ebglm.arrays import Floats, Ints
+from ebglm.core.guard import Guard
 from ebglm.variance.fitting import Options, Regression, VarianceFit
 from ebglm.variance.groups import Groups, Replicates
 
@@ -32,11 +33,20 @@ class Data:
             groups = Groups.of_means(self.replicates, endog, exog)
         else:
             groups = Groups.of_rows(self.replicates, endog, exog, self.codes)
-        return groups if link is None else replace(groups, grain=self._grain)
+        return groups if link is None else replace(groups, grain=self.plain.grain)
 
     @cached_property
-    def _grain(self) -> float:
-        return self.groups().grain
+    def plain(self) -> Groups:
+        """The data by group, without any link."""
+        return self.groups()
+
+    def regression(
+        self, options: Options, guard: Guard | None, params: Floats, weights: Floats | None = None
+    ) -> Regression:
+        """The linear model, or with a link the one for a step from ``params``."""
+        if options.link is None:
+            return Regression(self.groups(), options, guard)
+        return Regression(self.groups(options.link, params), options, guard, weights, self.plain)
 
 
 def fit(data: Data, options: Options) -> VarianceFit:
@@ -45,11 +55,17 @@ def fit(data: Data, options: Options) -> VarianceFit:
         return Regression(data.groups(), options).fit()
     try:
         with np.errstate(over="raise", divide="raise", invalid="raise"):
-            result = _gauss_newton(
-                data, replace(options, between=False), _start(data, options.link)
+            plain, guard, params = (
+                replace(options, between=False),
+                Guard(),
+                _start(data, options.link),
             )
-            if options.wants_levels(result.lack_of_fit):
-                levels = _gauss_newton(data, replace(options, between=True), result.params)
+            if options.own_spread is not True and options.estimator == "iterated":
+                params = _gauss_newton(data, plain, Guard(share=0.0), params).params
+                guard = data.regression(options, None, params).guard
+            result = _gauss_newton(data, plain, guard, params)
+            if options.wants_levels(result.lack_of_fit, guard):
+                levels = _gauss_newton(data, replace(options, between=True), guard, result.params)
                 result = replace(levels, lack_of_fit=result.lack_of_fit)
     except (FloatingPointError, np.linalg.LinAlgError) as error:
         raise _no_estimate(options.link) from error
@@ -69,7 +85,7 @@ def _start(data: Data, link: Any) -> Floats:
     return np.linalg.lstsq(data.exog[valid] / size, linear[valid], rcond=None)[0] / size
 
 
-def _gauss_newton(data: Data, options: Options, params: Floats) -> VarianceFit:
+def _gauss_newton(data: Data, options: Options, guard: Guard, params: Floats) -> VarianceFit:
     link = options.link
 
     def misfit(params: Floats) -> float:
@@ -83,9 +99,9 @@ def _gauss_newton(data: Data, options: Options, params: Floats) -> VarianceFit:
         raise _no_estimate(link)
     damping, last, weights = 1.0, np.zeros_like(params), None
     for _ in range(MAX_STEPS):
-        result = Regression(data.groups(link, params), options, weights).fit()
+        result = data.regression(options, guard, params, weights).fit()
         if result.spread:  # a fresh start could find another fixed point at each step
-            weights = 1 / result.prior.moderate(result.spread.squares, result.spread.df)
+            weights = 1 / result.spread.working(result.prior, guard.share)
         step = result.params
         size = step / np.linalg.norm(result.covariance.root, axis=1)
         if np.abs(size).max() < 1e-7 or (np.abs(step) <= 1e-14 * np.abs(params)).all():

@@ -1,16 +1,53 @@
 """Intervals for the groups' own means, and for contrasts of them."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy import optimize, special
 from scipy.interpolate import CubicHermiteSpline
 
 from ebglm.arrays import Floats, blocks
+from ebglm.core import constants
+from ebglm.core.guard import Guard
+from ebglm.core.moderation import Moderation, Noise
+from ebglm.core.variance_likelihood import Likelihood
+from ebglm.core.variance_prior import Prior, Spread
 from ebglm.inference import critical_value
 from ebglm.roots import solve
-from ebglm.variance.likelihood import Likelihood
-from ebglm.variance.prior import Prior, Spread
+from ebglm.variance.groups import Replicates
+
+
+def own_mean_noise(moderation: Moderation, own: Replicates, guard: Guard) -> Noise:
+    """The variances behind the groups' own means.
+
+    Where spread goes with level, a group may look quiet only because its mean came out low. Its
+    variance then moves toward the one pooled near its level: the further, the closer that relation
+    is and the fewer rows the group has.
+    """
+    noise = moderation.noise
+    if guard.share == 1:
+        return noise
+    groups = np.count_nonzero(own.nobs > 1)
+    closeness = abs(guard.level_score or 0) / math.sqrt(groups) + guard.tied / groups
+    doubt = np.where(own.tied, 1.0, min(closeness / constants.CLOSE_RELATION, 1.0))
+    doubt *= constants.DOUBTED_DF / (constants.DOUBTED_DF + own.nobs - 1)
+    shortfall = np.maximum(_pooled_nearby(own, noise.variances) - noise.variances, 0)
+    return replace(noise, variances=noise.variances + doubt * shortfall)
+
+
+def _pooled_nearby(own: Replicates, variances: Floats) -> Floats:
+    """For each group, the variance pooled over the groups that could well have given its mean."""
+    reach = constants.NEIGHBOURHOOD * np.sqrt(variances / own.nobs)
+    amounts = np.array([own.squares, own.nobs - 1])
+
+    def total_below(ends: Floats) -> Floats:
+        order = np.argsort(ends)
+        running = np.pad(np.cumsum(amounts[:, order], axis=1), [(0, 0), (1, 0)])
+        return running[:, np.searchsorted(ends[order], own.mean)]
+
+    squares, df = total_below(own.mean - reach) - total_below(own.mean + reach)
+    return squares / np.maximum(df, 1)
 
 
 def scales_without_each(spread: Spread, omega: float) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm import design as designs
+from ebglm.core.guard import read_switch
 from ebglm.design import MAX_CELLS, Design, Labels, name_rows
 from ebglm.exceptions import ConvergenceWarning, check_choice, warn
 from ebglm.inference import EBModel
@@ -167,6 +168,7 @@ class EBVarianceWLS(EBModel):
         estimator: str = "iterated",
         cov_type: str = "corrected",
         between: bool | str = "auto",
+        own_spread: bool | str = "auto",
         link: Any = None,
     ) -> EBVarianceWLSResultsWrapper:
         """Estimate the prior, the groups' variances and the coefficients.
@@ -184,6 +186,10 @@ class EBVarianceWLS(EBModel):
         between : {"auto", True, False}
             Whether each group has a random level. "auto" fits one when the test of lack of fit
             has p < 0.25. Only the iterated estimator has random levels.
+        own_spread : {"auto", True, False}
+            Whether a group's own spread sets its weight under the iterated estimator. "auto" blends
+            it with the pooled variance as far as skewness, ties or effects that vary by group call
+            for. True gives the thesis's weights outright, and False pools the variances.
         link : statsmodels link, optional
             Such as ``statsmodels.genmod.families.links.Log()``. It applies to the mean; the
             errors stay normal on the scale of the response.
@@ -195,8 +201,9 @@ class EBVarianceWLS(EBModel):
         check_choice("method", method, METHODS)
         check_choice("estimator", estimator, ESTIMATORS)
         check_choice("cov_type", cov_type, COV_TYPES)
-        check_choice("between", between, ("auto", True, False))
-        between = between if isinstance(between, str) else bool(between)
+        between, own_spread = read_switch("between", between), read_switch("own_spread", own_spread)
+        if own_spread is False and estimator != "iterated":
+            raise ValueError(f'own_spread=False needs estimator="iterated"; got {estimator!r}.')
         if between is True and estimator != "iterated":
             raise ValueError(f'between=True needs estimator="iterated"; got {estimator!r}.')
         link = link() if isinstance(link, type) else link
@@ -204,7 +211,9 @@ class EBVarianceWLS(EBModel):
             raise ValueError(
                 f"link must come from statsmodels.genmod.families.links, like Log(); got {link!r}."
             )
-        fit = linked.fit(self._data, Options(method, estimator, cov_type, between, link))
+        fit = linked.fit(
+            self._data, Options(method, estimator, cov_type, between, link, own_spread)
+        )
         results = EBVarianceWLSResults(self, fit)
         warn_of_ties(results._ties, method)
         if not fit.converged:

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Bools, Floats
+from ebglm.core.variance_likelihood import Likelihood
+from ebglm.core.variance_prior import Prior, Spread
 from ebglm.design import check_finite, name_rows, to_numbers
 from ebglm.design.columns import align
 from ebglm.exceptions import check_alpha, check_choice, warn
@@ -15,10 +17,8 @@ from ebglm.inference import make_table
 from ebglm.storage import Saveable, stored
 from ebglm.variance import diagnostics, posterior
 from ebglm.variance.diagnostics import Significance
-from ebglm.variance.likelihood import Likelihood
 from ebglm.variance.moments import METHODS, distinct, estimate_prior
 from ebglm.variance.precision import prior_covariance
-from ebglm.variance.prior import Prior, Spread, tie_allowance
 
 PARAMETERS = ["prior_df", "prior_scale"]
 
@@ -97,9 +97,10 @@ class PriorResults:
         check_alpha(alpha)
         check_choice("interval", interval, ("corrected", "plugin"))
         spread, prior = self._spread, self._prior
-        lower, upper = posterior.variance_limits(spread, prior, interval == "corrected", alpha)
-        observed = spread.squares / np.where(spread.df > 0, spread.df, np.nan)
-        estimate = prior.moderate(spread.squares, spread.df)
+        limits = posterior.variance_limits(spread, prior, interval == "corrected", alpha)
+        lower, upper = spread.trend * limits
+        observed = spread.trend * spread.squares / np.where(spread.df > 0, spread.df, np.nan)
+        estimate = spread.moderated(prior)
         table = self._by_group(
             {"df": spread.df, "observed": observed, "estimate": estimate, "lower": lower,
              "upper": upper}
@@ -117,7 +118,7 @@ class PriorResults:
         if not prior_df > 0:
             raise ValueError(f"prior_df must be positive; got {prior_df!r}.")
         means = posterior.hierarchical_variances(self._spread, 1 / prior_df)
-        return self._by_group({"estimate": means})["estimate"]
+        return self._by_group({"estimate": self._spread.trend * means})["estimate"]
 
     def dispersion_test(self, reference: str = "gamma", seed: int = 0) -> Significance:
         """Test that all groups have one variance, from the spread within each.
@@ -237,9 +238,9 @@ def moderate_variances(variances: Any, df: Any, method: str = "ml") -> Moderated
         to_numbers(align(column, index, name), name, index)
         for name, column in (("variances", variances), ("df", df))
     )
-    missing, tied = None, np.zeros(1, dtype=bool)
+    missing = None
     most = values.max()
-    if not (values.min() > 1e-24 * most and df.min() > 0 and most + df.max() < np.inf):
+    if not (values.min() > 0 and df.min() > 0 and most + df.max() < np.inf):
         for name, column in (("variances", values), ("df", df)):
             check_finite(column, name, index)
             check_not_negative(column, name, index)
@@ -248,13 +249,9 @@ def moderate_variances(variances: Any, df: Any, method: str = "ml") -> Moderated
         values[df == 0] = 0
         if not df.any():
             raise ValueError("No variance has positive df: there are no replicates to fit to.")
-        # Rounding can leave the variance of tied values near 1e-32 of their square.
-        typical = np.quantile(values[values > 0], 0.9) if values.any() else 0
-        tied, most = (df > 0) & (values <= 1e-24 * typical), values.max()
+        most = values.max()
     if most and not 1e-120 < most < 1e120:
         raise ValueError(f"The variances reach {most:.3g}, too extreme to work with. Rescale them.")
-    squares = np.multiply(values, df, out=values)
-    filled = squares + tie_allowance(squares, df, tied) if tied.any() else squares
-    warn_of_ties(int(tied.sum()), method)
-    spread = Spread(squares, df, filled)
+    spread = Spread.of_variances(values, df)
+    warn_of_ties(0 if spread.filled is spread.squares else int(spread.tied.sum()), method)
     return ModeratedVariances(method, estimate_prior(spread, method), spread, labels, missing)

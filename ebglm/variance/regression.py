@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebglm.arrays import Floats
+from ebglm.core.moderation import Moderation, moderate
+from ebglm.core.variance_likelihood import LEAST_DF, Likelihood, Point
+from ebglm.core.variance_prior import Prior, Spread
 from ebglm.variance.groups import Groups
-from ebglm.variance.likelihood import LEAST_DF, Likelihood, Point
-from ebglm.variance.prior import Prior, Spread, tie_allowance
 from ebglm.variance.rows import Rows
 
 TOLERANCE = 1e-8
@@ -17,14 +18,19 @@ PATIENCE = 100
 
 
 @dataclass(frozen=True)
-class Solution:
-    """A prior, and the residuals that go with it. ``adjusted`` is the prior for inference."""
+class Weighting:
+    """How sums of squares become weights. Unless ``prior`` is given, ``method`` estimates it.
 
-    prior: Prior
-    adjusted: Prior
-    spread: Spread
-    likelihood: Likelihood
-    converged: bool = True
+    ``share`` is the guard's, and ``trend`` its relative variance for each group.
+    """
+
+    method: str
+    prior: Prior | None
+    share: float
+    trend: Floats | float
+
+    def moderate(self, spread: Spread) -> Moderation:
+        return moderate(spread.about(self.trend), self.method, self.prior, self.share)
 
 
 @dataclass(frozen=True)
@@ -54,40 +60,32 @@ class Rounding:
         return Spread(squares, df, squares + self.allowance)
 
 
-def moderate(spread: Spread, method: str, prior: Prior | None = None) -> Solution:
-    """Both priors for sums of squares that no weights can change. ``prior`` is kept if given."""
-    likelihood = Likelihood(*spread.informative())
-    adjusted = likelihood.maximise(adjusted=True).prior
-    prior = prior or (adjusted if method == "reml" else likelihood.maximise().prior)
-    return Solution(prior, adjusted, spread, likelihood)
-
-
 class Iteration:
     """Alternates between the regression and the groups' moderated variances.
 
     A group's df are its rows less their leverage or, for Student-t likelihood, all its rows. The
-    prior is refitted in each cycle, by either likelihood, unless a fixed ``prior`` is given.
+    prior is refitted in each cycle, by either likelihood, unless the weighting fixes it.
     """
 
     def __init__(
         self,
         rows: Rows,
         rounding: Rounding,
-        method: str,
-        prior: Prior | None,
+        weighting: Weighting,
         student: bool = False,
     ) -> None:
+        self.share, self.trend = weighting.share, weighting.trend
         self.rows, self.rounding, self.student = rows, rounding, student
-        self.fixed, self.adjusted = prior, method == "reml"
+        self.fixed, self.adjusted = weighting.prior, weighting.method == "reml"
 
     def _take(self, squares: Floats, leverage: Floats) -> None:
         self.squares, self.leverage = squares, leverage
         df = self.rows.nobs if self.student else self.rows.nobs - leverage
-        self.spread = self.rounding.spread(squares, df)
+        self.spread = self.rounding.spread(squares, df).about(self.trend)
         self.likelihood = Likelihood(*self.spread.informative(), LEAST_DF)
 
     def _logs(self, point: Point) -> Floats:
-        return -np.log(point.prior.moderate(self.spread.squares, self.spread.df))
+        return -np.log(self.spread.working(point.prior, self.share))
 
     def _settle(self, point: Point) -> bool:
         """Cycle to a fixed point. Every other cycle extrapolates the geometric approach to it.
@@ -105,7 +103,7 @@ class Iteration:
             size = np.abs(change).max()
             if size < TOLERANCE and moved < 1e-6:
                 return True
-            if last is None or size > 0.1 or point.gain < 1:
+            if last is None or not 0 < size <= 0.1 or point.gain < 1:
                 last = change
             else:
                 rate = float(change @ last / (last @ last + 1e-300))
@@ -113,13 +111,14 @@ class Iteration:
             logs += change
         return False
 
-    def run(self, unweighted: tuple[Floats, Floats], weights: Floats | None = None) -> Solution:
+    def run(self, unweighted: tuple[Floats, Floats], weights: Floats | None = None) -> Moderation:
         """Start from the squares and leverages of the unweighted fit, or from some weights."""
         self._take(*(unweighted if weights is None else self.rows.residuals(weights)))
         point = Point.at(self.fixed) if self.fixed else self.likelihood.maximise(self.adjusted)
         converged = True
         # Each jump to a higher peak changes the residuals, which can favour the first again.
-        for jumps in range(4 if point.omega or weights is not None else 0):
+        unequal = point.omega or weights is not None or np.ndim(self.trend)
+        for jumps in range(4 if unequal else 0):
             converged = self._settle(point)
             best = point if self.fixed else self.likelihood.maximise(self.adjusted, known=point)
             if best is point or jumps == 3:
@@ -130,7 +129,9 @@ class Iteration:
             self.likelihood = Likelihood(*self.spread.informative(), LEAST_DF)
         same = self.adjusted and not self.student
         adjusted = point if same else self.likelihood.maximise(adjusted=True)
-        return Solution(point.prior, adjusted.prior, self.spread, self.likelihood, converged)
+        return Moderation(
+            point.prior, adjusted.prior, self.spread, self.likelihood, self.share, converged
+        )
 
 
 def own_spread(groups: Groups, rows: Rows) -> Spread:
@@ -151,13 +152,14 @@ def own_spread(groups: Groups, rows: Rows) -> Spread:
         )
     tied = (df > 0) & (own.tied | (squares <= 1e-24 * (own.squares + rows.within_squares)))
     squares *= df > 0
-    return Spread(squares, np.maximum(df, 0), squares + tie_allowance(squares, df, tied))
+    return Spread.of(squares, np.maximum(df, 0), tied)
 
 
-def loglike(prior: Prior, squares: Floats, nobs: Floats) -> float:
+def loglike(prior: Prior, squares: Floats, nobs: Floats, trend: Floats | float) -> float:
     """The log density of each group's normal errors, given their sum of squares: Student's t."""
+    squares, stretch = squares / trend, float(np.sum(nobs * np.log(trend)))
     if nobs.min() == 0:
         squares, nobs = squares[nobs > 0], nobs[nobs > 0]
     likelihood = Likelihood(np.maximum(squares, 1e-30 * prior.scale), nobs)
     value = likelihood.value(np.array([prior.omega]), np.log([prior.scale]))[0]
-    return float(value) - likelihood.total_df / 2 * math.log(math.pi)
+    return float(value) - likelihood.total_df / 2 * math.log(math.pi) - stretch / 2

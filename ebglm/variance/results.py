@@ -10,6 +10,10 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats
+from ebglm.core.constants import LACK_OF_FIT_LEVEL
+from ebglm.core.guard import guard_estimates
+from ebglm.core.moderation import Moderation, Noise, moderate
+from ebglm.core.variance_prior import Spread
 from ebglm.design import check_finite, to_numbers
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import (
@@ -25,15 +29,12 @@ from ebglm.inference.contrasts import contrast_df
 from ebglm.normal.intervals import COLUMNS, UNTRANSFORMED, shrink
 from ebglm.storage import stored
 from ebglm.variance import means
-from ebglm.variance.covariance import Noise
 from ebglm.variance.diagnostics import Significance
-from ebglm.variance.fitting import LACK_OF_FIT_LEVEL, Regression, VarianceFit
+from ebglm.variance.fitting import Regression, VarianceFit
 from ebglm.variance.groups import Replicates
 from ebglm.variance.levels import tau2_method
 from ebglm.variance.moderation import PriorResults, warn_of_ties
 from ebglm.variance.moments import LIKELIHOODS, estimate_prior
-from ebglm.variance.prior import Spread
-from ebglm.variance.regression import Solution, moderate
 
 NOT_CONVERGED = "The fit did not converge, so its estimates and intervals are not to be trusted."
 
@@ -53,6 +54,8 @@ class EBVarianceWLSResults(PriorResults, EBResults):
         Whether the groups were given random levels.
     tau2 : float
         The variance of those levels; 0 without them.
+    own_share : float
+        The part of each group's working variance that is its own moderated one, from 0 to 1.
     """
 
     _title = "Empirical Bayes Variance WLS Results"
@@ -64,6 +67,7 @@ class EBVarianceWLSResults(PriorResults, EBResults):
         self.converged, self.between = fit.converged, fit.tau2 is not None
         self.tau2, self._prior_parameters = fit.tau2 or 0.0, 2 + self.between
         self._prior, self._link = fit.prior, fit.options.link
+        self.own_share = 1.0 if fit.own_means else fit.guard.share
 
     @property
     def llf(self) -> float:
@@ -94,11 +98,11 @@ class EBVarianceWLSResults(PriorResults, EBResults):
 
     @property
     def _ties(self) -> int:
-        return int(np.count_nonzero(self._spread.filled > self._spread.squares))
+        return int(self._spread.tied.sum())
 
     def _regression(self) -> Regression:
         """The linear model at the fit, for what the stored record does not hold."""
-        return Regression(self.model._data.groups(self._link, self.params), self._fit.options)
+        return self.model._data.regression(self._fit.options, self._fit.guard, self.params)
 
     @cached_property
     def _own_spread(self) -> Spread:
@@ -110,9 +114,10 @@ class EBVarianceWLSResults(PriorResults, EBResults):
         spread = self._spread
         if self.estimator == "sample-variance":
             variances = spread.squares / spread.df
+        elif self.estimator == "student-t":
+            variances = self._prior.moderate(spread.squares, self._replicates.nobs)
         else:
-            df = self._replicates.nobs if self.estimator == "student-t" else spread.df
-            variances = self._prior.moderate(spread.squares, df)
+            variances = spread.working(self._prior, self.own_share)
         return 1 / variances[self._design.labels["groups"].codes]
 
     def lack_of_fit(self) -> Significance:
@@ -155,11 +160,12 @@ class EBVarianceWLSResults(PriorResults, EBResults):
         if interval == "robust" and regression.groups.varying:
             raise ValueError('interval="robust" needs covariates that are constant within groups.')
         method, k = tau2_method(self.method), self.ngroups
-        analysis = levels.analysis(levels.solution.prior)
+        analysis = levels.analysis(levels.moderation.prior)
         table = shrink(analysis, analysis.fit(method), method, interval, alpha)[:, 0, :k]
         if interval == "corrected":
             weight, estimate = table[COLUMNS.index("weight")], table[COLUMNS.index("estimate")]
-            table[-2:] = estimate + (table[-2:] - estimate) * levels.widening(weight, alpha)
+            nobs = self._replicates.nobs
+            table[-2:] = levels.moderation.widen(estimate, table[-2:], weight, nobs, alpha)
         offset = self._replicates.mean - analysis.endog[0, :k]
         columns = {
             name: values if name in UNTRANSFORMED else values + offset
@@ -168,7 +174,7 @@ class EBVarianceWLSResults(PriorResults, EBResults):
         return make_table(columns, self._group_index, transform, UNTRANSFORMED)
 
     @cached_property
-    def _own_means(self) -> Solution:
+    def _own_means(self) -> Moderation:
         """The model in which each group has its own mean."""
         spread, method = self._replicates.spread(), self.method
         if not self._ties:  # or the fit has said so
@@ -176,6 +182,13 @@ class EBVarianceWLSResults(PriorResults, EBResults):
         return moderate(
             spread, method, None if method in LIKELIHOODS else estimate_prior(spread, method)
         )
+
+    @cached_property
+    def _own_mean_noise(self) -> Noise:
+        guard = guard_estimates(
+            self._fit.options.own_spread, self._replicates.mean, self._own_means.spread
+        )
+        return means.own_mean_noise(self._own_means, self._replicates, guard)
 
     def group_means(
         self, alpha: float = 0.05, interval: str = "corrected", transform: Transform = None
@@ -204,7 +217,7 @@ class EBVarianceWLSResults(PriorResults, EBResults):
         prior, spread = solution.prior, solution.spread
         variances, df = prior.moderate(spread.squares, spread.df), prior.df + spread.df
         if interval == "corrected":
-            noise = Noise.of(solution)
+            noise = self._own_mean_noise
             variances, df = noise.variances, noise.df
         if interval == "cox":
             variances, critical = means.cox_interval(spread, prior, alpha)
@@ -243,7 +256,7 @@ class EBVarianceWLSResults(PriorResults, EBResults):
         own, solution = self._replicates, self._own_means
         estimate = matrix @ own.mean
         if interval == "corrected":
-            noise = Noise.of(solution)
+            noise = self._own_mean_noise
             terms = matrix**2 * (noise.variances / own.nobs)
             std_err = np.sqrt(terms.sum(axis=1))
             df = noise.df_of(terms / terms.sum(axis=1, keepdims=True))
@@ -283,8 +296,9 @@ class EBVarianceWLSResults(PriorResults, EBResults):
     def _new_limits(self, exog: Floats, alpha: float) -> tuple[Floats, Floats]:
         """For one row of a new group, whose variance and level are fresh draws."""
         fit = self._fit
-        variance = self._mean_error(exog) ** 2 + fit.new_variance
-        share = fit.new_variance / variance
+        own = fit.new_variance + fit.prior.scale * (fit.guard.relative_variances(exog) - 1)
+        variance = self._mean_error(exog) ** 2 + own
+        share = own / variance
         noise = share / fit.new_df + (1 - share) / contrast_df(fit.covariance, exog)
         half = critical_value(alpha, 1 / np.maximum(noise, 1e-15)) * np.sqrt(variance)
         return self._mean(exog) - half, self._mean(exog) + half
@@ -299,6 +313,8 @@ class EBVarianceWLSResults(PriorResults, EBResults):
             "Estimator": self.estimator,
             "Random levels": "yes" if self.between else "no",
         }
+        if self.estimator == "iterated" and not fit.own_means:
+            facts["Own spread in weights"] = f"{self.own_share:.0%}"
         if self.between:
             facts["tau2"] = self.tau2
         if isinstance(fit.lack_of_fit, Significance):
@@ -319,26 +335,41 @@ class EBVarianceWLSResults(PriorResults, EBResults):
             f"F({test.df[0]:.1f}, {test.df[1]:.1f}) = {test.statistic:.3g}, p = {test.pvalue:.3g}"
         )
         if asked == "auto" and self.estimator == "iterated":
-            side = "below" if self.between else "not below"
+            side = "below" if test.pvalue < LACK_OF_FIT_LEVEL else "not below"
             cost = (
                 " Terms that are constant within groups are then tested on the groups' df, not the "
                 "rows'. If the design rules out such levels, use between=False."
             ) * self.between
             reason = f"lack of fit has {found}, which is {side} {LACK_OF_FIT_LEVEL}"
+            if self.between and side != "below":
+                reason = f"effects vary by group, although {reason}"
             return f"{used}, because {reason}.{cost}"
         doubt = not self.between and test.pvalue < 0.05
         advice = " Intervals are then too short: the default fit allows for levels." * doubt
         return f"{used}, as asked. Lack of fit has {found}.{advice}"
 
+    def _weights_note(self) -> str:
+        guard, own_spread = self._fit.guard, self._fit.options.own_spread
+        if not self._fit.own_means:
+            return guard.describe(own_spread)
+        if guard.share == 1:
+            return "Each group's mean has its moderated variance."
+        return (
+            "Spread goes with level, or groups are tied, so a quiet group's variance is drawn "
+            "toward that of the groups near its level."
+        )
+
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
         if not self.converged:
             summary.add_note(NOT_CONVERGED)
         summary.add_note(self._levels_note())
+        if self.estimator == "iterated":
+            summary.add_note(self._weights_note())
         if np.isinf(self.prior_df):
             summary.add_note("The variances differ no more than chance explains, so are pooled.")
         if self._fit.spread is None:
             return
-        if self._ties:
+        if self._ties and not self._fit.guard.tied:
             summary.add_note(f"Groups with tied replicates, and so no spread: {self._ties:,}.")
         summary.add_frame("Group variances", self.group_variances(alpha))
 

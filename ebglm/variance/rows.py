@@ -118,6 +118,22 @@ class Rows:
         """Each group's sum of squared residuals about their own mean."""
         return self._total(self.deviations[-1] ** 2)
 
+    def within_scores(self) -> Floats:
+        """Each group's products of its covariates' deviations with its residuals' (m x k)."""
+        products = (self._total(values * self.deviations[-1]) for values in self.deviations[:-1])
+        return np.array(list(products)).reshape(-1, len(self.nobs))
+
+    def squared_leverages(self) -> Floats:
+        """The sum of squares of each group's block of the hat matrix, over its deviations."""
+        m, traces = len(self.deviations) - 1, np.empty(len(self.nobs))
+        if m <= 1:
+            return self.reach**2
+        for chosen, block in self.by_size(np.zeros(len(traces)), np.ones(len(traces))):
+            x = block[:, 1:, -m - 1 : -1]
+            smaller = x.swapaxes(1, 2) @ x if x.shape[1] >= m else x @ x.swapaxes(1, 2)
+            traces[chosen] = np.sum(smaller**2, axis=(1, 2))
+        return traces
+
     def residuals(self, weights: Floats) -> tuple[Floats, Floats]:
         """Solve for a weight on each group's rows; return the groups' squares and leverages."""
         self.solve(self.nobs * weights, weights)

@@ -34,11 +34,11 @@ OFFSETS = [0, 0.25, 0.5, 1.5]
 class Sample:
     """Groups whose true coefficients are all zero. x is constant in a group, and z is not."""
 
-    def __init__(self, rng, k, sizes, prior, offset=0.0, tilt=0.0):
+    def __init__(self, rng, k, sizes, prior, offset=0.0):
         self.rng, self.nobs = rng, np.resize(SIZES[sizes], k)
         self.g = g = np.arange(k).repeat(self.nobs)
         x, self.offset = rng.normal(size=k), offset
-        self.variances = PRIORS[prior](rng, k) * np.exp(tilt * x**2)
+        self.variances = PRIORS[prior](rng, k)
         self.levels = offset * rng.normal(size=k)
         self.y = self.levels[g] + np.sqrt(self.variances[g]) * rng.normal(size=len(g))
         self.columns = {"1": np.ones(len(g)), "x": x[g], "z": rng.normal(size=len(g))}
@@ -139,6 +139,7 @@ def estimators_cell(sample):
     choices = {
         "default": {},
         "between=False": {"between": False},
+        "own_spread=True": {"between": False, "own_spread": True},
         **{f'{key}="{value}"': {key: value, "between": False} for key, value in [
             ("method", "reml"), ("method", "limma"), ("cov_type", "plugin"),
             ("cov_type", "cluster"), ("estimator", "two-step"), ("estimator", "student-t"),
@@ -189,33 +190,13 @@ def noisiest_cell(sample):
     yield "mean of the truly noisiest group", "default", scores[:, sample.variances.argmax()]
 
 
-def tilted_cell(sample):
-    model = sample.model("1x")
-    for name, options in {"default": {}, 'cov_type="cluster"': {"cov_type": "cluster"}}.items():
-        yield (
-            "slope, variance times exp(x^2 / 2)",
-            name,
-            sample.slope(model.fit(**options).conf_int()),
-        )
-
-
-def skewed_cell(sample):
-    # A gamma variable with shape 4 has skewness 1.
-    errors = special.gammaincinv(4, special.ndtr(sample.y / np.sqrt(sample.variances[sample.g])))
-    sample.y = (errors - 4) / 2 * np.sqrt(sample.variances[sample.g])
-    for target, (low, high) in zip(
-        ("intercept", "slope"), sample.model("1x").fit().conf_int(), strict=True
-    ):
-        yield f"{target}, errors of skewness 1", "default", rate(low < 0 < high)
-
-
-def simulate(cell, replications, k, sizes=SIZES, priors=PRIORS, offsets=(0,), tilt=0.0):
+def simulate(cell, replications, k, sizes=SIZES, priors=PRIORS, offsets=(0,)):
     """One row for each cell of a grid, target and method."""
     rows = []
     for number, key in enumerate(itertools.product(k, sizes, priors, offsets)):
         rng, scores = np.random.default_rng([number, *cell.__name__.encode()]), defaultdict(list)
         for _ in range(max(2, round(replications * (1 if key[0] < 50 else 0.4)))):
-            for target, method, score in cell(Sample(rng, *key, tilt)):
+            for target, method, score in cell(Sample(rng, *key)):
                 scores[target, method].append(score)
         for names, values in scores.items():
             error = np.std(values, axis=0, ddof=1)[0] / len(values) ** 0.5
@@ -325,11 +306,7 @@ def run(effort):
     rounded = pd.concat(
         [part(rounded_cell(step), 500, [8, 20], ["2", "5"], ["4 df"]) for step in (0.5, 1, 2)]
     )
-    short = pd.concat([
-        part(noisiest_cell, 500, [20], four[:3], ["4 df"]),
-        part(tilted_cell, 300, [20], ["3", "10"], ["4 df"], tilt=0.5),
-        part(skewed_cell, 2000, [100], ["3"], ["4 df"]),
-    ])  # fmt: skip
+    short = part(noisiest_cell, 500, [20], four[:3], ["4 df"])
     tables = {
         "plain": tabulate(default, ["k", "target"]),
         "alternatives": tabulate(others, ["target", "method"]),

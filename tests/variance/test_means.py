@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, stats
 
 import ebglm
+from ebglm.core.variance_prior import Spread
 from ebglm.variance import means
-from ebglm.variance.prior import Spread
 from tests.study.variance import published_coverage
 from tests.support import published
 from tests.variance import truth

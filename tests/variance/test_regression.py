@@ -75,7 +75,7 @@ def test_equal_variances_give_the_pooled_t_and_the_anova_f():
 def test_very_unequal_variances_give_nearly_welch():
     g = np.arange(4).repeat(5)
     data = pd.DataFrame({"y": 10.0**g * np.tile(np.arange(5) / 2.5**0.5, 4), "g": g})
-    res = fit("y ~ C(g)", data, method="reml")
+    res = fit("y ~ C(g)", data, method="reml", own_spread=True)
     welch = stats.ttest_ind(data.y[g == 1], data.y[g == 0], equal_var=False).confidence_interval()
     assert res.prior_df == 0.25
     assert np.ptp(res.conf_int().iloc[1]) / np.ptp(welch) == pytest.approx(0.96, abs=0.01)
@@ -135,7 +135,7 @@ def test_moment_priors_come_from_the_spread_within_groups(method):
     data = truth.simulate(6)
     groups = data.groupby("g")["y"]
     alone = ebglm.moderate_variances(groups.var(), groups.count() - 1, method)
-    res = fit("y ~ x", data, method=method, between=False)
+    res = fit("y ~ x", data, method=method, between=False, own_spread=True)
     assert_allclose([res.prior_df, res.prior_scale], [alone.prior_df, alone.prior_scale])
     assert_allclose(res.prior_bse, alone.prior_bse)
     assert_allclose(res.params, smf.wls("y ~ x", data, weights=res.weights).fit().params)
@@ -163,10 +163,10 @@ def test_random_levels_are_the_normal_model_of_the_means(method):
 @pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ I(x + z) + z"])
 def test_random_levels_with_covariates_that_vary_are_the_mixed_model(formula):
     data = truth.simulate(8, offsets=1.5)
-    res = fit(formula, data, method="reml", cov_type="plugin", between=True)
+    res = fit(formula, data, method="reml", cov_type="plugin", between=True, own_spread=True)
     y, exog, g = arrays(res, data)
     table = res.group_variances()
-    fixed = fit("y ~ C(g) + z", data, method="reml").group_variances()
+    fixed = fit("y ~ C(g) + z", data, method="reml", own_spread=True).group_variances()
     assert_allclose(table["estimate"], fixed["estimate"], rtol=1e-6)
     excess = 2 / np.maximum(res.prior_df + table["df"] - 2, 2) * table["estimate"] / table["nobs"]
 

@@ -1,0 +1,1 @@
+"""The numerical core that the models share: arrays in, arrays out."""

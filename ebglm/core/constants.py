@@ -1,0 +1,34 @@
+"""The constants that were set by simulation, each with the study that set it.
+
+``python -m tests.study NAME`` runs a study. The study "real" sets constants on the populations
+that it marks as tuning ones, and reports on the others.
+"""
+
+# Study "variance": a group's level, or its own effects, are allowed for below this p-value.
+LACK_OF_FIT_LEVEL = 0.25
+# With fewer groups than this, effects that vary would leave 3 df or fewer, and need more evidence.
+FEW_GROUPS, FEW_GROUPS_LEVEL = 5, 0.05
+
+# Studies "real" and "variance": own variances count in full up to this normal score against them.
+# One wild group gives a score of 1, and must keep its low weight, so the bound exceeds 1.
+TRUSTED_SCORE = 1.1
+# Past it their share is FIRST_SHARE * (TRUSTED_SCORE / score) ** SHARE_POWER. The bias of a fit
+# goes with share times score, in standard errors, so it vanishes as the groups grow in number.
+FIRST_SHARE, SHARE_POWER = 0.5, 3.0
+# A share below this changes no weight visibly, and is dropped.
+LEAST_SHARE = 0.02
+# Spread that goes with the effects within groups is the rarer fault, and its score is cut by this.
+WITHIN_SCORE_DISCOUNT = 0.86
+# Effects that vary pass into the own variances, so this is added to their score.
+EFFECTS_SCORE_PREMIUM = 0.8
+
+# Study "variance": a term of the variances' trend is kept by the share 1 - this / score^2.
+TREND_PENALTY = 3.0
+# Study "real": if spread goes with level, a group's own mean borrows the variance of the groups
+# that lie within NEIGHBOURHOOD of their own standard errors of it. It borrows in full once the two
+# correlate by CLOSE_RELATION, and half as much if it has DOUBTED_DF of its own.
+NEIGHBOURHOOD, CLOSE_RELATION, DOUBTED_DF = 2.0, 0.6, 6.0
+
+# Study "effects": for a first stage, the prior is worth at most this share of the other groups' df,
+# and a variance on d df is widened by d / (d - FIRST_STAGE_DF_LOSS).
+FIRST_STAGE_PRIOR_SHARE, FIRST_STAGE_DF_LOSS = 1 / 3, 1.75

@@ -1,0 +1,97 @@
+"""Estimates that are means of a few rows each, so that their variances are estimates too."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ebglm.arrays import Floats
+from ebglm.core.guard import Guard, guard_estimates
+from ebglm.core.moderation import Moderation, moderate
+from ebglm.core.sandwich import RAISED, raise_to_sandwich
+from ebglm.core.variance_prior import Prior, Spread
+from ebglm.design import Design, name_rows
+from ebglm.normal.coefficients import CorrectedCovariance
+from ebglm.storage import stored
+
+
+@stored("normal-variance-fit")
+@dataclass(frozen=True)
+class VarianceChoice:
+    """What was asked, found and fitted about the units' own variances."""
+
+    own_spread: bool | str
+    guard: Guard
+    prior: Prior
+
+    def describe(self) -> str:
+        return (
+            f"The variances are estimates, moderated on {self.prior.df:.3g} prior df. "
+            + self.guard.describe(self.own_spread, "unit")
+        )
+
+
+def read_spread(design: Design) -> Spread:
+    """The sums of squares of each unit's rows. A unit with no variance has no df."""
+    keyword = "se" if "se" in design.numbers else "variance"
+    nobs, values = design.numbers["nobs"], design.numbers[keyword]
+    for source, wrong, rule in (
+        ("nobs", nobs < 1, "must count each estimate's rows, and is below 1"),
+        (keyword, values < 0, "is negative"),
+        (keyword, values > (1e60 if keyword == "se" else 1e120), "is too large to work with"),
+    ):
+        if wrong.any():
+            rows = name_rows(design.index, wrong)
+            raise ValueError(f"{design.sources[source]!r} {rule} in {rows}. Correct or drop them.")
+    df = np.where(np.isnan(values), 0, nobs - 1)
+    if not df.any():
+        raise ValueError(
+            f"No unit has both {design.sources['nobs']!r} above 1 and a value of "
+            f"{design.sources[keyword]!r}, so the sampling variance cannot be estimated."
+        )
+    of_mean = np.where(df > 0, values, 0) ** (2 if keyword == "se" else 1)
+    return Spread.of_variances(of_mean * nobs, df)
+
+
+@dataclass(frozen=True)
+class Replicated:
+    """The units' moderated variances, and what follows from having estimated them."""
+
+    choice: VarianceChoice
+    moderation: Moderation
+    nobs: Floats
+
+    @classmethod
+    def of(cls, design: Design, choice: VarianceChoice | bool | str) -> "Replicated":
+        """From the keyword ``own_spread``, or from the choice that an earlier fit made."""
+        spread, prior = read_spread(design), None
+        if isinstance(choice, VarianceChoice):
+            own_spread, guard, prior = choice.own_spread, choice.guard, choice.prior
+        else:
+            own_spread, guard = choice, guard_estimates(choice, design.endog, spread, design.exog)
+        spread = spread.about(guard.relative_variances(design.exog))
+        moderation = moderate(spread, "ml", prior, guard.share)
+        choice = VarianceChoice(own_spread, guard, moderation.prior)
+        return cls(choice, moderation, design.numbers["nobs"])
+
+    @property
+    def variance(self) -> Floats:
+        """The sampling variances that the normal model takes as known."""
+        return self.moderation.mean_variances(self.moderation.prior, self.nobs)
+
+    def covariance(
+        self, model: CorrectedCovariance, exog: Floats, resid: Floats, total: Floats, root: Floats
+    ) -> CorrectedCovariance:
+        """The model's covariance, raised to the sandwich if the guard gave up any assumption.
+
+        ``total`` is each unit's variance with tau2, and ``root`` that of the plug-in covariance.
+        """
+        if not self.choice.guard.acts:
+            return model
+        whitened = exog @ root / np.sqrt(total)[:, None]
+        room = np.maximum(1 - np.sum(whitened**2, axis=1), 1e-12)
+        scores = whitened.T * (resid / np.sqrt(total * room))
+        own, shift = model.root[:, :-1], model.root[:, -1:]
+        raised = own @ raise_to_sandwich(np.eye(len(own)), np.linalg.solve(own, root) @ scores)
+        return replace(
+            model, root=np.hstack([raised, shift]), description=model.description + RAISED
+        )
