@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import ebglm
 from ebglm import storage
-from tests import saved
+from tests import first_release, saved
 from tests.frames import REGRESSIONS, fit, trial
 from tests.support import ROOT
 
@@ -32,6 +32,19 @@ def test_files_of_every_release_give_their_answers(path):
     assert type(res).__name__.removesuffix("Wrapper") in repr(res)
     if hasattr(res, "summary"):
         assert "Notes" in str(res.summary())
+
+
+@pytest.mark.parametrize("name", first_release.RESULTS)
+def test_the_first_releases_files_keep_their_meaning(name):
+    path = first_release.FOLDER / f"{name}.pickle"
+    res = storage.Saveable.load(path)
+    theirs = json.loads(path.with_suffix(".json").read_text())
+    for loaded in (res, pickle.loads(pickle.dumps(res))):
+        ours = first_release.answers(name, loaded)
+        assert ours.keys() == theirs.keys()
+        for part, table in theirs.items():
+            assert (ours[part]["rows"], ours[part]["names"]) == (table["rows"], table["names"])
+            assert_allclose(ours[part]["values"], table["values"], rtol=1e-6, atol=1e-9)
 
 
 def words(content):
