@@ -13,7 +13,7 @@ from scipy.special import expit, log_expit, poch
 
 from ebglm.arrays import Floats, Ints
 from ebglm.design import Labels, as_frame, column, name_rows, to_labels, to_numbers
-from ebglm.design.build import RowMask
+from ebglm.design.mask import RowMask
 from ebglm.design.rank import triangle
 from ebglm.exceptions import check_choice
 

@@ -1,15 +1,30 @@
-"""A progress bar for the few jobs whose time grows with the square of the data."""
+"""Progress bars on stderr, for jobs that turn out to be slow."""
 
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
+
+PATIENCE = 2.0  # seconds
 
 _Step = TypeVar("_Step")
 
 
-def progress(steps: Sequence[_Step], job: str) -> Iterable[_Step]:
-    """Iterate over the steps, showing a bar on stderr once they have taken two seconds."""
-    if len(steps) < 4:
-        return steps
-    from tqdm import tqdm
+def progress(steps: Sequence[_Step], job: str) -> Iterator[_Step]:
+    """Iterate over the steps, showing a bar once they have taken two seconds."""
+    return _shown_if_slow(steps, job, len(steps))
 
-    return tqdm(steps, desc=job, delay=2, leave=False)
+
+def rounds(most: int, job: str) -> Iterator[int]:
+    """Count the rounds of an iteration that will probably stop early, so the bar has no end."""
+    return _shown_if_slow(range(most), job, None)
+
+
+def _shown_if_slow(steps: Iterable[_Step], job: str, total: int | None) -> Iterator[_Step]:
+    """Making a bar takes longer than a small fit's step, so none is made until it is needed."""
+    remaining, deadline = iter(steps), time.monotonic() + PATIENCE
+    for done, step in enumerate(remaining, start=1):
+        yield step
+        if done != total and time.monotonic() > deadline:
+            from tqdm import tqdm
+
+            yield from tqdm(remaining, job, total or float("inf"), leave=False, initial=done)

@@ -11,9 +11,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
+from statsmodels.genmod.families import links
 
 import ebglm
 from ebglm import storage
+from ebglm.storage import migration
 from tests import first_release, saved
 from tests.frames import REGRESSIONS, fit, trial
 from tests.support import ROOT
@@ -23,7 +26,7 @@ FILES = sorted(saved.FOLDER.glob("*/*.pickle"))
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_files_of_every_release_give_their_answers(path):
-    res = ebglm.EBNormalResults.load(path)
+    res = storage.Saveable.load(path)
     ours, theirs = saved.answers(path.stem, res), json.loads(path.with_suffix(".json").read_text())
     assert ours.keys() == theirs.keys() != set()
     for part, table in theirs.items():
@@ -51,12 +54,79 @@ def words(content):
     return {arg for _, arg, _ in pickletools.genops(content) if isinstance(arg, str)}
 
 
-def test_the_files_cover_every_record_and_name_no_class_of_ours():
-    current = [path for path in FILES if path.parent.name == f"format-{storage.FORMAT_VERSION}"]
-    seen = set().union(*(words(path.read_bytes()) for path in current))
+def round_trip(res):
+    return pickle.loads(pickle.dumps(res))
+
+
+def wide_without_rows():
+    model = ebglm.EBNormalRegression.from_formula("y ~ C(year % 15) * flag + x", trial(800), se="v")
+    return saved.without_data(model.fit(cov_type="cluster"))
+
+
+def test_files_cover_every_record_and_name_no_class_of_ours_or_of_pandas():
+    makers = [*saved.RESULTS.values(), *first_release.RESULTS.values(), wide_without_rows]
+    results = [make() for make in makers]
+    results += [storage.Saveable.load(path) for path in first_release.FOLDER.glob("*.pickle")]
+    seen = set().union(*(words(pickle.dumps(res)) for res in results))
     assert set(storage.CLASSES) - seen == set()
-    homes = {word for word in seen if word.startswith(("ebglm", "pandas", "formulaic", "scipy"))}
-    assert homes == {"ebglm.storage"}
+    libraries = ("ebglm", "pandas", "formulaic", "scipy.stats", "statsmodels", "pytz")
+    assert {word for word in seen if word.startswith(libraries)} == {
+        "ebglm.storage",
+        "pandas",
+    }  # as pd
+    assert not [word for word in seen if word.startswith("_") and word.endswith(")")]
+
+
+@pytest.mark.parametrize("name", first_release.RESULTS)
+def test_results_answer_the_same_after_a_round_trip(name):
+    res = first_release.RESULTS[name]()
+    assert first_release.answers(name, round_trip(res)) == first_release.answers(name, res)
+
+
+def test_a_formulas_memory_is_kept_under_the_users_own_words():
+    res = first_release.normal("I(`dose mg` - `dose mg`.mean()) + center(v) + halve(x ** POWER)")
+    old = storage.Saveable.load(first_release.FOLDER / "quoted.pickle")
+    scope, migrated = (storage.flatten(r)["design"]["coding"]["scope"] for r in (res, old))
+    assert scope["values"] == {"`dose mg`.mean()": np.mean(trial()["x"] ** 2), "POWER": 0.5}
+    assert (list(scope["transforms"]), list(scope["functions"])) == (["center(v)"], ["halve"])
+    assert set(migrated["values"]) == {"np", "`dose mg`.max()"}
+
+
+def test_an_old_file_loses_the_table_that_it_should_not_have_held():
+    path = first_release.FOLDER / "constants.pickle"
+    assert b"patient" in path.read_bytes()
+    assert b"patient" not in pickle.dumps(storage.Saveable.load(path))
+
+
+@pytest.mark.parametrize("name", ["summaries-no-data", "cell-means-no-data"])
+def test_an_old_file_without_data_tests_its_moderators(name):
+    old = ebglm.EBNormalResults.load(first_release.FOLDER / f"{name}.pickle")
+    assert_allclose(old.test_moderators().df_num, len(old.params) - 1)
+    contrasts = (
+        np.eye(5)[1:] if name.startswith("summaries") else "arm[low] = arm[mid] = arm[high], x"
+    )
+    assert_allclose(old.test_moderators().fvalue, old.f_test(contrasts).fvalue)
+
+
+def test_load_refuses_another_models_file(tmp_path):
+    folder = saved.FOLDER / "format-1"
+    classes = {
+        "normal": ebglm.EBNormalResults,
+        "normal-many": ebglm.EBNormalBatchResults,
+        "variance": ebglm.EBVarianceWLSResults,
+        "moderated": ebglm.ModeratedVariances,
+        "odds-ratios": ebglm.EBOddsRatioResults,
+        "pearson": ebglm.EBPearsonResults,
+    }
+    for name, owner in classes.items():
+        res = owner.load(folder / f"{name}.pickle")
+        assert type(type(res).load(folder / f"{name}.pickle")) is type(res)
+        for other in set(classes.values()) - {owner}:
+            with pytest.raises(ValueError, match=f"Open it with ebglm.{owner.__name__}.load"):
+                other.load(folder / f"{name}.pickle")
+    (path := tmp_path / "list").write_bytes(pickle.dumps([1]))
+    with pytest.raises(ValueError, match="holds list, not EBNormalResults"):
+        ebglm.EBNormalResults.load(path)
 
 
 def halve(x):
@@ -121,9 +191,13 @@ def test_without_data(kind):
         pd.Index(["a", "b", None], name="text"),
         pd.Index([1, None, 3], dtype="Int64"),
         pd.Index([("a", 1), "b", 2.5], tupleize_cols=False),
-        pd.CategoricalIndex(["b", "a", "b"], categories=["b", "z", "a"], ordered=True),
+        pd.CategoricalIndex(["b", "a", "b"], categories=["b", "a"], ordered=True),
         pd.MultiIndex.from_arrays([["a", "a", "b"], [1, 2, 1]], names=["one", "two"]),
         pd.to_datetime(["2020-01-01", "2020-03-05", "2021-01-01"], utc=True),
+        pd.date_range("2020-10-24", periods=3, tz="Europe/Rome", name="day")[[0, 2, 1]],
+        pd.to_datetime(["2020-01-01 03:00-04:00", None, "2021-01-01 03:00-04:00"]),
+        pd.Index([pd.Timestamp("2020"), "never", pd.Period("2021Q1")]),
+        pd.Index([2**62 + 1, None, 2**62 + 2], dtype="Int64"),
         pd.period_range("2020", periods=3, freq="M"),
         pd.interval_range(0, 3),
         pd.RangeIndex(2, 8, 2),
@@ -139,8 +213,26 @@ def test_migrations_run_in_order_and_later_formats_are_refused(monkeypatch):
     with pytest.raises(ValueError, match="Upgrade ebglm"):
         storage.restore(storage.FORMAT_VERSION + 1, {})
     monkeypatch.setattr(storage, "FORMAT_VERSION", 3)
-    monkeypatch.setattr(storage, "MIGRATIONS", {1: lambda v: v + "b", 2: lambda v: v + "c"})
+    monkeypatch.setattr(migration, "MIGRATIONS", {1: lambda v: v + "b", 2: lambda v: v + "c"})
     assert [storage.restore(n, "a") for n in (1, 2, 3)] == ["abc", "ac", "a"]
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        links.Power(-0.3),
+        links.InverseSquared(),
+        links.NegativeBinomial(2.0),
+        links.CDFLink(stats.laplace),
+        links.Cauchy(),
+        links.LogLog(),
+    ],
+    ids=lambda link: type(link).__name__,
+)
+def test_links_come_back(link):
+    again = storage.restore(storage.FORMAT_VERSION, flat := storage.flatten(link))
+    assert b"statsmodels" not in pickle.dumps(flat)
+    assert (type(again), again(0.3)) == (type(link), link(0.3))
 
 
 def test_a_model_can_go_to_another_process():

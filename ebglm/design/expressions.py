@@ -1,60 +1,122 @@
-"""The Python code of a formula's factor."""
+"""The code of a formula's factor: R's operators put into Python, and the syntax tree."""
 
 import ast
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-CALL, REMEMBER = "_call_", "_remember_"
+_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]+`)""")
 
 
 @dataclass(frozen=True)
 class Expression:
-    """A factor's Python code, rewritten so that a column ``C`` and the function ``C`` can meet."""
+    """A factor's code. In its tree a quoted name, by backticks or ``Q()``, is a plain name."""
 
-    code: str
-    names: dict[str, str]  # identifier in the code -> the name as the user wrote it
-    compared: tuple[str, ...]  # identifiers whose gaps a comparison would turn into False
+    text: str
+    tree: ast.expr
+
+    def source(self, node: ast.expr) -> str:
+        """A part of the code, as it stands in the text."""
+        return self.text.encode()[node.col_offset : node.end_col_offset].decode()
+
+    @property
+    def names(self) -> list[str]:
+        """The names whose values the code needs, leaving out the functions that it calls."""
+        called = {node.func for node in ast.walk(self.tree) if isinstance(node, ast.Call)}
+        return list(dict.fromkeys(n.id for n in free_names(self.tree) if n not in called))
 
 
-class _Remembering(ast.NodeTransformer):
-    """Wraps each call that could summarise a column, so that its value can be kept."""
+def free_names(tree: ast.expr) -> Iterator[ast.Name]:
+    """The names in some code, but for those that its lambdas and comprehensions define."""
+    nodes = list(ast.walk(tree))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    bound = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    return (name for name in names if name.id not in bound)
+
+
+def blank_quotes(text: str) -> str:
+    """The text with underscores inside its quotes and backticks, so that positions hold."""
+    return _QUOTED.sub(lambda quote: quote[0][0] + "_" * (len(quote[0]) - 2) + quote[0][0], text)
+
+
+def _replace_unquoted(text: str, pattern: str, replacement: str) -> str:
+    parts = _QUOTED.split(text)
+    parts[::2] = [re.sub(pattern, replacement, part) for part in parts[::2]]
+    return "".join(parts)
+
+
+def _read(text: str) -> Expression:
+    """Parse code in which names may stand in backticks, which they keep."""
+
+    def as_identifier(quote: re.Match[str]) -> str:
+        return "_" * len(quote[0].encode()) if quote[0].startswith("`") else quote[0]
+
+    tree = ast.parse(_QUOTED.sub(as_identifier, text), mode="eval").body
+    expression = Expression(text, tree)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and expression.source(node).startswith("`"):
+            node.id = expression.source(node)
+    return expression
+
+
+class _Unquoting(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        node.id = node.id.strip("`")
+        return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
-        name = getattr(node.func, "attr", None) or getattr(node.func, "id", "").removeprefix(CALL)
-        if not re.fullmatch(
-            r"(nan)?(mean|median|std|var|min|max|sum|quantile|percentile)|len", name
-        ):
-            return node
-        return ast.Call(ast.Name(REMEMBER), [node], [])
+        match node:
+            case ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
+                return ast.copy_location(ast.Name(name, ast.Load()), node)
+        return self.generic_visit(node)
 
 
 @lru_cache(maxsize=512)
 def parse_expression(text: str) -> Expression:
-    """Find the names in a factor, those in backticks or ``Q("...")`` too."""
-    quoted: dict[str, str] = {}
+    """The tree of a factor's code, once `to_python` has been applied."""
+    return Expression(text, _Unquoting().visit(_read(text).tree))
 
-    def unquote(match: re.Match[str]) -> str:
-        identifier = f"_quoted_{len(quoted)}"
-        quoted[identifier] = match[1] or match[3]
-        return identifier
 
-    tree = ast.parse(re.sub(r"`([^`]+)`|\bQ\((['\"])(.+?)\2\)", unquote, text), mode="eval")
-    nodes = list(ast.walk(tree))
-    for node in nodes:
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-            node.func.id = CALL + node.func.id
-    variables = [node for node in nodes if isinstance(node, ast.Name)]
-    bound = {node.id for node in variables if isinstance(node.ctx, ast.Store)}
-    bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    names = {v.id: quoted.get(v.id, v.id.removeprefix(CALL)) for v in variables}
-    comparisons = [node for node in nodes if isinstance(node, ast.Compare)]
-    if re.search(r"(is|not|fill)(na|null)|nan_to_num", text):  # the user deals with the gaps
-        comparisons = []
-    compared = [n.id for node in comparisons for n in ast.walk(node) if isinstance(n, ast.Name)]
-    return Expression(
-        ast.unparse(tree if bound else _Remembering().visit(tree)),
-        {identifier: name for identifier, name in names.items() if identifier not in bound},
-        tuple(name for name in compared if name not in bound),
-    )
+def transformed_column(text: str) -> str | None:
+    """The name in code such as ``center(x)`` or ``bs(x, df=4)``, which keeps x's far values far."""
+    match parse_expression(text).tree:
+        case ast.Call(
+            ast.Name("center" | "scale" | "standardize" | "poly" | "bs" | "cr"),
+            [ast.Name(name), *_],
+        ):
+            return name
+    return None
+
+
+def to_python(code: str) -> str:
+    """Code in a standard layout, with R's ``^``, ``&`` and ``|`` written as Python needs them."""
+    code = _replace_unquoted(code.strip(), r"\^", "**")
+    expression = _read(_replace_unquoted(code, r"\s+", " "))
+    if not _compares_a_bare_logical(expression):
+        return ast.unparse(expression.tree)
+    # In R these bind less tightly than a comparison, as Python's words for them do.
+    code = _replace_unquoted(_replace_unquoted(expression.text, "&", " and "), r"\|", " or ")
+    return ast.unparse(_WordsToSymbols().visit(_read(code).tree))
+
+
+def _compares_a_bare_logical(expression: Expression) -> bool:
+    """Whether Python would read ``x > 1 & flag`` as ``x > (1 & flag)``."""
+    text = expression.text.encode()
+    for node in ast.walk(expression.tree):
+        for side in [node.left, *node.comparators] if isinstance(node, ast.Compare) else []:
+            if isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr):
+                before, after = text[: side.col_offset], text[side.end_col_offset :]
+                if not (before.rstrip().endswith(b"(") and after.lstrip().startswith(b")")):
+                    return True
+    return False
+
+
+class _WordsToSymbols(ast.NodeTransformer):
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        symbol = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
+        joined, *others = (self.visit(value) for value in node.values)
+        for other in others:
+            joined = ast.BinOp(joined, symbol, other)
+        return joined

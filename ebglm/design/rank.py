@@ -21,9 +21,27 @@ def triangle(block: Callable[[slice], Floats], rows: int, width: int) -> Floats:
     return factor
 
 
+def _triangle_with_constant(exog: Floats) -> tuple[Floats, Floats]:
+    """The R of the columns, each divided by its size, and then of a constant; and those sizes."""
+    size = np.maximum(exog.max(axis=0), -exog.min(axis=0))
+    size[size == 0] = 1
+
+    def block(part: slice) -> Floats:
+        return np.column_stack([exog[part] / size, np.ones(part.stop - part.start)])
+
+    return triangle(block, len(exog), len(size) + 1), size
+
+
+def spanning_coefficients(exog: Floats) -> Floats:
+    """The coefficients that give 1 in every row, for a design of full rank that has some."""
+    factor, size = _triangle_with_constant(exog)
+    scaled = lapack.dtrtrs(factor[:-1, :-1], factor[:-1, -1])[0]
+    return np.where(np.abs(scaled) < 1e-9 * np.abs(scaled).max(), 0, scaled / size)
+
+
 def check_rank(exog: Floats, names: list[str]) -> int:
     """Refuse the first column that earlier ones determine; return 1 if they span a constant."""
-    rows, width = exog.shape
+    rows = len(exog)
     with np.errstate(all="ignore"):
         gram = exog.T @ exog
         length = np.sqrt(gram.diagonal())
@@ -31,13 +49,7 @@ def check_rank(exog: Floats, names: list[str]) -> int:
     if not failed and factor.diagonal().min() > 1e-3:  # far from singular: squares can be trusted
         along = lapack.dtrtrs(factor, exog.sum(axis=0) / length, trans=1)[0]
         return int(along @ along > rows * (1 - 1e-8))
-    size = np.maximum(exog.max(axis=0), -exog.min(axis=0))
-    size[size == 0] = 1
-    factor = triangle(
-        lambda part: np.column_stack([exog[part] / size, np.ones(part.stop - part.start)]),
-        rows,
-        width + 1,
-    )
+    factor, _ = _triangle_with_constant(exog)
     left, length = np.abs(factor.diagonal()), np.linalg.norm(factor, axis=0)
     redundant = np.flatnonzero(left[:-1] <= TOLERANCE * length[:-1])
     if redundant.size:

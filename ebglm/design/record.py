@@ -1,7 +1,9 @@
 """The checked arrays of one model, with their labels."""
 
 import dataclasses
+import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,16 +11,11 @@ import pandas as pd
 
 from ebglm.arrays import Floats, Ints
 from ebglm.design.coding import Coding
-from ebglm.design.columns import (
-    Labels,
-    as_frame,
-    check_finite,
-    grouping,
-    name_rows,
-    to_numbers,
-    unmasked,
-)
-from ebglm.storage import stored
+from ebglm.design.columns import check_finite, name_rows, to_numbers, unmasked
+from ebglm.design.frames import from_foreign, is_labelled
+from ebglm.design.labels import Labels, grouping
+from ebglm.design.rank import spanning_coefficients
+from ebglm.storage import reduce_to_record, stored
 
 
 @stored("design")
@@ -37,6 +34,7 @@ class Design:
     labelled : whether the caller gave pandas objects, and so gets them back.
     coding : the formula's coding, if there was a formula.
     frame, rows : the caller's frame and the positions in it that stayed. Neither is saved.
+    kept_constant : `constant`, once the rows that it comes from are gone.
     """
 
     endog: Floats
@@ -54,14 +52,38 @@ class Design:
     coding: Coding | None = None
     frame: pd.DataFrame | None = field(default=None, repr=False)
     rows: Ints | slice = field(default_factory=lambda: slice(None), repr=False)
+    kept_constant: Floats | None = None
 
     def _to_record(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("frame", "rows")}
+        names = [f.name for f in dataclasses.fields(self) if f.name not in ("frame", "rows")]
+        return {name: getattr(self, name) for name in names}
+
+    def __reduce__(self) -> tuple[Any, ...]:  # so that a pickled model leaves the frame behind
+        return reduce_to_record(self)
+
+    def __deepcopy__(self, memo: Any) -> "Design":
+        return dataclasses.replace(self, endog=self.endog.copy(), exog=self.exog.copy("K"))
+
+    @cached_property
+    def constant(self) -> Floats:
+        """The coefficients that give 1 in every row; zeros if the columns span no constant."""
+        constant = np.zeros(len(self.exog_names))
+        if self.kept_constant is not None or not self.k_constant:
+            return constant if self.kept_constant is None else self.kept_constant
+        exog = self.with_rows().exog
+        for j in np.flatnonzero(exog[0] == 1):
+            if (exog[:, j] == 1).all():
+                constant[j] = 1
+                return constant
+        return spanning_coefficients(exog)
 
     def without_rows(self) -> "Design":
         """What naming and prediction need, and none of the data."""
+        if self.coding is not None:
+            self.coding.scope.settle_doubts()
         return dataclasses.replace(
             self,
+            kept_constant=self.constant if len(self.endog) else self.kept_constant,
             endog=np.empty(0),
             exog=np.empty((0, len(self.exog_names))),
             index=pd.RangeIndex(0),
@@ -79,6 +101,15 @@ class Design:
 
     def grouping(self, spec: Any, keyword: str) -> Labels:
         """A grouping asked for after the design was made, for the rows that stayed."""
+        if (
+            isinstance(spec, str)
+            and self.frame is None
+            and spec not in self.with_rows().index.names
+        ):
+            raise ValueError(
+                f"{keyword}={spec!r} names a column, and this model has no frame: it was made from "
+                "arrays, or was pickled. Pass the column itself."
+            )
         if self.frame is None or (
             np.ndim(spec) == 1 and len(spec) == len(self.index) != len(self.frame)
         ):
@@ -95,23 +126,17 @@ class Design:
         width = len(self.exog_names)
         if self.coding is not None and transform:
             if isinstance(data, pd.Series):
-                is_row = data.name is None or not any(
-                    str(data.name) in text for text, _ in self.coding.factors
-                ) or any(text in data.index for text, _ in self.coding.factors)  # fmt: skip
+                used = {name for names in self.coding.variables.values() for name in names}
+                is_row = str(data.name) not in used or any(name in data.index for name in used)
                 data = data.to_frame().T.infer_objects() if is_row else data.to_frame()
             elif isinstance(data, dict) and all(np.ndim(v) == 0 for v in data.values()):
                 data = pd.DataFrame(data, index=[0])
-            return self.coding.new_matrix(data)
+            return self.coding.new_matrix(data, width)
         if isinstance(data, pd.Series):
             data = data.to_frame() if width == 1 else data.to_frame().T
-        index = data.index if isinstance(data, pd.DataFrame) else None
-        if self.labelled and hasattr(data, "columns"):
-            data = as_frame(data).rename(columns=str)
-            if set(self.exog_names) <= set(data.columns):
-                data = data[self.exog_names]
-            elif set(self.exog_names) & set(data.columns):
-                absent = [name for name in self.exog_names if name not in data.columns]
-                raise ValueError(f"The new data lack the columns {absent}.")
+        index, data = data.index.copy() if is_labelled(data) else None, from_foreign(data)
+        if isinstance(data, pd.DataFrame):
+            data = self._own_columns(data.rename(columns=str))
         if np.ndim(data) < 2:
             data = np.reshape(data, (-1, 1) if width == 1 else (1, -1))
         if np.shape(data)[1] != width:
@@ -124,12 +149,22 @@ class Design:
         check_finite(matrix, "exog", rows)
         return matrix, index
 
+    def _own_columns(self, data: pd.DataFrame) -> pd.DataFrame:
+        """A frame's columns in the design's order, unless it has none of the design's names."""
+        made_up = all(name == "const" or re.fullmatch(r"x\d+", name) for name in self.exog_names)
+        absent = [name for name in self.exog_names if name not in data.columns]
+        if not absent:
+            return data[self.exog_names]
+        if len(absent) < len(self.exog_names) and (self.labelled or not made_up):
+            raise ValueError(f"The new data lack the columns {absent}.")
+        return data
+
 
 def to_matrix(table: Any, names: list[str], index: pd.Index) -> Floats:
     """A frame or two-dimensional array as a new float64 matrix in Fortran order."""
     if isinstance(table, np.ndarray) and table.dtype.kind in "fiub":
         return unmasked(table)
-    frame = as_frame(table) if hasattr(table, "columns") else pd.DataFrame(table)
+    frame = pd.DataFrame(from_foreign(table))
     if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in frame.dtypes):
         return np.array(frame.to_numpy(dtype=float), order="F")
     columns = zip(names, frame.items(), strict=True)

@@ -1,24 +1,24 @@
 """The functions that formulas know: formulaic's, with those replaced that mishandle real data."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
 import formulaic.transforms
 import numpy as np
-from formulaic.utils.stateful_transforms import stateful_transform
+import patsy
+from formulaic.transforms.contrasts import SumContrasts
 
 
 @dataclass(frozen=True)
 class Declared:
-    """The value of ``C(...)``. We code it ourselves, once the rows that stay are known."""
+    """The options of ``C(...)``. We code the factor ourselves once the rows that stay are clear."""
 
-    data: Any
     contrasts: Any = None
     levels: Any = None
     spans_intercept: bool = True
 
 
-@stateful_transform
 def _scale(
     data: Any, center: Any = True, scale: Any = True, ddof: float = 1, _state: Any = None
 ) -> Any:
@@ -34,21 +34,30 @@ def _scale(
     return (data - _state["center"]) / _state["scale"]
 
 
-@stateful_transform
 def _center(data: Any, _state: Any = None) -> Any:
     return _scale(data, scale=False, _state=_state)
 
 
-@stateful_transform
 def _standardize(
     data: Any, center: bool = True, rescale: bool = True, ddof: float = 0, _state: Any = None
 ) -> Any:
     return _scale(data, center, rescale, ddof, _state=_state)
 
 
+def identity(data: Any) -> Any:
+    return data
+
+
+def _sum_contrasts(omit: Any = None) -> Any:
+    """formulaic's lacks patsy's choice of the level to leave out."""
+    return SumContrasts() if omit is None else patsy.Sum(omit)
+
+
 TRANSFORMS: dict[str, Any] = {
     **formulaic.transforms.TRANSFORMS,
     "C": Declared,
+    "I": identity,
+    "Sum": _sum_contrasts,
     "center": _center,
     "scale": _scale,
     "standardize": _standardize,
@@ -57,10 +66,14 @@ TRANSFORMS: dict[str, Any] = {
 }
 del TRANSFORMS["hashed"]  # it codes its own levels, which we do for every factor
 
+# These learn a state from the column at the fit.
+STATEFUL = [
+    TRANSFORMS[name] for name in ("center", "scale", "standardize", "poly", "bs", "cr", "cc")
+]
 
-@stateful_transform
-def remember(value: Any, _state: Any = None) -> Any:
-    """Keep a call's value for new data if it is one number, as ``x.mean()`` is."""
-    if "value" not in _state and np.isscalar(value):
-        _state["value"] = value
-    return _state.get("value", value)
+
+def columns_asked(transform: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+    """About how many columns a stateful transform would make, at the least."""
+    options = inspect.signature(transform).bind_partial(None, *args, **kwargs).arguments
+    knots: Any = options.get("knots")
+    return max(options.get("df") or 1, options.get("degree") or 1, np.size(knots))

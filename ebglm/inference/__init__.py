@@ -3,13 +3,14 @@
 A regression supplies its coefficients and a `Covariance`; the rest is written once, here.
 """
 
-from ebglm.inference.cluster import cluster_covariance
+from ebglm.inference.cluster import cluster_covariance, clustered
 from ebglm.inference.covariance import Covariance, FixedCovariance, critical_value
 from ebglm.inference.model import EBModel
 from ebglm.inference.prediction import Prediction
 from ebglm.inference.results import EBResults, EBResultsWrapper
 from ebglm.inference.summary import Summary
-from ebglm.inference.tables import Transform, make_table
+from ebglm.inference.tables import make_table
+from ebglm.inference.transforms import Transform
 
 __all__ = [
     "Covariance",
@@ -21,6 +22,7 @@ __all__ = [
     "Summary",
     "Transform",
     "cluster_covariance",
+    "clustered",
     "critical_value",
     "make_table",
 ]

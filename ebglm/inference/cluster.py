@@ -1,99 +1,165 @@
-"""The CR2 cluster-robust covariance of a weighted regression, with its degrees of freedom.
+"""The CR2 cluster-robust covariance of a weighted regression (Bell and McCaffrey, 2002).
 
-Bell and McCaffrey's (2002) adjustment and df, and Tipton and Pustejovsky's (2015) approximate
-Hotelling test, applied to the whitened rows. A cluster's block of the hat matrix has rank p at
-most, so it is kept as eigenvalues and directions in the space of the coefficients.
+Let Q be an orthonormal basis of the whitened design, and Q_j cluster j's rows of it. CR2 multiplies
+the cluster's residuals by a matrix A_j with A_j (I - Q_j Q_j') A_j' = I, which makes their products
+unbiased if the weights are right. Only A_j' Q_j is needed, so the cost is linear in the rows.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import linalg, special
 
 from ebglm.arrays import Floats, Ints, blocks
-from ebglm.inference.covariance import Covariance
+from ebglm.design import Design, Labels, name_rows
+from ebglm.design.rank import triangle
+from ebglm.inference.cluster_df import ClusterCovariance
 from ebglm.progress import progress
-from ebglm.storage import stored
+
+MOST_LEVERAGE = 1 - 2e-6  # nearer to 1, rounding would swamp the df
+SMALL_LEVERAGE = 0.02  # below this, a power series is quicker than eigenvalues
+
+_LONE = (
+    "One cluster alone determines a coefficient, so it has no cluster-robust error.{} Drop the "
+    "term that singles that cluster out, merge its level with another, or leave the cluster out."
+)
 
 
-@stored("cluster-covariance")
-@dataclass(frozen=True)
-class ClusterCovariance(Covariance):
-    """``basis`` (p x p) takes contrasts to coordinates that make the whitened design orthonormal.
+def clustered(design: Design, groups: Any, resid: Floats, sd: Floats) -> ClusterCovariance:
+    """CR2 for rows of known ``sd``, in the clusters that ``groups`` names, or each in its own."""
+    clusters = Labels(np.arange(len(resid)), design.index)
+    if groups is not None:
+        clusters = design.grouping(groups, "groups")
+    blame = partial(name_lone_cluster, design, clusters.levels)
+    return cluster_covariance(design.exog / sd[:, None], resid / sd, clusters.codes, sd, blame)
 
-    Cluster j owns the rows of ``directions`` (r x p) and ``leverages`` (r) from ``starts[j]`` on.
+
+def name_lone_cluster(design: Design, clusters: pd.Index, code: int, direction: Floats) -> str:
+    """Say which cluster alone determines which combination of the design's coefficients."""
+    shares = np.abs(direction) * np.linalg.norm(design.exog, axis=0)
+    terms = name_rows(pd.Index(design.exog_names), shares > 1e-4 * shares.max(), "term")
+    return f" Here it is {name_rows(clusters, np.array([code]), 'cluster')}, and the {terms}."
+
+
+def cluster_covariance(
+    exog: Floats,
+    resid: Floats,
+    codes: Ints,
+    sd: Floats | None = None,
+    blame: Callable[[int, Floats], str] = lambda code, direction: "",
+) -> ClusterCovariance:
+    """CR2 from a whitened design (n x p) and residuals (n), and cluster codes 0, 1, ...
+
+    Many matrices A_j will do. By default they are symmetric. Given the ``sd`` that the rows were
+    divided by, they are symmetric on the rows' own scale, as Pustejovsky and Tipton's (2018) are.
+    ``blame`` is for the message about a lone cluster; see `name_lone_cluster`.
     """
-
-    basis: Floats
-    directions: Floats
-    leverages: Floats
-    starts: Ints
-
-    def _wishart_df(self, contrasts: Floats) -> Floats:
-        """The df of the Wishart as variable as the covariance of each set (n x q x p)."""
-        n, q, p = contrasts.shape
-        orthonormal = np.linalg.qr((contrasts @ self.basis).swapaxes(1, 2))[0]
-        along = np.einsum("rp,npq->rnq", self.directions, orthonormal, optimize=True)
-        leverage = self.leverages[:, None, None]
-        scaled = along * (leverage / np.sqrt(1 - leverage))
-        own = along[..., None] * (along * (leverage / (1 - leverage)))[:, :, None]
-        own = np.add.reduceat(own, self.starts)
-        shared = np.add.reduceat(scaled[..., None] * self.directions[:, None, None], self.starts)
-        inner = shared @ shared.swapaxes(-1, -2)
-        flat = shared.reshape(-1, n, q * p).swapaxes(0, 1)
-        outer = (flat.swapaxes(1, 2) @ flat).reshape(n, q, p, q, p)
-        total = (
-            np.einsum("jnss,jntt->n", own, own - 2 * inner)
-            + np.einsum("jnst,jnst->n", own, own - 2 * inner)
-            + np.einsum("nsatb,nsatb->n", outer, outer + outer.swapaxes(1, 3))
-        )
-        return q * (q + 1) / total
-
-    def df(self, contrasts: Floats) -> Floats:
-        distinct, position = np.unique(contrasts, axis=0, return_inverse=True)
-        parts = list(blocks(len(distinct), self.directions.size, cells=2**21))
-        df = [self._wishart_df(distinct[part, None]) for part in progress(parts, "CR2 df")]
-        return np.concatenate(df)[position.ravel()]
-
-    def joint(self, contrasts: Floats) -> tuple[float, float]:
-        q = len(contrasts)
-        df = float(self._wishart_df(contrasts[None])[0]) if q < len(self.starts) else np.nan
-        if not df > q - 1:
-            raise ValueError(f"There are too few clusters to test {q} contrasts jointly.")
-        return (df - q + 1) / df, df - q + 1
-
-
-def cluster_covariance(exog: Floats, resid: Floats, codes: Ints) -> ClusterCovariance:
-    """CR2 from a whitened design (n x p) and residuals (n), and cluster codes 0, 1, ..."""
+    rows, width = exog.shape
     sizes = np.bincount(codes)
-    if len(sizes) < 2:
+    if np.count_nonzero(sizes) < 2:
         raise ValueError('cov_type="cluster" needs at least two clusters.')
-    orthonormal, triangle = np.linalg.qr(exog)
-    basis, width = np.linalg.inv(triangle), exog.shape[1]
-    order = np.lexsort((codes, sizes[codes]))
-    scores, directions, leverages, ranks = [], [], [], []
-    start = 0
-    for size, count in zip(*np.unique(sizes, return_counts=True), strict=True):
-        rows = order[start : start + size * count].reshape(count, size)
-        start += rows.size
-        left, singular, right = np.linalg.svd(orthonormal[rows], full_matrices=False)
-        if singular.max() > 1 - 1e-6:  # nearer to 1, rounding would swamp the df
-            raise ValueError(
-                "One cluster alone determines a coefficient, so it has no cluster-robust error. "
-                "Drop the term that singles that cluster out, or use the default cov_type."
-            )
-        along = np.einsum("jnr,jn->jr", left, resid[rows]) * singular / np.sqrt(1 - singular**2)
-        scores.append(np.einsum("jr,jrp->jp", along, right))
-        directions.append(right.reshape(-1, width))
-        leverages.append(singular.ravel() ** 2)
-        ranks.append(np.full(count, singular.shape[1]))
-    leverage, rank = np.concatenate(leverages), np.concatenate(ranks)
-    meat = np.asarray(np.linalg.qr(np.vstack([*scores, np.zeros((width, width))]), mode="r"))
-    return ClusterCovariance(
-        basis @ meat.T,
-        f"Standard errors are cluster-robust (CR2) over {len(sizes):,} clusters, with "
-        "Satterthwaite degrees of freedom.",
-        basis,
-        np.concatenate(directions),
-        leverage,
-        np.cumsum(rank) - rank,
+    basis = linalg.solve_triangular(triangle(exog.__getitem__, rows, width), np.eye(width))
+    ascending = np.sort(sizes[sizes > 0])
+    kept = np.where(ascending > 2 * width, width, ascending)
+    plain, adjusted = np.empty((2, kept.sum(), width))
+    scores = np.empty((len(kept), width))
+    done = filled = 0
+    for members in progress(list(_by_size(codes, sizes, width)), "Adjusting the clusters"):
+        own = (exog[members.ravel()] @ basis).reshape(*members.shape, width)
+        hat = _smaller_product(own)
+        leverage = _largest_eigenvalues(hat)
+        if leverage[lone := leverage.argmax()] > MOST_LEVERAGE:
+            direction = basis @ np.linalg.svd(own[lone], full_matrices=False)[2][0]
+            raise ValueError(_LONE.format(blame(int(codes[members[lone, 0]]), direction)))
+        if sd is not None and np.ptp(sd[members], axis=1).any():
+            scaled = _adjust_on_own_scale(own, sd[members], leverage.max())
+        else:
+            root = _inverse_root(hat, leverage.max())
+            scaled = own @ root if members.shape[1] > width else root @ own
+        scores[done : done + len(own)] = np.einsum("jn,jnp->jp", resid[members], scaled)
+        if members.shape[1] > 2 * width:  # the df need only the cross-products of these two
+            turn, scaled = np.linalg.qr(scaled)
+            own = turn.swapaxes(1, 2) @ own
+        place = slice(filled, filled + own.shape[0] * own.shape[1])
+        plain[place], adjusted[place] = own.reshape(-1, width), scaled.reshape(-1, width)
+        done, filled = done + len(own), place.stop
+    meat = triangle(scores.__getitem__, len(scores), width)
+    description = (
+        f"Standard errors are cluster-robust (CR2) over {len(kept):,} clusters, with "
+        "Satterthwaite degrees of freedom."
     )
+    return ClusterCovariance(basis @ meat.T, description, basis, plain, adjusted, kept)
+
+
+def _by_size(codes: Ints, sizes: Ints, width: int) -> Iterator[Ints]:
+    """The rows (clusters x size) of some clusters of one size at a time, the smallest first."""
+    order, start = np.argsort(sizes[codes] * len(sizes) + codes, kind="stable"), 0
+    for size, count in zip(*np.unique(sizes[sizes > 0], return_counts=True), strict=True):
+        members = order[start : start + size * count].reshape(count, size)
+        start += members.size
+        for part in blocks(count, size * width, cells=2**17):
+            yield members[part]
+
+
+def _smaller_product(own: Floats) -> Floats:
+    """Q_j Q_j' or Q_j' Q_j for clusters of one size (c x n x p). Their eigenvalues are the same."""
+    return own.swapaxes(1, 2) @ own if own.shape[1] > own.shape[2] else own @ own.swapaxes(1, 2)
+
+
+def _largest_eigenvalues(hat: Floats) -> Floats:
+    """Exact where they could be near 1, and otherwise an upper bound."""
+    leverage = np.einsum("jnn->j", hat)
+    large = leverage > 0.5
+    leverage[large] = np.linalg.eigvalsh(hat[large])[:, -1]
+    return leverage
+
+
+def _inverse_root(hat: Floats, leverage: float) -> Floats:
+    """The symmetric (I - H)^(-1/2) of each H, whose eigenvalues are at most ``leverage``."""
+    identity = np.eye(hat.shape[1])
+    if leverage > SMALL_LEVERAGE:
+        values, vectors = np.linalg.eigh(hat)
+        return (vectors / np.sqrt(1 - values)[:, None]) @ vectors.swapaxes(1, 2)
+    terms = int(np.log(1e-15) / np.log(max(leverage, 1e-15)))
+    root = identity + (1 - 0.5 / terms) * hat
+    for k in range(terms - 1, 0, -1):
+        root = identity + (1 - 0.5 / k) * (hat @ root)
+    return root
+
+
+def _adjust_on_own_scale(own: Floats, sd: Floats, leverage: float) -> Floats:
+    """V B^(-1/2) Q for B = V (I - Q Q') V, where V holds the squares of ``sd`` (c x n).
+
+    The inverse root is a weighted sum of inverses of B + t, each diagonal but for rank p.
+    """
+    size, width = own.shape[1:]
+    variance = (sd / sd.max(axis=1, keepdims=True))[..., None] ** 2
+    target, total = own / variance, np.zeros_like(own)
+    hat = own @ own.swapaxes(1, 2) if size <= width else None
+    for shift, weight in zip(*_root_rule(variance.min() ** 2 * (1 - leverage)), strict=True):
+        diagonal = 1 + shift / variance**2
+        if hat is not None:
+            total += weight * np.linalg.solve(diagonal * np.eye(size) - hat, target)
+            continue
+        left, right = own / diagonal, target / diagonal
+        inner = np.eye(width) - own.swapaxes(1, 2) @ left
+        total += weight * (right + left @ np.linalg.solve(inner, own.swapaxes(1, 2) @ right))
+    return total
+
+
+def _root_rule(lowest: float) -> tuple[Floats, Floats]:
+    """Shifts t and weights w with sum w / (x + t) = x^(-1/2), to 1e-10, from ``lowest`` to 1.
+
+    It is the midpoint rule for 2/pi times the integral of 1 / (x + s^2), once Jacobi's elliptic
+    functions have spread the nodes evenly (Hale, Higham and Trefethen, 2008).
+    """
+    pairs = int(np.ceil(0.62 * (3 - np.log(lowest))))
+    step = special.ellipkm1(lowest) / (2 * pairs)
+    sn, cn, dn, _ = special.ellipj(step * (np.arange(pairs) + 0.5), 1 - lowest)
+    shifts = lowest * (sn / cn) ** 2
+    weights = 2 / np.pi * step * np.sqrt(lowest) * dn / cn**2
+    # The upper half of the nodes mirrors the lower, where the functions are more accurate.
+    return np.r_[shifts, lowest / shifts], np.r_[weights, weights * np.sqrt(lowest) / shifts]

@@ -85,14 +85,10 @@ def wald_test(
     return result
 
 
-def beyond_constant(exog: Floats) -> Floats:
-    """Contrasts that all vanish just when the regression is constant, however that is coded."""
-    size = np.linalg.norm(exog, axis=0)
-    constant = np.linalg.lstsq(exog / size, np.ones(len(exog)), rcond=None)[0]
-    pivot = np.abs(constant).argmax()
-    constant[np.abs(constant) < 1e-9 * np.abs(constant[pivot])] = 0
-    constant /= size
-    contrasts = np.eye(len(size))
+def beyond_constant(constant: Floats, bse: Floats) -> Floats:
+    """Contrasts that all vanish just when the coefficients are a multiple of ``constant``."""
+    pivot = np.abs(constant / np.where(bse > 0, bse, 1)).argmax()
+    contrasts = np.eye(len(constant))
     contrasts[:, pivot] -= constant / constant[pivot]
     return np.delete(contrasts, pivot, axis=0)
 

@@ -35,6 +35,10 @@ class Covariance(ABC):
         """The standard error of each row of ``contrasts`` (n x p)."""
         return np.linalg.norm(contrasts @ self.root, axis=-1)
 
+    def without_rows(self) -> "Covariance":
+        """What ``remove_data`` keeps: nothing that belongs to one row or cluster."""
+        return self
+
     @abstractmethod
     def df(self, contrasts: Floats) -> Floats:
         """The degrees of freedom of each row of ``contrasts`` (n x p, finite and not zero)."""

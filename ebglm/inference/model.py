@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 from statsmodels.base.data import ModelData
 from statsmodels.base.model import Model
@@ -26,7 +25,10 @@ class _Data(ModelData):
 
     xnames = property(lambda self: self.design.exog_names)
     ynames = property(lambda self: self.design.endog_name)
-    row_labels = property(lambda self: self.design.index if self.design.labelled else None)
+
+    @property
+    def row_labels(self) -> pd.Index | None:
+        return self.design.index.copy() if self.design.labelled else None
 
     def _attach(self, result: Floats, index: Any, columns: Any = None) -> Any:
         if not self.design.labelled:
@@ -39,11 +41,10 @@ class _Data(ModelData):
         return self._attach(result, self.xnames)
 
     def attach_rows(self, result: Floats) -> Any:
-        return self._attach(result, self.design.index)
+        return self._attach(result, self.design.index.copy())
 
     def attach_cov(self, result: Floats) -> Any:
-        whole = np.shape(result) == (len(self.xnames),) * 2
-        return self._attach(result, self.xnames, self.xnames) if whole else result
+        return self._attach(result, self.xnames, self.xnames)
 
 
 class EBModel(Model):

@@ -9,7 +9,8 @@ import pandas as pd
 from ebglm.arrays import Floats
 from ebglm.exceptions import check_alpha
 from ebglm.inference.covariance import critical_value
-from ebglm.inference.tables import Transform, make_table
+from ebglm.inference.tables import make_table
+from ebglm.inference.transforms import Transform
 
 
 @dataclass(frozen=True, repr=False)

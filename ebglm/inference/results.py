@@ -1,5 +1,6 @@
 """The base of the regressions' results, and the wrapper that labels them."""
 
+import dataclasses
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
@@ -15,15 +16,17 @@ from statsmodels.stats.contrast import (
     t_test_multi,
 )
 
-from ebglm.arrays import Floats
-from ebglm.design import Design
+from ebglm.arrays import Bools, Floats
+from ebglm.design import Design, name_rows
+from ebglm.exceptions import warn
 from ebglm.inference import contrasts
 from ebglm.inference.covariance import Covariance, FixedCovariance, critical_value
 from ebglm.inference.model import EBModel
 from ebglm.inference.prediction import Prediction
 from ebglm.inference.summary import Summary, Summary2
-from ebglm.inference.tables import Transform, make_table
-from ebglm.storage import Saveable
+from ebglm.inference.tables import make_table
+from ebglm.inference.transforms import Transform, applies_to_differences
+from ebglm.storage import Saveable, read
 
 
 class Fit(Protocol):
@@ -133,12 +136,46 @@ class EBResults(LikelihoodModelResults):
         return np.column_stack([self.params - half, self.params + half])
 
     def summary_frame(self, alpha: float = 0.05, transform: Transform = None) -> pd.DataFrame:
-        """The coefficients as a tidy frame; ``transform`` applies to estimates and limits."""
+        """The coefficients as a tidy frame; ``transform`` applies to estimates and limits.
+
+        Unless it is like ``np.exp`` or a change of units, slopes and differences are left alone.
+        """
+        if (slopes := self._untransformable(transform)) is not None:
+            warn(self._slopes_note(slopes))
+        return self._coefficients(alpha, transform, slopes)
+
+    def _coefficients(
+        self, alpha: float, transform: Transform, slopes: Bools | None
+    ) -> pd.DataFrame:
         lower, upper = self.conf_int(alpha).T
-        tests = {"std_err": self.bse, "df": self.df, "statistic": self.tvalues,
-                 "pvalue": self.pvalues}  # fmt: skip
+        tests = {
+            "std_err": self.bse,
+            "df": self.df,
+            "statistic": self.tvalues,
+            "pvalue": self.pvalues,
+        }
         columns = {"estimate": self.params, **tests, "lower": lower, "upper": upper}
-        return make_table(columns, pd.Index(self.model.exog_names, name="term"), transform, tests)
+        terms = pd.Index(self.model.exog_names, name="term")
+        if slopes is None:
+            return make_table(columns, terms, transform, tests)
+        table = make_table(columns, terms)
+        levels = {name: values[~slopes] for name, values in columns.items()}
+        table.loc[~slopes] = make_table(levels, None, transform, tests).to_numpy()
+        return table
+
+    def _untransformable(self, transform: Transform) -> Bools | None:
+        """The slopes and differences, if there are any and the transform means nothing for them."""
+        if transform is None or applies_to_differences(transform):
+            return None
+        slopes = ~np.isclose(self.model.design.constant, 1, rtol=1e-9, atol=0)
+        return slopes if slopes.any() else None
+
+    def _slopes_note(self, slopes: Bools) -> str:
+        names = name_rows(pd.Index(self.model.exog_names), slopes, "term")
+        return (
+            f"The transform was not applied to {names}: for a slope or a difference only exp and "
+            "its like have a meaning. Use get_prediction() for values on the new scale."
+        )
 
     def t_test(self, r_matrix: Any, *, use_t: bool | None = None) -> ContrastResults:
         """Test each of some linear hypotheses: text such as ``"a = b"``, a matrix or (R, q)."""
@@ -177,7 +214,7 @@ class EBResults(LikelihoodModelResults):
     def test_moderators(self) -> ContrastResults:
         """Test that the regression is constant; without moderators or a constant, that it is 0."""
         if self.k_constant and self.df_model:
-            return self.wald_test(contrasts.beyond_constant(self._design.exog))
+            return self.wald_test(contrasts.beyond_constant(self.model.design.constant, self.bse))
         return self.wald_test(np.eye(len(self.params)))
 
     def t_test_pairwise(
@@ -274,10 +311,15 @@ class EBResults(LikelihoodModelResults):
             "BIC": self.bic,
         }
         summary = Summary(title or self._title, facts, self._prior_facts())
-        table = self.summary_frame(alpha, transform).set_axis(xname or design.exog_names)
+        slopes = self._untransformable(transform)
+        table = self._coefficients(alpha, transform, slopes).set_axis(xname or design.exog_names)
         letter = "t" if self.use_t else "z"
         function = getattr(transform, "__name__", "f").replace("<lambda>", "f")
         head = f"{function}(coef)" if transform else "coef"
+        if slopes is not None:
+            head = "coef"
+            marked = zip(table.index, slopes, strict=True)
+            table.index = [name if slope else f"{function}({name})" for name, slope in marked]
         limits = f"[{alpha / 2:g} {1 - alpha / 2:g}]"
         table.columns = [head, "std err", "df", letter, f"P>|{letter}|", *limits.split()]
         summary.add_frame("Coefficients", table, most=60)
@@ -286,6 +328,8 @@ class EBResults(LikelihoodModelResults):
             summary.add_note(f"Rows left out for missing values: {design.dropped:,}.")
         if transform is not None:
             summary.add_note("Estimates and limits are transformed; standard errors are not.")
+        if slopes is not None:
+            summary.add_note(self._slopes_note(slopes))
         self._add_details(summary, alpha, transform)
         return summary
 
@@ -297,7 +341,8 @@ class EBResults(LikelihoodModelResults):
         """Drop everything held by row. Tests, prediction for new rows and the summary remain."""
         # A new model, since other fits may share this one.
         model = self.model._from_design(self.model.design.without_rows())
-        self.__dict__ = type(self)(model, self._fit).__dict__
+        fit = dataclasses.replace(self._fit, covariance=self._fit.covariance.without_rows())
+        self.__dict__ = type(self)(model, fit).__dict__
 
     def save(self, fname: Any, remove_data: bool = False) -> None:
         """Write the results to a path or an open binary file, for this and later releases."""
@@ -306,7 +351,7 @@ class EBResults(LikelihoodModelResults):
     @classmethod
     def load(cls, fname: Any) -> Any:
         """Read saved results. The file is a pickle and can run code: open only files you trust."""
-        return Saveable.load(fname)
+        return read(fname, getattr(cls, "_wrapper", EBResultsWrapper))
 
 
 class EBResultsWrapper(Saveable, LikelihoodResultsWrapper):
@@ -323,6 +368,31 @@ class EBResultsWrapper(Saveable, LikelihoodResultsWrapper):
     def __init_subclass__(cls, wraps: type[EBResults]) -> None:
         cls._wraps, wraps._wrapper = wraps, cls
         populate_wrapper(cls, wraps)  # or conf_int would be statsmodels' uncorrected one
+        del cls.cov_params  # that one would label any square result as the coefficients
+
+    def cov_params(
+        self,
+        r_matrix: Any = None,
+        column: Any = None,
+        scale: float | None = None,
+        cov_p: Any = None,
+        other: Any = None,
+    ) -> Any:
+        """The covariance of the coefficients, of those in ``column``, or of ``r_matrix``'s rows.
+
+        ``column`` takes positions or names. The other arguments are statsmodels'.
+        """
+        results = self._results
+        names = pd.Index(results.model.exog_names)
+        if column is not None and np.asarray(column).dtype.kind in "UO":
+            column = (
+                names.get_loc(column) if np.ndim(column) == 0 else list(map(names.get_loc, column))
+            )
+        matrix = results.cov_params(r_matrix, column, scale, cov_p, other)
+        if r_matrix is not None or np.ndim(matrix) != 2 or not results.model.design.labelled:
+            return np.copy(matrix)[()]
+        names = names if column is None else names[column]
+        return pd.DataFrame(matrix, names, names.copy(), copy=True)
 
     def _to_record(self) -> dict[str, Any]:
         return {"design": self._results.model.design, "fit": self._results._fit}

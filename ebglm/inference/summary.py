@@ -58,6 +58,11 @@ def _column(name: Any, values: pd.Series) -> list[str]:
     return [f"{value:.{decimals}f}" for value in values]
 
 
+def _html(text: str) -> str:
+    """Text as HTML. The span keeps a notebook from reading $x$ as mathematics."""
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
 def _csv(rows: Sequence[Sequence[str]]) -> str:
     """CSV in which no cell starts a spreadsheet formula."""
     out = io.StringIO()
@@ -98,13 +103,10 @@ class Table(SimpleTable):
         return "\n".join(line.rstrip() for line in lines)
 
     def as_html(self, **_: Any) -> str:
-        def escape(text: str) -> str:  # the span keeps a notebook from reading $x$ as mathematics
-            return html.escape(text).replace("$", "<span>$</span>")
-
-        lines = ['<table class="simpletable">', f"<caption>{escape(self.title)}</caption>"]
+        lines = ['<table class="simpletable">', f"<caption>{_html(self.title)}</caption>"]
         for i, row in enumerate(self._rows):
             tags = ["th" if (self._header and i == 0) or a == "l" else "td" for a in self._aligns]
-            cells = (f"<{tag}>{escape(text)}</{tag}>" for tag, text in zip(tags, row, strict=True))
+            cells = (f"<{tag}>{_html(text)}</{tag}>" for tag, text in zip(tags, row, strict=True))
             lines.append(f"<tr>{''.join(cells)}</tr>")
         return "\n".join([*lines, "</table>"])
 
@@ -113,8 +115,8 @@ class Table(SimpleTable):
         if self._header:
             lines.insert(1, r"\hline")
         title = rf"\multicolumn{{{len(self._aligns)}}}{{c}}{{{self.title.translate(_LATEX)}}} \\"
-        lines = [rf"\begin{{tabular}}{{{self._aligns}}}", *[title] * bool(self.title), r"\hline",
-                 *lines, r"\hline", r"\end{tabular}"]  # fmt: skip
+        head = [rf"\begin{{tabular}}{{{self._aligns}}}", *[title] * bool(self.title), r"\hline"]
+        lines = [*head, *lines, r"\hline", r"\end{tabular}"]
         return "\n".join([r"\begin{center}", *lines, r"\end{center}"] if center else lines)
 
     def as_csv(self, **_: Any) -> str:
@@ -173,7 +175,7 @@ class Summary(summary.Summary):
         return "\n".join([tables, "=" * width, *["Notes:"] * bool(notes), *notes])
 
     def as_html(self) -> str:
-        notes = [f"<p>{html.escape(note)}</p>" for note in self.notes]
+        notes = [f"<p>{_html(note)}</p>" for note in self.notes]
         return "\n".join([*(table.as_html() for table in self.tables), *notes])
 
     def as_latex(self) -> str:

@@ -1,15 +1,13 @@
 """Labelled tables of estimates and limits, on the scale the user asks for."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
-
-Transform = Callable[[Floats], Any] | None
+from ebglm.inference.transforms import Transform, transform_limits
 
 
 def make_table(
@@ -20,7 +18,8 @@ def make_table(
 ) -> pd.DataFrame:
     """A frame of the columns, with ``transform`` applied to all but the ``untransformed``.
 
-    The limits are the columns that end in "lower" and "upper". A falling transform swaps them.
+    The limits are the columns that end in "lower" and "upper". They become the least and the
+    greatest value that the transform takes between them.
     Columns given as their names and one array, with a row for each, are taken over with no copy.
     """
     if isinstance(columns, Mapping):
@@ -28,11 +27,14 @@ def make_table(
     names, values = columns
     if transform is not None:
         rows = dict(zip(names, values, strict=True))
-        for name in rows.keys() - untransformed:
-            rows[name][:] = transform(rows[name])
-        for name in [name for name in names if name.endswith("lower")]:
+        limits = [name for name in names if name.endswith(("lower", "upper"))]
+        points = [rows[name] for name in names if name not in (*untransformed, *limits)]
+        for name in [name for name in limits if name.endswith("lower")]:
             lower, upper = rows[name], rows[name.removesuffix("lower") + "upper"]
-            lower[:], upper[:] = np.minimum(lower, upper), np.maximum(lower, upper)
+            lower[:], upper[:] = transform_limits(transform, lower, upper, points)
+        for point in points:
+            point[:] = transform(point)
+    index = None if index is None else index.copy()  # so that renaming it renames no other
     return pd.DataFrame(values.T, index=index, columns=_header(names).copy(), copy=False)
 
 

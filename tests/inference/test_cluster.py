@@ -1,43 +1,101 @@
 """CR2 and its degrees of freedom, against their definitions in n x n matrices."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg
 
 from ebglm import EBNormalRegression
+from ebglm.inference import cluster_covariance, clustered
 from tests.frames import trial
 
+SIZES = {
+    "single rows": [1] * 60,
+    "uneven": [1, 2, 2, 3, 4, 4, 5, 6, 8, 9, 12, 30],
+    "many and small": [2, 6] * 150,
+}
 
-@pytest.mark.parametrize("clustered", [False, True])
-def test_definition(clustered):
-    data = trial().assign(site=np.sqrt(np.arange(60) * 2).astype(int))
-    data.loc["r9", "y"] = np.nan
-    model = EBNormalRegression.from_formula("y ~ x + arm", data, variance="v")
-    res = model.fit("reml", "cluster", groups="site" if clustered else None)
-    codes = data["site"].drop("r9").to_numpy() if clustered else np.arange(59)
-    sd = np.sqrt(model.variance + res.tau2)
-    x, resid = model.exog / sd[:, None], res.resid.to_numpy() / sd
-    solver = np.linalg.pinv(x)
-    annihilator = np.eye(59) - x @ solver
-    maps = [
-        solver[:, rows]
-        @ linalg.inv(linalg.sqrtm(annihilator[np.ix_(rows, rows)]))
-        @ annihilator[rows]
-        for rows in (codes == code for code in np.unique(codes))
-    ]
-    assert_allclose(res.cov_params(), sum(np.outer(m @ resid, m @ resid) for m in maps), rtol=1e-8)
+
+def definition(exog, resid, codes, variance):
+    """The covariance and the Wishart df, for whitened rows whose own variances were given."""
+    solver = np.linalg.pinv(exog)
+    annihilator = np.eye(len(exog)) - exog @ solver
+    maps = []
+    for rows in (codes == code for code in np.unique(codes)):
+        own = np.diag(variance[rows])
+        adjustment = linalg.inv(linalg.sqrtm(own @ annihilator[np.ix_(rows, rows)] @ own)) @ own
+        maps.append(solver[:, rows] @ adjustment @ annihilator[rows])
 
     def wishart_df(contrasts):
-        contrasts = (
-            linalg.inv(linalg.sqrtm(contrasts @ solver @ solver.T @ contrasts.T)) @ contrasts
-        )
-        forms = np.einsum("jsa,jtb->stab", *[contrasts @ np.array(maps)] * 2)
+        whitened = linalg.inv(linalg.sqrtm(contrasts @ solver @ solver.T @ contrasts.T)) @ contrasts
+        forms = np.einsum("jsa,jtb->stab", *[whitened @ np.array(maps)] * 2, optimize=True)
         q = len(contrasts)
         return q * (q + 1) / np.sum(forms * (forms + forms.swapaxes(2, 3)))
 
-    assert_allclose(res.df, [wishart_df(row[None]) for row in np.eye(4)], rtol=1e-8)
-    assert_allclose(res.f_test(np.eye(4)[1:]).df_denom, wishart_df(np.eye(4)[1:]) - 2, rtol=1e-8)
+    return sum(np.outer(m @ resid, m @ resid) for m in maps), wishart_df
+
+
+@pytest.mark.parametrize("spread", [None, 0.3, 1.2])
+@pytest.mark.parametrize("sizes", SIZES)
+def test_definition(sizes, spread):
+    rng = np.random.default_rng(0)
+    codes = rng.permutation(np.repeat(np.arange(len(SIZES[sizes])), SIZES[sizes]))[:400]
+    codes = np.unique(codes, return_inverse=True)[1]
+    exog, resid = rng.normal(size=(len(codes), 4)), rng.normal(size=len(codes))
+    resid -= exog @ np.linalg.lstsq(exog, resid, rcond=None)[0]
+    sd = rng.lognormal(0, spread or 0, len(codes))
+    expected, wishart_df = definition(exog, resid, codes, sd**2)
+    ours = cluster_covariance(exog, resid, codes, sd if spread else None)
+    contrasts = rng.normal(size=(3, 4))
+    for covariance in (ours, ours.without_rows()):
+        assert_allclose(covariance.root @ covariance.root.T, expected, rtol=1e-6)
+        assert_allclose(covariance.df(contrasts), [wishart_df(c[None]) for c in contrasts], 1e-6)
+        assert_allclose(covariance.joint(contrasts)[1], wishart_df(contrasts) - 2, rtol=1e-6)
+
+
+def test_many_rows_with_little_leverage():
+    rng = np.random.default_rng(1)
+    exog, resid, codes = rng.uniform(1, 2, (600, 1)), rng.normal(size=600), np.arange(600) // 3
+    resid -= exog @ np.linalg.lstsq(exog, resid, rcond=None)[0]
+    expected = definition(exog, resid, codes, np.ones(600))[0]
+    assert_allclose(cluster_covariance(exog, resid, codes).root ** 2, expected, rtol=1e-12)
+
+
+def test_a_joint_test_of_a_wide_design():
+    rng = np.random.default_rng(2)
+    exog, codes = rng.normal(size=(120, 35)), np.sort(np.r_[:80, :40])
+    contrasts, resid = np.eye(35)[:8], rng.normal(size=120)
+    wishart_df = definition(exog, resid, codes, np.ones(120))[1]
+    covariance = cluster_covariance(exog, resid, codes)
+    assert_allclose(covariance.joint(contrasts)[1], wishart_df(contrasts) - 7, rtol=1e-8)
+    assert_allclose(covariance.without_rows().df(contrasts), covariance.df(contrasts))
+    with pytest.raises(ValueError, match="remove_data"):
+        covariance.without_rows().joint(contrasts)
+
+
+def test_a_file_without_data_does_not_grow_with_the_clusters():
+    lengths = []
+    for rows in (300, 3000):
+        data = trial(rows)
+        res = EBNormalRegression.from_formula("y ~ x + arm", data, se="v").fit(cov_type="cluster")
+        before = res.get_prediction(data[:3]).summary_frame(), res.test_moderators().pvalue
+        res.remove_data()
+        loaded = pickle.loads(content := pickle.dumps(res))
+        assert_allclose(loaded.get_prediction(data[:3]).summary_frame(), before[0])
+        assert_allclose(loaded.test_moderators().pvalue, before[1])
+        lengths.append(len(content))
+    assert lengths[1] <= lengths[0] < 12_000
+
+
+def test_a_lone_cluster_is_named_with_its_term():
+    data = trial().assign(
+        site=lambda d: "site " + d["lab"].astype(str), odd=lambda d: d["lab"] == 7
+    )
+    design = EBNormalRegression.from_formula("y ~ x + odd", data, variance="v").design
+    with pytest.raises(ValueError, match="cluster 'site 7', and the term 'odd'"):
+        clustered(design, "site", design.endog, data["v"].to_numpy())
 
 
 def test_clusters_that_cannot_serve_are_refused():

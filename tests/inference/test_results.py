@@ -77,6 +77,31 @@ def test_changing_an_answer_leaves_the_fit_alone(res):
     assert_allclose(res.predict(trial()), before)
 
 
+def test_a_part_of_the_covariance_has_its_own_labels(res):
+    whole = res.cov_params()
+    for chosen in ([4, 3, 2, 1, 0], [3, 1], ["x", "Intercept"]):
+        names = chosen if isinstance(chosen[0], str) else whole.index[chosen]
+        pd.testing.assert_frame_equal(res.cov_params(column=chosen), whole.loc[names, names])
+    assert res.cov_params(column="x") == whole.loc["x", "x"]
+    assert isinstance(res.cov_params(r_matrix=np.eye(5)[::-1]), np.ndarray)
+
+
+@pytest.mark.parametrize("kind", REGRESSIONS)
+@pytest.mark.parametrize("terms", ["x + arm", "0 + x + arm", "0 + cr(x, df=3)"])
+def test_moderators_are_tested_without_the_data(kind, terms):
+    res = fit(kind, f"y ~ {terms}", trial())
+    same = fit(kind, f"y ~ {terms.removeprefix('0 + ')}", trial())
+    expected = same.f_test(np.eye(len(same.params))[1:]).pvalue
+    res.remove_data()
+    assert_allclose(res.test_moderators().pvalue, expected, rtol=1e-6)
+
+
+def test_dollars_in_a_note_are_not_mathematics(res):
+    summary = res.summary()
+    summary.add_note("From $1 to $2.")
+    assert "From <span>$</span>1 to <span>$</span>2." in summary.as_html()
+
+
 def test_statsmodels_and_notebook_habits(res):
     assert f"({res.bse['x']:.4f})" in str(summary_col([res, res]))
     assert_allclose(res.summary2().tables[1]["coef"], res.params)

@@ -1,0 +1,86 @@
+"""A factor's values: columns of numbers, or labels."""
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from ebglm.arrays import Bools, Floats
+from ebglm.design.columns import NUMBER_AS_TEXT, holds_numbers, to_numbers
+from ebglm.design.evaluation import Evaluator
+from ebglm.design.labels import Labels, code_labels
+from ebglm.design.operations import Column
+from ebglm.design.terms import Factor
+from ebglm.design.transforms import Declared
+
+DATE_AS_TEXT = re.compile(
+    r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d\d?:.*)?\s*"
+)
+
+
+@dataclass(frozen=True)
+class Values:
+    """An evaluated factor: numeric columns (m x n) with their names, or labels.
+
+    ``ordered`` says whether the levels came in an order of the user's.
+    """
+
+    missing: Bools
+    numbers: Floats | None = None
+    names: tuple[str, ...] = ()
+    labels: Labels | None = None
+    declared: Declared = field(default_factory=Declared)
+    ordered: bool = False
+
+
+def evaluate(factor: Factor, evaluator: Evaluator, categorical: bool | None = None) -> Values:
+    """Evaluate a factor as labels or as numbers; by default, as its values suggest."""
+    text, is_code = factor
+    index = evaluator.frame.index
+    value, declared = evaluator.evaluate(text) if is_code else (evaluator.lookup(text), None)
+    gaps = np.zeros(len(index), dtype=bool)
+    if isinstance(value, Column):
+        value, gaps = value.values, value.gaps
+    elif is_code or np.ndim(value) > 2:
+        raise ValueError(f"The term {text!r} must give one value for each of {len(index)} rows.")
+    if np.ndim(value) == 2:
+        table = pd.DataFrame(value, copy=False)
+        numbers = np.empty(table.shape[::-1])
+        for row, (_, values) in zip(numbers, table.items(), strict=True):
+            row[:] = to_numbers(values, text, index)
+        names = tuple(f"{text}[{name}]" for name in table.columns)
+        return Values(np.isnan(numbers).any(axis=0) | gaps, numbers, names)
+    series = value if isinstance(value, pd.Series) else pd.Series(value)
+    guessed = categorical is None and not declared
+    if guessed:
+        dated = not holds_numbers(series) and infer_dtype(series).startswith(("date", "time"))
+        categorical = not (holds_numbers(series) or dated)
+    if not (categorical or declared):
+        numbers = to_numbers(series, text, index)
+        np.copyto(numbers, np.nan, where=gaps)
+        return Values(np.isnan(numbers), numbers[None], (text,))
+    labels, ordered = code_labels(series, text), isinstance(series.dtype, pd.CategoricalDtype)
+    np.copyto(labels.codes, -1, where=gaps)
+    if guessed and not ordered:
+        _refuse_quantities_as_text(text, labels.levels)
+    return Values(labels.codes < 0, labels=labels, declared=declared or Declared(), ordered=ordered)
+
+
+def _refuse_quantities_as_text(text: str, levels: pd.Index) -> None:
+    sample = levels[:: 1 + len(levels) // 1000].tolist()
+    dates = "pd.to_datetime, and then to a unit such as days since a start"
+    numbers = "pd.to_numeric (or read the file with decimal= and na_values=)"
+    for pattern, kind, remedy in (
+        (DATE_AS_TEXT, "dates", dates),
+        (NUMBER_AS_TEXT, "numbers", numbers),
+    ):
+        found = [level for level in sample if pattern.fullmatch(str(level))]
+        if found and 2 * len(found) >= len(sample):
+            others = [level for level in sample if level not in found]
+            beside = f", beside {others[:3]}" if others else ""
+            raise ValueError(
+                f"{text!r} holds {kind} stored as text, such as {found[0]!r}{beside}. Convert it "
+                f"with {remedy}, or write C({text}) if the values are categories."
+            )

@@ -1,0 +1,142 @@
+"""Labels as users hold them, coded as the levels of a factor or a grouping."""
+
+import re
+import unicodedata
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ebglm.arrays import Ints
+from ebglm.design.columns import column, name_rows, unknown_column
+from ebglm.storage import stored
+
+# The soft hyphen, spaces of no width, marks of direction and the byte order mark.
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+
+
+@stored("labels")
+@dataclass(frozen=True)
+class Labels:
+    """A grouping: row i belongs to ``levels[codes[i]]``, and code -1 is a missing label."""
+
+    codes: Ints
+    levels: pd.Index
+
+    def take(self, rows: Ints | slice) -> "Labels":
+        """The grouping of some rows, without the levels that none of them has."""
+        codes = self.codes[rows]
+        used = np.bincount(codes + 1, minlength=len(self.levels) + 1)[1:] > 0
+        if used.all():
+            return Labels(codes, self.levels)
+        return Labels(np.append(np.cumsum(used) - 1, -1)[codes], self.levels[used])
+
+
+def _canonical(level: Any) -> Any:
+    """Unicode can spell one letter in two ways, as one character or with a separate accent."""
+    return unicodedata.normalize("NFC", level) if isinstance(level, str) else level
+
+
+def _as_seen(levels: pd.Index) -> pd.Index:
+    """Labels as text, without what a reader cannot see."""
+    texts = [str(level) for level in levels.tolist()]
+    if not "".join(texts).isascii():
+        texts = [_INVISIBLE.sub("", text) for text in texts]
+    return pd.Index([" ".join(text.split()) for text in texts], dtype=object)
+
+
+def _is_text(levels: pd.Index) -> bool:
+    return levels.dtype.kind in "OU" and len(levels) > 0
+
+
+def code_labels(values: Any, name: Hashable) -> Labels:
+    """Code labels quickly, in a categorical's order or as they come. A blank one is missing."""
+    series = values if isinstance(values, pd.Series) else pd.Series(values)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        codes, levels = series.cat.codes.to_numpy(), series.cat.categories
+    else:
+        codes, levels = pd.factorize(series)
+    codes = codes.astype(np.intp)
+    if _is_text(levels):
+        texts = [str(level) for level in levels.tolist()]
+        blank = np.array([not text.strip() for text in texts])
+        if blank.any():
+            codes[np.append(blank, True)[codes]] = -1
+        if not "".join(texts).isascii():
+            merged = pd.factorize(levels.map(_canonical))[0]
+            first_spellings = np.unique(merged, return_index=True)[1]
+            codes, levels = np.append(merged, -1)[codes], levels[first_spellings]
+    return Labels(codes, levels.rename(name))
+
+
+def _refuse_lookalikes(levels: pd.Index) -> None:
+    if _is_text(levels):
+        seen = _as_seen(levels)
+        if twins := levels[seen.duplicated(keep=False) & (seen != "")].tolist():
+            raise ValueError(
+                f"{levels.name!r} has labels that differ only in padding, spacing or type, such "
+                f"as {twins[:4]}. Make them alike, for example with .astype(str).str.strip()."
+            )
+    elif levels.dtype.kind == "f":
+        values = np.sort(levels.to_numpy(float))
+        values = values[np.isfinite(values)]
+        close = np.diff(values) < 1e-14 * np.abs(values[1:])
+        exact = (values % 1 == 0) & (np.abs(values) < 2**53)
+        if (close := np.flatnonzero(close & ~(exact[1:] & exact[:-1]))).size:
+            raise ValueError(
+                f"{levels.name!r} has labels that differ only by rounding, such as "
+                f"{values[close[0] : close[0] + 2].tolist()}. Round them; or, if they are long "
+                "identifiers, read them as text."
+            )
+
+
+def tidy_labels(labels: Labels, sort: bool) -> Labels:
+    """Sort the levels if asked to, and refuse those that only look different."""
+    levels = labels.levels
+    _refuse_lookalikes(levels)
+    if not sort:
+        return labels
+    places, ordered = pd.factorize(levels, sort=True)
+    return Labels(np.append(places, -1)[labels.codes], ordered.rename(levels.name))
+
+
+def recode(labels: Labels, levels: pd.Index, text: str, index: pd.Index) -> Ints:
+    """The position of each row's label among given levels; any other label is refused."""
+    position = {_canonical(level): i for i, level in enumerate(levels.tolist())}
+    found = [position.get(_canonical(level), -2) for level in labels.levels.tolist()]
+    codes = np.array([*found, -1])[labels.codes]
+    if (unseen := codes == -2).any():
+        level = labels.levels[labels.codes[unseen][:1]].tolist()[0]
+        raise ValueError(
+            f"{text!r} has the unseen level {level!r} in {name_rows(index, unseen)}. The model "
+            f"knows {levels[:10].tolist()}{' and more' * (len(levels) > 10)}."
+        )
+    return codes
+
+
+def to_labels(values: pd.Series, name: Hashable) -> Labels:
+    """Code labels in sorted order, or in a categorical's own. A blank label is a missing one."""
+    return tidy_labels(code_labels(values, name), not isinstance(values.dtype, pd.CategoricalDtype))
+
+
+def grouping(frame: pd.DataFrame, spec: Any, keyword: str) -> Labels:
+    """The groups that a keyword defines: a column, or the combinations of a list of columns."""
+    names = [*frame.columns, *frame.index.names]
+    if np.isscalar(spec) and spec not in names:
+        raise unknown_column(spec, frame)
+    if not (isinstance(spec, list) and 0 < len(spec) <= len(names) and len(spec) != len(frame)):
+        values = column(frame, spec, keyword)
+        return to_labels(values, values.name)
+    parts = [to_labels(column(frame, name, keyword), name) for name in spec]
+    if len(parts) == 1:
+        return parts[0]
+    rows = np.flatnonzero(np.all([part.codes >= 0 for part in parts], axis=0))
+    shape = [len(part.levels) for part in parts]
+    flat = np.ravel_multi_index([part.codes[rows] for part in parts], shape)
+    codes = np.full(len(frame), -1)
+    codes[rows], cells = pd.factorize(flat, sort=True)
+    picks = np.unravel_index(cells, shape)
+    levels = [part.levels[pick] for part, pick in zip(parts, picks, strict=True)]
+    return Labels(codes, pd.MultiIndex.from_arrays(levels))

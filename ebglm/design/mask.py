@@ -1,0 +1,87 @@
+"""Which rows stay: those in the subset that have no gap."""
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ebglm.arrays import Bools, Floats, Ints
+from ebglm.design.columns import check_finite, column, name_rows, to_numbers
+from ebglm.design.frames import from_foreign
+from ebglm.design.labels import Labels
+from ebglm.exceptions import check_choice
+
+
+@dataclass
+class RowMask:
+    """Gathers the extra columns and every column's gaps, so that one mask serves all arrays."""
+
+    index: pd.Index
+    gaps: list[tuple[Hashable, Bools]] = field(default_factory=list)
+    numbers: dict[str, Floats] = field(default_factory=dict)
+    labels: dict[str, Labels] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+    dropped: int = 0
+
+    def add_numbers(self, keyword: str, values: Any, optional: Collection[str]) -> None:
+        name = getattr(values, "name", None)
+        name = self.sources[keyword] = keyword if name in (None, "") else str(name)
+        self.numbers[keyword] = to_numbers(values, name, self.index)
+        if keyword not in optional:
+            self.gaps.append((name, np.isnan(self.numbers[keyword])))
+
+    def add_labels(self, keyword: str, labels: Labels) -> None:
+        self.labels[keyword] = labels
+        self.sources[keyword] = ", ".join(map(str, labels.levels.names))
+        self.gaps.append((self.sources[keyword], labels.codes < 0))
+
+    def settle(self, missing: str, wanted: Bools | None = None) -> Ints | slice:
+        """Cut the index and the extra columns to the rows that stay, and return those rows."""
+        check_choice("missing", missing, ("drop", "raise"))
+        keep = wanted
+        before = len(self.index) if wanted is None else int(wanted.sum())
+        for name, gap in self.gaps:
+            gap = gap if keep is None else gap & keep
+            if not gap.any():
+                continue
+            if missing == "raise":
+                raise ValueError(
+                    f"{name!r} is missing in {name_rows(self.index, gap)}. Fill those rows in, or "
+                    'leave them out with missing="drop".'
+                )
+            keep = ~gap if keep is None else keep & ~gap
+            if not keep.any():
+                raise ValueError(
+                    f"No observations are left once rows without {name!r} are dropped."
+                )
+        rows = slice(None) if keep is None else np.flatnonzero(keep)
+        self.index = self.index.copy() if keep is None else self.index[rows]  # a name of its own
+        self.dropped = before - len(self.index)
+        if not len(self.index):
+            raise ValueError("There are no observations: the data, or the subset, have no rows.")
+        self.numbers = {keyword: values[rows] for keyword, values in self.numbers.items()}
+        self.labels = {keyword: labels.take(rows) for keyword, labels in self.labels.items()}
+        for keyword, values in self.numbers.items():
+            check_finite(values, self.sources[keyword], self.index)
+        return rows
+
+
+def subset_mask(frame: pd.DataFrame, subset: Any) -> Bools | None:
+    if subset is None:
+        return None
+    subset = from_foreign(subset)
+    if isinstance(subset, slice):
+        subset = frame.loc[subset].index.unique()
+    if isinstance(subset, str) or pd.api.types.infer_dtype(subset) == "boolean":
+        values = column(frame, subset, "subset")
+        if pd.api.types.infer_dtype(values) != "boolean":
+            raise ValueError(f"The subset column {subset!r} must hold True and False.")
+        return values.to_numpy(dtype=bool, na_value=False)
+    labels = pd.Index(subset)
+    if len(labels) == len(frame) > 2 and labels.isin([0, 1]).all():
+        raise ValueError("subset holds 0 and 1, which could be labels. For a mask, .astype(bool).")
+    if not (known := labels.isin(frame.index)).all():
+        raise ValueError(f"subset names {name_rows(labels, ~known)}, which the data do not have.")
+    return frame.index.isin(labels)

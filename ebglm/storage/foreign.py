@@ -1,0 +1,120 @@
+"""pandas' labels and dates and statsmodels' links as plain values, and back."""
+
+import datetime
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+_LINKS = "statsmodels.genmod.families.links"
+_PLAIN_CELLS = ("string", "integer", "floating", "boolean", "date", "empty")
+
+
+def to_record(value: Any) -> dict[str, Any] | None:
+    """A tagged dict, whose fields may need flattening in turn; None for any other object."""
+    if isinstance(value, pd.Index):
+        return _index_record(value)
+    if isinstance(value, pd.Series):
+        values = pd.Index(value.array, tupleize_cols=False)
+        return {"@": "series", "values": values, "index": value.index}
+    if isinstance(value, pd.Timestamp | pd.Timedelta | pd.Period | pd.Interval) or value is pd.NaT:
+        return {"@": "label", "index": pd.Index([value])}
+    if type(value).__module__ == _LINKS:
+        return _link_record(value)
+    return None
+
+
+def _index_record(index: pd.Index) -> dict[str, Any]:
+    if isinstance(index, pd.MultiIndex):
+        levels = [index.get_level_values(i) for i in range(index.nlevels)]
+        return {"@": "multi-index", "levels": levels}
+    fields: dict[str, Any]
+    if isinstance(index, pd.CategoricalIndex):
+        index = index.remove_unused_categories()  # they label rows that the model does not hold
+        fields = {"codes": index.codes, "categories": index.categories, "ordered": index.ordered}
+        tag = "categorical-index"
+    elif isinstance(index, pd.DatetimeIndex) and index.tz is not None:
+        tag, fields = (
+            "zoned-index",
+            {"utc": index.tz_convert(None).to_numpy(), "zone": _zone(index)},
+        )
+    elif isinstance(index, pd.PeriodIndex):
+        tag, fields = "period-index", {"ordinals": index.asi8, "frequency": index.freqstr}
+    elif isinstance(index, pd.IntervalIndex):
+        fields = {"left": index.left, "right": index.right, "closed": index.closed}
+        tag = "interval-index"
+    elif isinstance(index, pd.RangeIndex):
+        tag, fields = "index", {"data": range(index.start, index.stop, index.step)}
+    else:
+        is_default_text = isinstance(index.dtype, pd.StringDtype) and index.dtype != "string"
+        dtype = None if is_default_text else str(index.dtype)
+        tag, fields = "index", {"data": _cells(index), "dtype": dtype}
+    return {"@": tag, **fields, "name": index.name}
+
+
+def _cells(index: pd.Index) -> Any:
+    """An array of the labels or, if some may be pandas' own objects, a list."""
+    if isinstance(index.dtype, np.dtype) and index.dtype != object:
+        return index.to_numpy()
+    if index.inferred_type in _PLAIN_CELLS and not index.hasnans:
+        return index.to_numpy()
+    return [None if cell is pd.NA else cell for cell in index.tolist()]
+
+
+def _zone(index: pd.DatetimeIndex) -> Any:
+    """A time zone's name, or else its fixed offset in seconds, or else the object itself."""
+    zone = index.tz
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return name
+    offset = zone.utcoffset(None)
+    return zone if offset is None else offset.total_seconds()
+
+
+def _link_record(link: Any) -> dict[str, Any] | None:
+    # The names in small letters are deprecated subclasses of those in capitals.
+    name = next(kind.__name__ for kind in type(link).__mro__ if kind.__name__[0].isupper())
+    options = {}
+    if name == "Power":
+        options = {"power": link.power}
+    elif name == "NegativeBinomial":
+        options = {"alpha": link.alpha}
+    elif name == "CDFLink":
+        if not hasattr(stats, getattr(link.dbn, "name", "")):  # it has parameters of its own
+            return None
+        options = {"distribution": link.dbn.name}
+    return {"@": "link", "name": name, **options}
+
+
+def _link(name: str, distribution: str | None = None, **options: float) -> Any:
+    kind = getattr(importlib.import_module(_LINKS), name)
+    return kind(getattr(stats, distribution)) if distribution else kind(**options)
+
+
+def _zoned_index(utc: np.ndarray, zone: Any, name: Any) -> pd.Index:
+    if isinstance(zone, float):
+        zone = datetime.timezone(datetime.timedelta(seconds=zone))
+    return pd.DatetimeIndex(utc, name=name).tz_localize("UTC").tz_convert(zone)
+
+
+def _categorical_index(codes: Any, categories: pd.Index, ordered: bool, name: Any) -> pd.Index:
+    return pd.CategoricalIndex(pd.Categorical.from_codes(codes, categories, ordered), name=name)
+
+
+def _period_index(ordinals: np.ndarray, frequency: str, name: Any) -> pd.Index:
+    return pd.PeriodIndex.from_ordinals(ordinals, freq=frequency, name=name)
+
+
+BUILDERS: dict[str, Callable[..., Any]] = {
+    "index": lambda **fields: pd.Index(**fields, tupleize_cols=False),
+    "multi-index": lambda levels: pd.MultiIndex.from_arrays(levels),
+    "categorical-index": _categorical_index,
+    "zoned-index": _zoned_index,
+    "period-index": _period_index,
+    "interval-index": pd.IntervalIndex.from_arrays,
+    "label": lambda index: index[0],
+    "series": lambda values, index: pd.Series(values.array, index),
+    "link": _link,
+}
