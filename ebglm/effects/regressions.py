@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from ebglm.arrays import Bools, Floats, Ints
+from ebglm.progress import progress, rounds
 
 # In a group, a column is redundant when the earlier ones leave less than this share of its length.
 _ALIASED = 1e-10
 _STEPS = 500
+_PACK_FROM = 12  # columns
 _EPS = float(np.finfo(float).eps)
 
 
@@ -34,8 +36,33 @@ class Rows:
 
     def take(self, chosen: Bools) -> "Rows":
         """Some rows, under the same group numbers."""
-        return Rows(self.codes[chosen], self.groups, self.columns[:, chosen], self.endog[chosen],
-                    self.weights[chosen], self.offset[chosen])  # fmt: skip
+        return replace(
+            self,
+            codes=self.codes[chosen],
+            columns=self.columns[:, chosen],
+            endog=self.endog[chosen],
+            weights=self.weights[chosen],
+            offset=self.offset[chosen],
+        )
+
+    def packed(self) -> "Rows":
+        """The same regressions in fewer columns, if each group has zeros in most of them.
+
+        A group's columns that are not zero move to the front, in order. The last stays last.
+        """
+        if len(self.columns) < _PACK_FROM:
+            return self
+        taken, places = np.zeros(self.groups, dtype=np.intp), []
+        for column in self.columns[:-1]:
+            rows = np.flatnonzero(column)
+            places.append(taken[self.codes[rows]].astype(np.min_scalar_type(len(self.columns))))
+            taken[self.codes[rows]] += 1
+        packed = np.zeros((taken.max() + 1, len(self.codes)))
+        for column, place in zip(self.columns, places, strict=False):
+            rows = np.flatnonzero(column)
+            packed[place, rows] = column[rows]
+        packed[-1] = self.columns[-1]
+        return replace(self, columns=packed)
 
 
 @dataclass(frozen=True)
@@ -65,7 +92,8 @@ def _sweep(rows: Rows, vectors: Floats, tolerance: float) -> tuple[Floats, Float
     """
     inverse = np.empty((len(vectors) - 1, rows.groups))
     removed = np.zeros((len(vectors), rows.groups))
-    for j, vector in enumerate(vectors[:-1]):
+    for j in progress(range(len(inverse)), "Fitting each group"):
+        vector = vectors[j]
         length = rows.sum(vector * vector)
         inverse[j] = _reciprocal(length, length > np.maximum(tolerance**2 * removed[j], 1e-300))
         for later in range(j + 1, len(vectors)):
@@ -77,6 +105,7 @@ def _sweep(rows: Rows, vectors: Floats, tolerance: float) -> tuple[Floats, Float
 
 def fit_linear(rows: Rows) -> Fits:
     """Weighted least squares in each group."""
+    rows = rows.packed()
     vectors = np.vstack([rows.columns, rows.endog - rows.offset]) * np.sqrt(rows.weights)
     size = rows.sum(vectors[-1] ** 2)
     inverse, estimate = _sweep(rows, vectors, _ALIASED)
@@ -133,6 +162,7 @@ def fit_generalized(rows: Rows, family: Family) -> Fits:
     Rows that an infinite predictor fits exactly, without harm to the others, are separated. They
     carry no information and are set aside; the coefficient survives if the rest determine it.
     """
+    rows = rows.packed()
     with np.errstate(all="ignore"):
         fits, apart = _iterate(rows, family)
         while apart.any():
@@ -159,7 +189,7 @@ def _iterate(rows: Rows, family: Family) -> tuple[Fits, Bools]:
     mean = family.start(rows)
     eta, last = family.link(mean), np.zeros_like(mean)
     deviance = np.full(k, np.inf)  # until a whole step has put the predictor in the model
-    for _ in range(_STEPS):
+    for _ in rounds(_STEPS, "Reweighting each group"):
         if not active.any():
             break
         if not (keep := active[rows.codes]).all():
