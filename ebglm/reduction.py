@@ -72,6 +72,11 @@ def summarize_groups(
     order = np.lexsort(codes[::-1])
     order = order[(codes[:, order] >= 0).all(axis=0)]
     sums = sums.iloc[order].set_index(keys, drop=False).rename_axis(groups)
+    if (twins := (np.diff(codes[:, order], axis=1) == 0).all(axis=0)).any():
+        raise ValueError(
+            f"Unicode spells {_name_groups(sums, np.flatnonzero(twins))} in two ways. Normalise "
+            "the labels to NFC."
+        )
     if sums.empty:
         raise ValueError(f"No row has a value in every one of {[response, *alias]}.")
     if (infinite := ((sums["low"] <= -_HUGE) | (sums["high"] >= _HUGE)).to_numpy(bool)).any():
@@ -119,8 +124,10 @@ def _select(data: Any, alias: dict[str, str]) -> nw.LazyFrame[Any]:
     for name in alias:
         if name not in schema:
             raise unknown_column(name, pd.DataFrame(columns=schema.names()))
-    columns = [nw.col(name).alias(working) for name, working in alias.items()]
-    return frame.lazy().select(columns).drop_nulls()
+    frame = frame.select(nw.col(name).alias(working) for name, working in alias.items())
+    if frame.implementation.is_pandas() or frame.implementation.is_pyarrow():
+        frame = nw.from_native(as_frame(frame.to_native()))  # in memory already, so as in a fit
+    return frame.lazy().drop_nulls()
 
 
 def _factors_as_text(rows: nw.LazyFrame[Any]) -> tuple[nw.LazyFrame[Any], dict[str, pd.Index]]:
@@ -195,8 +202,10 @@ def _collect(sums: nw.LazyFrame[Any], factors: dict[str, pd.Index]) -> pd.DataFr
     """Run the query, and give the factors back their levels."""
     options: dict[str, Any] = {}
     if sums.implementation.is_polars():  # left alone, it holds all rows between the two passes
-        flags = nw.get_native_namespace(sums).QueryOptFlags(comm_subplan_elim=False)
-        options = {"engine": "streaming", "optimizations": flags}
+        options = {"comm_subplan_elim": False}
+        if flags := getattr(nw.get_native_namespace(sums), "QueryOptFlags", None):  # since 1.30
+            options = {"optimizations": flags(**options)}
+        options["engine"] = "streaming"
     table = as_frame(sums.collect(**options).to_native())
     for name, levels in factors.items():
         codes = levels.astype(str).get_indexer(table[name])

@@ -118,4 +118,6 @@ def unit_frame(
             renamed[name] += "_data"
     carried = carried.rename(columns=renamed) if renamed else carried
     result = pd.DataFrame(own, index=carried.index, copy=False)
-    return pd.concat([result, carried], axis=1) if carried.shape[1] else result
+    result = pd.concat([result, carried], axis=1) if carried.shape[1] else result
+    result.index = result.index.copy()  # so that renaming it leaves the data's alone
+    return result

@@ -98,7 +98,8 @@ def influence(design: Design, whole: Analysis, fitted: Profile, deleted: Deletio
         deleted.q,
     )
     frames = (change / bse, deleted.params, deleted.bse)
+    index = design.index.copy()
     return Influence(
-        *(pd.Series(values, design.index, copy=True) for values in series),
-        *(pd.DataFrame(values, design.index, design.exog_names, copy=True) for values in frames),
+        *(pd.Series(values, index, copy=True) for values in series),
+        *(pd.DataFrame(values, index, design.exog_names, copy=True) for values in frames),
     )

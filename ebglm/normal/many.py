@@ -7,18 +7,24 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ebglm.arrays import Floats, Ints
+from ebglm.arrays import Bools, Floats, Ints
 from ebglm.design import check_finite, name_rows
 from ebglm.design.build import exog_matrix
 from ebglm.design.columns import align
+from ebglm.design.frames import from_foreign, is_labelled
 from ebglm.design.rank import check_rank
 from ebglm.design.record import to_matrix
+from ebglm.design.size import Limit
 from ebglm.exceptions import warn
 from ebglm.inference import Transform, critical_value, make_table
+from ebglm.memory import check_memory
 from ebglm.normal import coefficients, intervals
 from ebglm.normal.analysis import analyses
 from ebglm.normal.sampling import to_variance
 from ebglm.storage import Saveable, stored
+
+PER_CELL, PER_SHRUNKEN_CELL = 6, 16  # numbers held at the peak, for each unit of each outcome
+_FEWER = "Fit some of the outcomes at a time."
 
 
 @stored("normal-outcomes")
@@ -37,25 +43,25 @@ class Outcomes:
 
 def gather(endog: Any, exog: Any, spread: dict[str, Any]) -> Outcomes:
     """Check the inputs of ``fit_many`` and pair them, by label where they have labels."""
-    ((keyword, errors),) = spread.items()
-    if np.ndim(endog) != 2 or not np.size(endog):
+    ((keyword, given),) = spread.items()
+    labelled = [table.index for table in (endog, given, exog) if is_labelled(table)]
+    tables = [from_foreign(table) for table in (endog, given)]
+    if np.ndim(tables[0]) != 2 or not np.size(tables[0]):
         raise ValueError(
-            f"endog must be a table of units by outcomes; its shape is {np.shape(endog)}."
+            f"endog must be a table of units by outcomes; its shape is {np.shape(tables[0])}."
         )
-    k, m = np.shape(endog)
-    frames = [table for table in (endog, errors) if isinstance(table, pd.DataFrame)]
-    labelled = [t.index for t in (endog, errors, exog) if isinstance(t, pd.DataFrame | pd.Series)]
-    units = labelled[0] if labelled else pd.RangeIndex(k)
-    outcomes = frames[0].columns if frames else pd.Index(getattr(endog, "columns", range(m)))
-    errors = align(np.full(k, errors) if np.isscalar(errors) else errors, units, keyword)
-    if np.ndim(errors) == 1:
-        values = np.broadcast_to(to_matrix(pd.DataFrame(errors), [keyword], units), (k, m))
-    else:
-        by_outcome = errors.T if isinstance(errors, pd.DataFrame) else np.transpose(errors)
-        values = to_matrix(align(by_outcome, outcomes, f"{keyword}'s columns").T, outcomes, units)
-    estimates = to_matrix(align(endog, units, "endog"), outcomes, units)
-    matrix, terms = exog_matrix(exog, units)
-    check_finite(estimates, "endog", units)
+    k, m = np.shape(tables[0])
+    check_memory(PER_CELL * k * m, f"A table of {k:,} units by {m:,} outcomes", _FEWER)
+    units = labelled[0].copy() if labelled else pd.RangeIndex(k)
+    frames = [table for table in tables if isinstance(table, pd.DataFrame)]
+    outcomes = frames[0].columns.copy() if frames else pd.RangeIndex(m)
+    estimates = to_matrix(_by_unit(endog, tables[0], units, "endog"), outcomes, units)
+    errors = _by_unit(given, tables[1], units, keyword)
+    values = _errors_by_outcome(errors, keyword, units, outcomes)
+    estimates[np.isposinf(values)] = np.nan  # an estimate of infinite error says nothing
+    _refuse_cells(np.isinf(estimates), "endog is infinite", units, outcomes)
+    _refuse_cells(values <= 0, f"{keyword} must be positive, and is not", units, outcomes)
+    matrix, terms = exog_matrix(exog, units, Limit())
     check_finite(matrix, "exog", units)
     gaps = np.isnan(matrix).any(axis=1)
     estimates[gaps], matrix[gaps] = np.nan, 0
@@ -64,8 +70,36 @@ def gather(endog: Any, exog: Any, spread: dict[str, Any]) -> Outcomes:
             f"{k - gaps.sum()} observations are too few for {len(terms)} coefficients."
         )
     check_rank(matrix, terms)
-    variance = to_variance(keyword, values, keyword, units)
+    variance = to_variance(keyword, np.where(np.isposinf(values), np.nan, values), keyword, units)
     return Outcomes(estimates.T, variance.T, matrix, units, outcomes, terms, bool(labelled))
+
+
+def _by_unit(given: Any, converted: Any, units: pd.Index, name: str) -> Any:
+    """A table's rows, paired with the units by label if it came with labels."""
+    if np.isscalar(converted):
+        return np.full(len(units), converted)
+    if isinstance(converted, pd.DataFrame) and not is_labelled(given):
+        align(converted.index.to_numpy(), units, name)  # which checks the length
+        return converted.set_axis(units)
+    return align(converted, units, name)
+
+
+def _errors_by_outcome(errors: Any, keyword: str, units: pd.Index, outcomes: pd.Index) -> Floats:
+    """The variances or standard errors (k x m). A frame's columns pair with outcomes by name."""
+    if np.ndim(errors) == 1:
+        column = to_matrix(pd.DataFrame(errors), [keyword], units)
+        return np.broadcast_to(column, (len(units), len(outcomes)))
+    by_outcome = errors.T if isinstance(errors, pd.DataFrame) else np.transpose(errors)
+    return to_matrix(align(by_outcome, outcomes, f"{keyword}'s columns").T, outcomes, units)
+
+
+def _refuse_cells(wrong: Bools, fault: str, units: pd.Index, outcomes: pd.Index) -> None:
+    if wrong.any():
+        columns = np.flatnonzero(wrong.any(axis=0))
+        raise ValueError(
+            f"{fault} in {name_rows(outcomes, columns, 'outcome')}, first in "
+            f"{name_rows(units, wrong[:, columns[0]])}. Correct those cells, or make them NaN."
+        )
 
 
 @stored("normal-batch-results")
@@ -89,8 +123,8 @@ class EBNormalBatchResults(Saveable):
         if not self.data.labelled:
             return values.copy()
         if values.ndim == 1:
-            return pd.Series(values, self.data.outcomes, copy=True)
-        return pd.DataFrame(values, self.data.outcomes, self.data.terms, copy=True)
+            return pd.Series(values, self.data.outcomes.copy(), copy=True)
+        return pd.DataFrame(values, self.data.outcomes.copy(), self.data.terms, copy=True)
 
     @property
     def tau2(self) -> Any:
@@ -144,6 +178,7 @@ class EBNormalBatchResults(Saveable):
         Rows are units. Columns have two levels, so that ``table["estimate"]`` is units by outcomes.
         """
         data = self.data
+        check_memory(PER_SHRUNKEN_CELL * data.endog.size, "The shrunken table", _FEWER)
         table = np.full((len(intervals.COLUMNS), *data.endog.shape), np.nan)
         for rows, analysis in analyses(data.endog, data.exog, data.variance):
             fitted = analysis.sums.at(self.estimates["tau2"][rows, None])
@@ -152,7 +187,7 @@ class EBNormalBatchResults(Saveable):
         flat = intervals.COLUMNS, table.reshape(len(table), -1)
         values = make_table(flat, None, transform, intervals.UNTRANSFORMED).to_numpy().T
         columns = pd.MultiIndex.from_product([intervals.COLUMNS, data.outcomes.to_flat_index()])
-        return pd.DataFrame(values.reshape(-1, len(data.units)).T, data.units, columns)
+        return pd.DataFrame(values.reshape(-1, len(data.units)).T, data.units.copy(), columns)
 
 
 def fit(data: Outcomes, method: str, cov_type: str) -> EBNormalBatchResults:
@@ -173,8 +208,8 @@ def fit(data: Outcomes, method: str, cov_type: str) -> EBNormalBatchResults:
         bse[rows] = np.linalg.norm(root, axis=2)
     if (lost := np.isnan(tau2)).any():
         warn(
-            f"The results are NaN in {name_rows(data.outcomes, lost)}: those outcomes have too few "
-            "units to estimate the coefficients and tau2."
+            f"The results are NaN in {name_rows(data.outcomes, lost, 'outcome')}: those have "
+            "too few units to estimate the coefficients and tau2."
         )
     estimates = {"tau2": tau2, "llf": llf, "params": params, "bse": bse, "df": df}
     return EBNormalBatchResults(data, method, cov_type, estimates)

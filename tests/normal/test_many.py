@@ -74,3 +74,16 @@ def test_bad_input_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             EBNormalRegression.fit_many(changed[0], changed[1], variance=changed[2])
+
+
+def test_an_infinite_error_leaves_its_cell_out_and_a_wrong_one_is_named():
+    endog = pd.DataFrame(np.random.default_rng(1).normal(size=(8, 5))).add_prefix("gene")
+    se = endog * 0 + 0.5
+    se.loc[2, "gene3"] = np.inf
+    many = ebglm.EBNormalRegression.fit_many(endog, se=se)
+    alone = ebglm.EBNormalRegression(endog["gene3"].drop(2), se=0.5).fit()
+    assert_allclose([many.tau2["gene3"], many.nobs["gene3"]], [alone.tau2, 7])
+    with pytest.raises(ValueError, match=r"positive.* outcome 'gene3', first in row 2"):
+        ebglm.EBNormalRegression.fit_many(endog, se=se.replace(np.inf, 0))
+    with pytest.raises(ValueError, match="infinite in outcome 'gene3', first in row 2"):
+        ebglm.EBNormalRegression.fit_many(se, se=1)
