@@ -33,6 +33,14 @@ def check_choice(keyword: str, value: object, choices: Collection[object]) -> No
         raise ValueError(f"{keyword} must be one of {listed}; got {value!r}.")
 
 
+def read_choice(keyword: str, value: str, choices: Collection[str]) -> str:
+    """The choice that a value names, in capitals as R has them or not."""
+    if isinstance(value, str) and value.lower() in choices:
+        return value.lower()
+    check_choice(keyword, value, choices)
+    return value
+
+
 def check_alpha(alpha: float) -> None:
     """Refuse an error rate outside (0, 1)."""
     if not 0 < alpha < 1:

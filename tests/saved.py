@@ -6,6 +6,7 @@ Files that are there already stand for what users have stored, and are never wri
 
 import json
 
+import numpy as np
 from statsmodels.genmod.families import links
 
 import ebglm
@@ -34,6 +35,12 @@ def variance(formula=FORMULA):
     return ebglm.EBVarianceWLS.from_formula(formula, trial(), groups="lab")
 
 
+def variance_with_a_trend():
+    data = trial(400).assign(x=lambda d: d["lab"] / 20)
+    data["y"] = data["x"] + np.exp(data["x"] / 2) * np.random.default_rng(0).normal(size=400)
+    return ebglm.EBVarianceWLS.from_formula("y ~ x", data, groups="lab")
+
+
 def odds_ratios():
     return ebglm.EBOddsRatioRegression.from_formula("~ 1", ebglm.datasets.load("smoking"), **ARMS)
 
@@ -52,7 +59,11 @@ RESULTS = {
     "variance-levels": lambda: variance().fit(between=True),
     "variance-one-way": lambda: variance("y ~ 0 + C(lab)").fit(),
     "variance-link": lambda: variance("y ~ x").fit(link=links.Log()),
+    "variance-trend": lambda: variance_with_a_trend().fit(),
     "variance-no-data": lambda: without_data(variance().fit()),
+    "normal-replicated": lambda: ebglm.EBNormalRegression.from_formula(
+        "y ~ x", trial(), variance="v", nobs=5
+    ).fit(),
     "moderated": lambda: ebglm.moderate_variances(trial()["v"] ** 3, 5),
     "odds-ratios": lambda: odds_ratios().fit(),
     "pearson": lambda: pearson().fit(),

@@ -24,10 +24,12 @@ def shrink(
     interval: str = "corrected",
     alpha: float = 0.05,
     weights: Floats | None = None,
+    knapp_hartung: bool = False,
 ) -> Floats:
     """The table of `COLUMNS` (7 x m x k) at a fitted prior.
 
-    ``weights`` (k) replaces the normal prior's weights on the units' own estimates.
+    ``weights`` (k) replaces the normal prior's weights on the units' own estimates. With
+    ``knapp_hartung``, "blup" takes that scale for the regression's error, and Student's t.
     """
     check_choice("interval", interval, INTERVALS)
     check_alpha(alpha)
@@ -58,6 +60,11 @@ def shrink(
         return table
     if interval == "robust":
         std_err[:] = np.sqrt(weight * variance)
+    elif interval == "blup" and knapp_hartung:
+        df, shrinkage = analysis.sums.df_resid[:, None], variance / (variance + fitted.tau2)
+        regression = fitted.rss / df * regression_variance(fitted, exog)
+        std_err[:] = np.sqrt(fitted.tau2 * shrinkage + shrinkage**2 * regression)
+        half = -special.stdtrit(df, alpha / 2) * std_err
     else:
         std_err[:], half = _classical(analysis, fitted, method, interval, z, endog - mean)
     lower[:], upper[:] = estimate - half, estimate + half
