@@ -28,16 +28,17 @@ class Heterogeneity:
 
 
 def heterogeneity(analysis: Analysis, method: str, tau2: float, moderated: bool) -> Heterogeneity:
-    """R2 needs a ``moderated`` design, which has a constant and more, and spread to explain."""
+    """R2 needs a ``moderated`` design, which has a constant and more."""
     sums, zero = analysis.sums, np.zeros((1, 1))
     at_zero = sums.resolved_at(zero)
     q, df = at_zero.rss.item(), sums.df_resid.item()
     typical = at_zero.typical_variance.item()
     lower, upper = prior.q_profile_interval(sums, 0.05)[0].tolist()
-    total = 0.0
+    r2 = np.nan
     if moderated:
         constant = np.ones((len(analysis.exog), 1))
         total = Analysis(analysis.endog, constant, analysis.variance).fit(method).tau2.item()
+        r2 = 100 * max(1 - tau2 / total, 0.0) if total else 0.0
     return Heterogeneity(
         tau2=tau2,
         tau2_se=prior.standard_error(sums, method, zero + tau2).item(),
@@ -48,5 +49,5 @@ def heterogeneity(analysis: Analysis, method: str, tau2: float, moderated: bool)
         q_pvalue=float(special.chdtrc(df, q)),
         i2=100 * tau2 / (tau2 + typical),
         h2=1 + tau2 / typical,
-        r2=100 * max(1 - tau2 / total, 0.0) if total else np.nan,
+        r2=r2,
     )
