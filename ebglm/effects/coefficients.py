@@ -13,7 +13,7 @@ from ebglm.core.guard import guard_estimates, read_switch
 from ebglm.core.variance_likelihood import Likelihood
 from ebglm.core.variance_prior import Spread
 from ebglm.design import Design, Labels, as_frame, from_formula
-from ebglm.effects.regressions import Family, Rows, fit_generalized, fit_linear
+from ebglm.effects.regressions import GroupedRows, LinkedFamily, fit_generalized, fit_linear
 from ebglm.effects.units import check_counts, constant_columns, find_groups, refuse, unit_frame
 from ebglm.inference import critical_value
 
@@ -95,7 +95,13 @@ def group_coefficients(
     if exposure is not None and not (family and family.logarithmic):
         raise ValueError("exposure needs a family with a log link. For other links use offset.")
     design = from_formula(
-        formula, frame, numbers=extras, labels={"groups": groups}, missing=missing, spare=0
+        formula,
+        frame,
+        numbers=extras,
+        labels={"groups": groups},
+        missing=missing,
+        spare=0,
+        within=("groups", str(term)),
     )
     rows = _read_rows(design, Labels(everyone.codes[design.rows], everyone.levels), term, kind)
     if family and family.logarithmic and kind not in _COUNTS and rows.endog.any():
@@ -130,7 +136,7 @@ def group_coefficients(
     return table
 
 
-def _read_family(family: Any) -> tuple[str, Family | None]:
+def _read_family(family: Any) -> tuple[str, LinkedFamily | None]:
     """The family's name, and None in its place if the fit is least squares."""
     if family is None:
         return "Gaussian", None
@@ -145,7 +151,7 @@ def _read_family(family: Any) -> tuple[str, Family | None]:
     if kind == "Binomial":
         family.n = 1  # a family that statsmodels has used remembers that fit's trials
     low, high = -np.inf if kind == "Gaussian" else 0, 1 if kind == "Binomial" else np.inf
-    return kind, Family(family, low, high)
+    return kind, LinkedFamily(family, low, high)
 
 
 def _find_column(design: Design, term: str) -> int:
@@ -161,7 +167,7 @@ def _find_column(design: Design, term: str) -> int:
     raise ValueError(f"term must name one coefficient of {design.exog_names[:20]}; got {term!r}.")
 
 
-def _read_rows(design: Design, units: Labels, term: str, kind: str) -> Rows:
+def _read_rows(design: Design, units: Labels, term: str, kind: str) -> GroupedRows:
     """The rows that carry information, checked for the family, with the term's column last."""
     endog, name, given = design.endog, design.endog_name, design.numbers
     weights = given.get("weights", np.ones(len(endog)))
@@ -191,7 +197,7 @@ def _read_rows(design: Design, units: Labels, term: str, kind: str) -> Rows:
             raise ValueError(f"{label!r} reaches {size:.3g}, too extreme to work with. Rescale it.")
     last = _find_column(design, term)
     order = [*(j for j in range(len(design.exog_names)) if j != last), last]
-    rows = Rows(units.codes, len(units.levels), design.exog.T[order], endog, weights, offset)
+    rows = GroupedRows(units.codes, len(units.levels), design.exog.T[order], endog, weights, offset)
     return rows if weights.all() else rows.take(weights > 0)
 
 

@@ -11,10 +11,10 @@ from ebglm.design import Design
 from ebglm.effects import posterior
 from ebglm.effects.arms import ARMS, CELLS, TABLE_FORMS, arm_columns, check_not_totals, table_cells
 from ebglm.effects.conditional import Tables, empirical_logit, logit_variance, make_tables
-from ebglm.effects.profile import MAX_TAU2, Points, Profile, runaway_direction
+from ebglm.effects.profile import MAX_TAU2, Points, TableProfile, runaway_direction
 from ebglm.effects.results import EBOddsRatioResults, EBOddsRatioResultsWrapper, OddsRatioFit
 from ebglm.effects.units import check_counts, refuse
-from ebglm.exceptions import check_choice
+from ebglm.exceptions import read_choice
 from ebglm.inference import Covariance, EBModel, FixedCovariance
 from ebglm.normal.coefficients import DESCRIPTIONS, CorrectedCovariance
 
@@ -109,10 +109,10 @@ class EBOddsRatioRegression(EBModel):
         self.cells = _cells(design)
         self.variance = logit_variance(self.cells + 0.5)
 
-    def _make_profile(self) -> Profile:
+    def _make_profile(self) -> TableProfile:
         exog, tables = self.design.with_rows().exog, make_tables(self.cells)
         self._check_estimable(tables)
-        return Profile(tables, exog)
+        return TableProfile(tables, exog)
 
     def _check_estimable(self, tables: Tables) -> None:
         if not tables.informative.any():
@@ -151,8 +151,8 @@ class EBOddsRatioRegression(EBModel):
         -------
         EBOddsRatioResults
         """
-        check_choice("method", method, ("ml", "reml"))
-        check_choice("cov_type", cov_type, ("corrected", "plugin"))
+        method = read_choice("method", method, ("ml", "reml"))
+        cov_type = read_choice("cov_type", cov_type, ("corrected", "plugin"))
         profile, which = self._make_profile(), int(method == "reml")
         covariance: Covariance
         if tau2 is None:
@@ -209,7 +209,7 @@ def _with_response(design: Design, treated: Any, control: Any) -> Design:
     return dataclasses.replace(design, endog=endog, endog_name="log odds ratio", numbers=numbers)
 
 
-def _estimate(profile: Profile, which: int) -> Points:
+def _estimate(profile: TableProfile, which: int) -> Points:
     remedy = "Give a value with fit(tau2=...); 0 fits a model without heterogeneity."
     count, width = profile.tables.informative.sum(), profile.basis.shape[1]
     if count <= width:
@@ -229,14 +229,14 @@ def _tau2_se(fitted: Points) -> float:
     return float(-fitted.bend[0]) ** -0.5 if fitted.tau2[0] > 0 > fitted.bend[0] else np.nan
 
 
-def _observed_covariance(profile: Profile, fitted: Points) -> Covariance:
+def _observed_covariance(profile: TableProfile, fitted: Points) -> Covariance:
     drift = fitted.drift[0] * np.nan_to_num(_tau2_se(fitted))
     inverse = fitted.inverse[0] + np.outer(drift, drift)
     description = "Standard errors are large-sample ones: with few tables intervals are too short."
     return FixedCovariance(profile.to_params @ np.linalg.cholesky(inverse), description)
 
 
-def _likelihood_ratio(profile: Profile, fitted: Points, which: int) -> float:
+def _likelihood_ratio(profile: TableProfile, fitted: Points, which: int) -> float:
     """Twice the gain over tau2 = 0."""
     gain = fitted.loglike[which, 0] - profile.at(np.zeros(1)).loglike[which, 0]
     return 2 * max(float(gain), 0.0) if fitted.tau2[0] > 0 else 0.0

@@ -10,7 +10,7 @@ import numpy as np
 
 from ebglm.arrays import Floats
 from ebglm.effects.conditional import Tables
-from ebglm.effects.profile import Points, Profile
+from ebglm.effects.profile import Points, TableProfile
 from ebglm.effects.quadrature import NO_SPREAD, marginal, mixture_posterior
 from ebglm.normal.mixture import Mixture
 from ebglm.storage import stored
@@ -36,14 +36,14 @@ def _log_priors(tau2: Floats, typical: float) -> Floats:
     return np.array([tables, new, -total / 2])
 
 
-def _typical_variance(profile: Profile) -> float:
+def _typical_variance(profile: TableProfile) -> float:
     """What one table's sampling variance would be, were they all alike, near the REML estimate."""
     middle = profile.scan.loglike[1].argmax()
     tau2, information = profile.scan.tau2[middle], profile.scan.weights[:, middle]
     return max(float(information.sum() / (information @ information) - tau2), profile.unit**2)
 
 
-def _place_nodes(profile: Profile, typical: float) -> tuple[Points, Floats]:
+def _place_nodes(profile: TableProfile, typical: float) -> tuple[Points, Floats]:
     """Gauss-Legendre nodes and weights (3 x m), on a range that the posteriors fill most of."""
     points, low, high = profile.scan, 0.0, profile.top
     v = profile.to_v(points.tau2)
@@ -61,14 +61,14 @@ def _place_nodes(profile: Profile, typical: float) -> tuple[Points, Floats]:
         points = profile.at(profile.to_tau2(v), tolerance=1e-6)
 
 
-def make_posterior(profile: Profile, points: Points, weights: Floats) -> Posterior:
+def make_posterior(profile: TableProfile, points: Points, weights: Floats) -> Posterior:
     """From the fits at m values of tau2, weighted for the tables and for a new one (2 x m)."""
     params = points.params @ profile.to_params.T
     root = profile.to_params @ np.linalg.cholesky(points.inverse)
     return Posterior(Mixture(points.tau2[None], weights[1:2], params[None], root[None]), weights[0])
 
 
-def integrate(profile: Profile, params: Floats) -> tuple[Posterior, Floats, Floats]:
+def integrate(profile: TableProfile, params: Floats) -> tuple[Posterior, Floats, Floats]:
     """The posterior, and the root and slope of the corrected covariance about ``params``.
 
     The covariance is built as the normal model's is. Here the coefficients also move steadily with

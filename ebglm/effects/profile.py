@@ -39,7 +39,7 @@ class Points:
     weights: Floats
 
 
-class Profile:
+class TableProfile:
     """The profile likelihood of tables on a design, searched in v = asinh(sqrt(tau2) / unit)."""
 
     def __init__(self, tables: Tables, exog: Floats) -> None:

@@ -20,7 +20,7 @@ _EPS = float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True)
-class Rows:
+class GroupedRows:
     """The rows of k groups: design columns (p x n), response, positive weights and offset."""
 
     codes: Ints
@@ -34,7 +34,7 @@ class Rows:
         """A total for each group."""
         return np.bincount(self.codes, values, self.groups).astype(float, copy=False)
 
-    def take(self, chosen: Bools) -> "Rows":
+    def take(self, chosen: Bools) -> "GroupedRows":
         """Some rows, under the same group numbers."""
         return replace(
             self,
@@ -45,7 +45,7 @@ class Rows:
             offset=self.offset[chosen],
         )
 
-    def packed(self) -> "Rows":
+    def packed(self) -> "GroupedRows":
         """The same regressions in fewer columns, if each group has zeros in most of them.
 
         A group's columns that are not zero move to the front, in order. The last stays last.
@@ -84,7 +84,7 @@ def _reciprocal(values: Floats, usable: Bools) -> Floats:
     return np.divide(1, values, out=np.zeros_like(values), where=usable)
 
 
-def _sweep(rows: Rows, vectors: Floats, tolerance: float) -> tuple[Floats, Floats]:
+def _sweep(rows: GroupedRows, vectors: Floats, tolerance: float) -> tuple[Floats, Floats]:
     """Make each of p + 1 vectors orthogonal to those before it, in place and by group.
 
     Returns the reciprocal squared lengths of the first p (0 where redundant), and the coefficient
@@ -103,7 +103,7 @@ def _sweep(rows: Rows, vectors: Floats, tolerance: float) -> tuple[Floats, Float
     return inverse, coefficient
 
 
-def fit_linear(rows: Rows) -> Fits:
+def fit_linear(rows: GroupedRows) -> Fits:
     """Weighted least squares in each group."""
     rows = rows.packed()
     vectors = np.vstack([rows.columns, rows.endog - rows.offset]) * np.sqrt(rows.weights)
@@ -116,7 +116,7 @@ def fit_linear(rows: Rows) -> Fits:
     return Fits(np.where(inverse[-1] > 0, estimate, np.nan), inverse[-1], squares, df, never, never)
 
 
-class Family:
+class LinkedFamily:
     """A statsmodels family, whose mean lies between ``low`` and ``high``."""
 
     def __init__(self, family: Any, low: float, high: float) -> None:
@@ -134,7 +134,7 @@ class Family:
         mean = self.link.inverse(eta)
         return np.clip(mean, _EPS, self.ceiling - _EPS) if self.saturates else mean
 
-    def start(self, rows: Rows) -> Floats:
+    def start(self, rows: GroupedRows) -> Floats:
         """Means near the responses and inside their range."""
         if self.high == 1:
             return (rows.weights * rows.endog + 0.5) / (rows.weights + 1)
@@ -142,12 +142,12 @@ class Family:
         average = (rows.sum(endog * rows.weights) / rows.sum(rows.weights))[rows.codes]
         return (endog + np.where(average == 0, 1, average)) / 2
 
-    def deviance(self, rows: Rows, mean: Floats) -> Floats:
+    def deviance(self, rows: GroupedRows, mean: Floats) -> Floats:
         """By group; NaN where a mean is out of range."""
         squares = self._residuals(rows.endog, mean, rows.weights) ** 2
         return rows.sum(np.where((self.low < mean) & (mean < self.high), squares, np.nan))
 
-    def separated(self, rows: Rows, move: Floats) -> Bools:
+    def separated(self, rows: GroupedRows, move: Floats) -> Bools:
         """The rows that a step proves separated: it takes them to a bound and moves no others."""
         outward = np.where(move < 0, rows.endog <= self.floor, rows.endog >= self.ceiling)
         size = np.abs(move)
@@ -156,7 +156,7 @@ class Family:
         return proof[rows.codes] & (size > 1e-3 * (away / rows.sum(outward))[rows.codes])
 
 
-def fit_generalized(rows: Rows, family: Family) -> Fits:
+def fit_generalized(rows: GroupedRows, family: LinkedFamily) -> Fits:
     """Maximum likelihood in each group, by reweighted least squares.
 
     Rows that an infinite predictor fits exactly, without harm to the others, are separated. They
@@ -175,7 +175,7 @@ def fit_generalized(rows: Rows, family: Family) -> Fits:
     return fits
 
 
-def _iterate(rows: Rows, family: Family) -> tuple[Fits, Bools]:
+def _iterate(rows: GroupedRows, family: LinkedFamily) -> tuple[Fits, Bools]:
     """Fisher scoring. A group leaves once it has converged or shown which rows are separated."""
     k = rows.groups
     # Redundant columns are found once, before the weights grow uneven.

@@ -10,7 +10,7 @@ from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.effects.posterior import Posterior, full_posterior, plugin_posterior
-from ebglm.effects.profile import MAX_TAU2, Profile
+from ebglm.effects.profile import MAX_TAU2, TableProfile
 from ebglm.effects.quadrature import NO_SPREAD
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import (
@@ -53,7 +53,7 @@ class EBOddsRatioResults(EBResults):
         self._prior_parameters = int(fit.lr is not None)
 
     @cached_property
-    def _profile(self) -> Profile:
+    def _profile(self) -> TableProfile:
         return self.model._make_profile()
 
     @property

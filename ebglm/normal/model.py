@@ -8,8 +8,8 @@ import numpy as np
 from ebglm import design as designs
 from ebglm.core.guard import read_switch
 from ebglm.design import Design
-from ebglm.exceptions import check_choice
-from ebglm.inference import Covariance, EBModel, cluster_covariance
+from ebglm.exceptions import read_choice
+from ebglm.inference import Covariance, EBModel, clustered
 from ebglm.normal import coefficients, many
 from ebglm.normal.analysis import Analysis
 from ebglm.normal.likelihood import Profile
@@ -161,8 +161,8 @@ class EBNormalRegression(EBModel):
         -------
         EBNormalResults
         """
-        check_choice("method", method, METHODS)
-        check_choice("cov_type", cov_type, (*coefficients.DESCRIPTIONS, "cluster"))
+        method = read_choice("method", method, METHODS)
+        cov_type = read_choice("cov_type", cov_type, (*coefficients.DESCRIPTIONS, "cluster"))
         if groups is not None and cov_type != "cluster":
             raise ValueError('groups= is for cov_type="cluster"; the other types would ignore it.')
         own_spread = read_switch("own_spread", own_spread)
@@ -201,12 +201,9 @@ class EBNormalRegression(EBModel):
         return results._wrapped()
 
     def _cluster_covariance(self, fitted: Profile, groups: Any) -> Covariance:
-        codes = np.arange(len(self.endog))
-        if groups is not None:
-            codes = self.design.grouping(groups, "groups").codes
         sd = np.sqrt(self.variance + fitted.tau2[0])
         resid = self.endog - self.exog @ fitted.params[0, 0]
-        return cluster_covariance(self.exog / sd[:, None], resid / sd, codes)
+        return clustered(self.design, groups, resid, sd)
 
     @classmethod
     def fit_many(
@@ -232,8 +229,8 @@ class EBNormalRegression(EBModel):
         method, cov_type : str
             As for `fit`, without "cluster".
         """
-        check_choice("method", method, METHODS)
-        check_choice("cov_type", cov_type, coefficients.DESCRIPTIONS)
+        method = read_choice("method", method, METHODS)
+        cov_type = read_choice("cov_type", cov_type, coefficients.DESCRIPTIONS)
         return many.fit(many.gather(endog, exog, one_of(variance, se)), method, cov_type)
 
 

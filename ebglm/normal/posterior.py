@@ -11,6 +11,7 @@ from ebglm.arrays import Floats, blocks
 from ebglm.design import column, to_numbers
 from ebglm.exceptions import check_alpha
 from ebglm.inference import Transform, critical_value, make_table
+from ebglm.inference.transforms import applies_to_differences
 from ebglm.normal.analysis import Analysis
 from ebglm.normal.mixture import collect
 
@@ -112,6 +113,11 @@ class Posterior:
         Gives the posterior mean as ``estimate``, its sd as ``std_err``, the limits, and the
         ``probability`` that the first is the larger.
         """
+        if transform is not None and not applies_to_differences(transform):
+            raise ValueError(
+                "For a difference, only a transform like exp, or a change of units, has a meaning. "
+                "Transform draws() and take their difference."
+            )
         pair = [self._position(first), self._position(second)]
         if pair[0] == pair[1]:
             raise ValueError(f"Both labels are {first!r}; name two different units.")

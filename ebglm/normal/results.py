@@ -93,7 +93,7 @@ class EBNormalResults(EBResults):
         """``tau2`` with its error and 95% Q-profile limits, Cochran's ``q``, and ratios.
 
         The ratios are ``h2``, and ``i2`` and ``r2`` in percent. ``r2``, the share of tau2 that the
-        moderators explain, is NaN if there are none, no constant, or nothing to explain.
+        moderators explain, is NaN if there are none or no constant.
         """
         return pd.Series(dataclasses.asdict(self._heterogeneity), name="heterogeneity")
 
@@ -186,8 +186,9 @@ class EBNormalResults(EBResults):
             weights = robustness.LIMITS[limit](
                 self.resid, self.model.variance, self.tau2, threshold
             )
+        hartung = self.cov_type == "knapp-hartung"
         table = intervals.shrink(
-            self._analysis, self._fitted, self.method, interval, alpha, weights
+            self._analysis, self._fitted, self.method, interval, alpha, weights, hartung
         )
         if (replicated := self.model._replicated) and interval == "corrected":
             weight, estimate, _, lower, upper = table[2:, 0]
@@ -200,7 +201,7 @@ class EBNormalResults(EBResults):
 
     def posterior(self) -> Posterior:
         """The joint posterior of the true effects, for probabilities, draws, ranks, differences."""
-        return Posterior(self._analysis, self._design.index)
+        return Posterior(self._analysis, self._design.index.copy())
 
     def get_influence(self) -> Influence:
         """Refit without each unit in turn. Time grows with the square of the number of units."""

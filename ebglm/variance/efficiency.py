@@ -8,7 +8,7 @@ import pandas as pd
 from ebglm.design import check_finite, to_numbers
 from ebglm.design.build import exog_matrix
 from ebglm.design.rank import check_rank
-from ebglm.exceptions import check_choice
+from ebglm.exceptions import read_choice
 from ebglm.variance.moments import METHODS, distinct
 from ebglm.variance.precision import prior_covariance
 
@@ -51,7 +51,7 @@ def variance_prior_efficiency(method: str, prior_df: float, df: Any) -> pd.Serie
     >>> print(ebglm.variance_prior_efficiency("cube-root", 10, 4)["joint"].round(2))
     0.96
     """
-    check_choice("method", method, METHODS)
+    method = read_choice("method", method, METHODS)
     omega, df = _omega(prior_df), _positive(df, "df")
     ratios = np.ones(3)
     if omega or np.isfinite(df).all():

@@ -10,7 +10,7 @@ import pandas as pd
 from ebglm import design as designs
 from ebglm.core.guard import read_switch
 from ebglm.design import MAX_CELLS, Design, Labels, name_rows
-from ebglm.exceptions import ConvergenceWarning, check_choice, warn
+from ebglm.exceptions import ConvergenceWarning, check_choice, read_choice, warn
 from ebglm.inference import EBModel
 from ebglm.variance import link as linked
 from ebglm.variance.fitting import COV_TYPES, ESTIMATORS, Options
@@ -198,9 +198,9 @@ class EBVarianceWLS(EBModel):
         -------
         EBVarianceWLSResults
         """
-        check_choice("method", method, METHODS)
+        method = read_choice("method", method, METHODS)
         check_choice("estimator", estimator, ESTIMATORS)
-        check_choice("cov_type", cov_type, COV_TYPES)
+        cov_type = read_choice("cov_type", cov_type, COV_TYPES)
         between, own_spread = read_switch("between", between), read_switch("own_spread", own_spread)
         if own_spread is False and estimator != "iterated":
             raise ValueError(f'own_spread=False needs estimator="iterated"; got {estimator!r}.')

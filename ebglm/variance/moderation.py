@@ -12,7 +12,7 @@ from ebglm.core.variance_likelihood import Likelihood
 from ebglm.core.variance_prior import Prior, Spread
 from ebglm.design import check_finite, name_rows, to_numbers
 from ebglm.design.columns import align
-from ebglm.exceptions import check_alpha, check_choice, warn
+from ebglm.exceptions import check_alpha, check_choice, read_choice, warn
 from ebglm.inference import make_table
 from ebglm.storage import Saveable, stored
 from ebglm.variance import diagnostics, posterior
@@ -224,12 +224,12 @@ def moderate_variances(variances: Any, df: Any, method: str = "ml") -> Moderated
     >>> round(result.prior_df, 1)
     8.6
     """
-    check_choice("method", method, METHODS)
+    method = read_choice("method", method, METHODS)
     if np.ndim(variances) != 1 or not len(variances):
         raise ValueError(
             f"variances must be one column of values; got shape {np.shape(variances)}."
         )
-    labels = next((v.index for v in (variances, df) if isinstance(v, pd.Series)), None)
+    labels = next((v.index.copy() for v in (variances, df) if isinstance(v, pd.Series)), None)
     index = pd.RangeIndex(len(variances)) if labels is None else labels
     if np.ndim(df) > 1:
         raise ValueError(f"df must be a number or one column of values; got shape {np.shape(df)}.")

@@ -130,7 +130,7 @@ def numbers(table):
 
 
 @pytest.mark.filterwarnings("ignore:No estimate for:ebglm.EBWarning")
-@pytest.mark.parametrize("entry", [name for name in ENTRY_POINTS if name != "moderated"])
+@pytest.mark.parametrize("entry", ENTRY_POINTS)
 def test_the_data_are_left_alone_even_if_the_result_is_renamed(entry):
     data = studies(0).fillna({"y": 0, "x": 0, "text": "a", "flag": True}).rename_axis("row")
     before = data.copy()

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg
 
 from ebglm import EBNormalRegression
-from ebglm.inference import cluster_covariance, clustered
+from ebglm.inference import cluster_covariance
 from tests.frames import trial
 
 SIZES = {
@@ -93,9 +93,9 @@ def test_a_lone_cluster_is_named_with_its_term():
     data = trial().assign(
         site=lambda d: "site " + d["lab"].astype(str), odd=lambda d: d["lab"] == 7
     )
-    design = EBNormalRegression.from_formula("y ~ x + odd", data, variance="v").design
+    model = EBNormalRegression.from_formula("y ~ x + odd", data, variance="v")
     with pytest.raises(ValueError, match="cluster 'site 7', and the term 'odd'"):
-        clustered(design, "site", design.endog, data["v"].to_numpy())
+        model.fit(cov_type="cluster", groups="site")
 
 
 def test_clusters_that_cannot_serve_are_refused():

@@ -102,6 +102,11 @@ def test_dollars_in_a_note_are_not_mathematics(res):
     assert "From <span>$</span>1 to <span>$</span>2." in summary.as_html()
 
 
+def test_methods_may_be_in_capitals(res):
+    loud, plain = res.model.fit("REML"), res.model.fit("reml")
+    assert (loud.method, loud.llf) == ("reml", plain.llf)
+
+
 def test_statsmodels_and_notebook_habits(res):
     assert f"({res.bse['x']:.4f})" in str(summary_col([res, res]))
     assert_allclose(res.summary2().tables[1]["coef"], res.params)

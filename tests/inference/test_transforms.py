@@ -60,3 +60,11 @@ def test_other_transforms_leave_slopes_alone(kind, transform):
 def test_a_mean_takes_any_transform():
     res = fit("normal", "y ~ 1", trial())
     assert_allclose(res.summary_frame(transform=np.tanh)["estimate"], np.tanh(res.params))
+
+
+def test_a_difference_between_units_refuses_a_transform_without_meaning():
+    posterior = fit("normal", "y ~ 1", trial()).posterior()
+    ratio = posterior.difference("r0", "r1", transform=np.exp)["estimate"]
+    assert_allclose(np.log(ratio), posterior.difference("r0", "r1")["estimate"])
+    with pytest.raises(ValueError, match="only a transform like exp"):
+        posterior.difference("r0", "r1", transform=special.expit)
