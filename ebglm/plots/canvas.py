@@ -65,9 +65,15 @@ def finish(ax: Axes, xlabel: str, ylabel: str = "") -> Figure:
     widths = [len(entry) + 6 for entry in entries]
     columns = len(entries) if sum(widths) < room else 2 if 2 * max(widths) < room else 1
     legend = ax.legend(
-        loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, frameon=False,
-        ncols=columns, fontsize="small", columnspacing=1.2, handletextpad=0.5,
-    )  # fmt: skip
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        bbox_transform=below,
+        frameon=False,
+        ncols=columns,
+        fontsize="small",
+        columnspacing=1.2,
+        handletextpad=0.5,
+    )
     for text in legend.get_texts():
         text.set(**LITERAL)
     for handle in legend.legend_handles:
@@ -138,13 +144,27 @@ def name_points(
         near = [height for start, stop, height in taken if start < right and stop > left]
         rise = next((r for r in rises if all(abs(up + r - h) > 10 for h in near)), rises[0])
         taken.append((left, right, up + rise))
-        leader = {"arrowstyle": "-", "lw": 0.6, "relpos": (way < 0, 0.5), "shrinkA": 0,
-                  "patchA": None}  # fmt: skip
+        leader = {
+            "arrowstyle": "-",
+            "lw": 0.6,
+            "relpos": (way < 0, 0.5),
+            "shrinkA": 0,
+            "patchA": None,
+        }
         ax.annotate(
-            text, tuple(point), (14 * way, rise), textcoords="offset points", arrowprops=leader,
-            ha="left" if way > 0 else "right", va="center", fontsize="small", in_layout=False,
-            zorder=5, bbox={"fc": "white", "alpha": 0.6, "lw": 0, "pad": 0.5}, **LITERAL,
-        )  # fmt: skip
+            text,
+            tuple(point),
+            (14 * way, rise),
+            textcoords="offset points",
+            arrowprops=leader,
+            ha="left" if way > 0 else "right",
+            va="center",
+            fontsize="small",
+            in_layout=False,
+            zorder=5,
+            bbox={"fc": "white", "alpha": 0.6, "lw": 0, "pad": 0.5},
+            **LITERAL,
+        )
 
 
 class _PlainLogLocator(ticker.LogLocator):

@@ -55,14 +55,29 @@ def funnel(
     grid = np.linspace(0, 1.05 * se.max(), 101)
     own, total = z * grid, z * np.sqrt(grid**2 + res.tau2)
     edges = make_table(
-        {"centre": centre + 0 * grid, "own_lower": centre - own, "own_upper": centre + own,
-         "lower": centre - total, "upper": centre + total}, None, transform,
-    )  # fmt: skip
+        {
+            "centre": centre + 0 * grid,
+            "own_lower": centre - own,
+            "own_upper": centre + own,
+            "lower": centre - total,
+            "upper": centre + total,
+        },
+        None,
+        transform,
+    )
     ax = canvas.axes(ax)
     name, level = canvas.response_axis(ax.xaxis, res, transform), canvas.percent(alpha)
     canvas.dots(ax, x, se, "observed", None)
-    ax.fill_betweenx(grid, edges["own_lower"], edges["own_upper"], color=PALE, alpha=0.6, lw=0,
-                     gid="sampling", label=f"{level} limits: sampling error")  # fmt: skip
+    ax.fill_betweenx(
+        grid,
+        edges["own_lower"],
+        edges["own_upper"],
+        color=PALE,
+        alpha=0.6,
+        lw=0,
+        gid="sampling",
+        label=f"{level} limits: sampling error",
+    )
     for side, label in (("lower", f"{level} limits with τ²"), ("upper", None)):
         ax.plot(edges[side], grid, "--", color=ORANGE, zorder=4, gid=side, label=label)
     ax.plot(edges["centre"], grid, color=GREY, linewidth=1, gid="centre")
@@ -102,11 +117,24 @@ def likelihood(res: Any, *, alpha: float = 0.05, ax: Axes | None = None) -> Figu
     curve = res.profile_loglike(grid)
     ax = canvas.axes(ax)
     ax.plot(grid, curve, color=BLUE, linewidth=2, gid="likelihood")
-    ax.plot(res.tau2, curve[np.searchsorted(grid, res.tau2)], "o", color=ORANGE, gid="estimate",
-            label=f"This fit, {res.tau2:.3g}")  # fmt: skip
+    ax.plot(
+        res.tau2,
+        curve[np.searchsorted(grid, res.tau2)],
+        "o",
+        color=ORANGE,
+        gid="estimate",
+        label=f"This fit, {res.tau2:.3g}",
+    )
     label = f"{canvas.percent(alpha)} {method.capitalize()} interval, {low:.3g} to {high:.3g}"
-    ax.axvspan(low, min(high, grid[-1]), color=PALE, alpha=0.6, lw=0, gid="interval",
-               label=label.replace("Profile", "profile"))  # fmt: skip
+    ax.axvspan(
+        low,
+        min(high, grid[-1]),
+        color=PALE,
+        alpha=0.6,
+        lw=0,
+        gid="interval",
+        label=label.replace("Profile", "profile"),
+    )
     ax.locator_params(axis="x", nbins=6)
     # A plunge toward 0 would flatten the part that matters.
     depth = max(2 * critical_value(alpha) ** 2, 1.1 * (curve.max() - min(curve[-1], res.llf)))
@@ -157,8 +185,16 @@ def draw_scores(ax: Axes | None, scores: pd.Series, alpha: float, labels: int, n
     canvas.dots(ax, expected, scores, "scores", None, alpha=1)
     ends = expected[[0, -1]]
     ax.plot(ends, ends, "--", color=ORANGE, zorder=4, gid="identity", label="If the prior holds")
-    ax.fill_between(expected, lower, -lower[::-1], color=PALE, alpha=0.6, lw=0, gid="band",
-                    label=f"Pointwise {canvas.percent(alpha)} band")  # fmt: skip
+    ax.fill_between(
+        expected,
+        lower,
+        -lower[::-1],
+        color=PALE,
+        alpha=0.6,
+        lw=0,
+        gid="band",
+        label=f"Pointwise {canvas.percent(alpha)} band",
+    )
     canvas.name_points(ax, expected, scores, scores.index, scores.abs(), labels)
     return canvas.finish(ax, "Expected normal score", name)
 
@@ -191,8 +227,14 @@ def influence(res: Any, *, labels: int = 3, ax: Axes | None = None) -> Figure:
     label = f"Area: Cook's distance, up to {distance.max():.2g}"
     canvas.bubbles(ax, leverage, residual, distance, "units", label)
     if lost.any():
-        ax.plot(table["hat_diag"][lost], np.zeros(lost.sum()), "x", color=ORANGE, gid="essential",
-                label="Cannot be left out")  # fmt: skip
+        ax.plot(
+            table["hat_diag"][lost],
+            np.zeros(lost.sum()),
+            "x",
+            color=ORANGE,
+            gid="essential",
+            label="Cannot be left out",
+        )
     ax.axhline(0, color=GREY, linewidth=0.8)
     for limit, entry in ((-2, "Residual of ±2"), (2, None)):
         ax.axhline(limit, color=ORANGE, linestyle="--", linewidth=1, zorder=4, label=entry)

@@ -72,11 +72,27 @@ def bubble(
     canvas.bubbles(ax, values, observed, weight, "observed", "Observed (area: weight)")
     ax.plot(grid, curve["mean"], color=ORANGE, lw=2, zorder=4, gid="fitted", label="Regression")
     level, new = canvas.percent(alpha), "row" if source == VARIANCE else "true effect"
-    ax.fill_between(grid, curve["mean_ci_lower"], curve["mean_ci_upper"], color=ORANGE, alpha=0.2,
-                    lw=0, gid="mean-band", label=f"{level} band for the regression")  # fmt: skip
+    ax.fill_between(
+        grid,
+        curve["mean_ci_lower"],
+        curve["mean_ci_upper"],
+        color=ORANGE,
+        alpha=0.2,
+        lw=0,
+        gid="mean-band",
+        label=f"{level} band for the regression",
+    )
     for side, label in (("lower", f"{level} band for a new {new}"), ("upper", None)):
-        ax.plot(grid, curve[f"obs_ci_{side}"], "--", color=ORANGE, lw=1.2, zorder=4,
-                gid=f"new-{side}", label=label)  # fmt: skip
+        ax.plot(
+            grid,
+            curve[f"obs_ci_{side}"],
+            "--",
+            color=ORANGE,
+            lw=1.2,
+            zorder=4,
+            gid=f"new-{side}",
+            label=label,
+        )
     distance = np.abs(np.asarray(res.resid)) * np.sqrt(weight)
     canvas.name_points(ax, values, observed, design.index, distance, labels)
     return canvas.finish(ax, along.name, ylabel)

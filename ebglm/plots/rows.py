@@ -38,8 +38,17 @@ def draw_rows(ax: Axes, table: pd.DataFrame, named: bool, legend: tuple[str, str
     if is_constant(fitted):
         ax.axvline(fitted[0], color=ORANGE, ls="--", lw=1.2, gid="fitted", label=legend[2])
     elif named:
-        ax.scatter(fitted, y + gap, 110, ORANGE, marker="|", linewidths=1.6, zorder=2.5,
-                   gid="fitted", label=legend[2])  # fmt: skip
+        ax.scatter(
+            fitted,
+            y + gap,
+            110,
+            ORANGE,
+            marker="|",
+            linewidths=1.6,
+            zorder=2.5,
+            gid="fitted",
+            label=legend[2],
+        )
     margin = 0.7 if named else 0.015 * len(y)
     ax.set_ylim(len(y) + margin, 1 - margin)
 

@@ -170,10 +170,13 @@ def shrinkage(
         ax.plot(ends, ends, "--", color=ORANGE, zorder=4, gid="fitted", label=target)
     if kind == "ladder" or count <= CROWD:
         moves = LineCollection(
-            list(np.stack([x, values], axis=-1)), colors=GREY,
-            linewidths=0.9, alpha=np.clip(4 / count**0.55, 0.02, 0.7), rasterized=count > CROWD,
+            list(np.stack([x, values], axis=-1)),
+            colors=GREY,
+            linewidths=0.9,
+            alpha=np.clip(4 / count**0.55, 0.02, 0.7),
+            rasterized=count > CROWD,
             gid="moves",
-        )  # fmt: skip
+        )
         ax.add_collection(moves, autolim=False)
     canvas.dots(ax, x[:, 0], observed, "observed", "Observed", hollow=True)
     canvas.dots(ax, x[:, 1], estimate, "estimate", "Shrunken", marker="s")

@@ -65,8 +65,15 @@ def variances(
         heights = table["estimate"].to_numpy()[zero]
         titles = "Observed variance", "Moderated variance"
     if zero.any():
-        ax.plot(np.full(len(heights), 0.01), heights, "<", color=GREY, gid="zero",
-                transform=ax.get_yaxis_transform(), label="Observed 0")  # fmt: skip
+        ax.plot(
+            np.full(len(heights), 0.01),
+            heights,
+            "<",
+            color=GREY,
+            gid="zero",
+            transform=ax.get_yaxis_transform(),
+            label="Observed 0",
+        )
     return canvas.finish(ax, *titles)
 
 
