@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
+PEERS = DATA / "peers"
 REFERENCE = ROOT.parent / "shared" / "reference"
 
 
@@ -22,9 +23,14 @@ def hard_cases(model):
     return [pytest.param(case, id=case["name"]) for case in cases if case["model"] == model]
 
 
+def peer(name, folder=PEERS):
+    """A peer's stored values, and the data behind them."""
+    values = json.loads((folder / f"{name}.json").read_text())
+    return values, pd.read_csv(folder / values["data"])
+
+
 def reference(name):
-    """A peer's values and the data behind them; skips where the folder is absent."""
+    """As `peer`, for data that may not be shipped; skips where their folder is absent."""
     if not REFERENCE.is_dir():
-        pytest.skip("the peers' values are GPL-derived and not shipped: ../shared/reference")
-    values = json.loads((REFERENCE / f"{name}.json").read_text())
-    return values, pd.read_csv(REFERENCE / values["data"])
+        pytest.skip("these data are GPL-derived and not shipped: ../shared/reference")
+    return peer(name, REFERENCE)

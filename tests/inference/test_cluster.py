@@ -10,6 +10,7 @@ from scipy import linalg
 from ebglm import EBNormalRegression
 from ebglm.inference import cluster_covariance
 from tests.frames import trial
+from tests.support import peer
 
 SIZES = {
     "single rows": [1] * 60,
@@ -109,11 +110,14 @@ def test_clusters_that_cannot_serve_are_refused():
             model.fit(cov_type="cluster", groups=groups)
 
 
-def test_clubsandwich():
-    """Values of R's clubSandwich: "CR2" with inverse_var = TRUE, on lm with our weights."""
-    model = EBNormalRegression.from_formula("y ~ x + arm", trial(), variance="v")
-    res = model.fit("reml", "cluster")
-    assert_allclose(res.bse, [0.6372493, 0.1405793, 0.4909973, 0.5128055], rtol=1e-6)
-    assert_allclose(res.df, [23.3579759, 29.6937853, 36.3611345, 37.0681517], rtol=1e-6)
-    test = res.test_moderators()
-    assert_allclose([test.fvalue, test.df_denom], [11.59995, 32.20625], rtol=1e-6)
+@pytest.mark.parametrize("clusters", ["study", "rows"])
+def test_clubsandwich(clusters):
+    values, data = peer("sandwich")
+    model = EBNormalRegression.from_formula("yi ~ x + arm", data, variance="vi")
+    res = model.fit("reml", "cluster", groups="study" if clusters == "study" else None)
+    theirs = values[clusters]
+    assert_allclose(res.cov_params(), theirs["cov_params"], rtol=1e-7)
+    assert_allclose(res.df, theirs["df"], rtol=1e-7)
+    assert_allclose(res.t_test(values["contrasts"]).df_denom, theirs["contrast_df"], rtol=1e-7)
+    for name, test in (("moderators", res.test_moderators()), ("arm", res.f_test(np.eye(4)[2:]))):
+        assert_allclose([test.fvalue, test.df_denom, test.pvalue], theirs[name], rtol=1e-7)

@@ -4,16 +4,17 @@ import numpy as np
 import pytest
 
 import ebglm
-from tests.support import reference
+from tests.support import peer, reference
 
 META = [
-    "bangertdrowns2004_grade",
-    "bcg_ablat_year",
-    "bcg_mean",
-    "hine1989_mean",
-    "molloy2014_controls",
-    "normand1999_mean",
-    "raudenbush1985_weeks",
+    "correlations_controls",
+    "even_mean",
+    "even_size",
+    "grades_grade",
+    "stays_mean",
+    "trials_latitude_year",
+    "trials_mean",
+    "weeks_weeks",
 ]
 
 
@@ -32,14 +33,19 @@ def basics(res):
     return {name: getattr(res, name) for name in names}
 
 
+def blup_fields(res):
+    table = res.shrunken(interval="blup")[["estimate", "std_err", "lower", "upper"]]
+    return dict(zip(["mean", "se", "lower", "upper"], table.to_numpy().T, strict=True))
+
+
 @pytest.mark.parametrize("method", ["ML", "REML", "DL", "PM"])
 @pytest.mark.parametrize("name", META)
 def test_metafor(name, method):
-    values, data = reference(f"meta_{name}")
+    values, data = peer(f"meta_{name}")
     model = ebglm.EBNormalRegression.from_formula(values["formula"], data, variance="vi")
     res, hartung = (model.fit(method.lower(), cov) for cov in ("plugin", "knapp-hartung"))
     assert model.exog_names == values["param_names"]
-    measures, blup, influence = res.heterogeneity(), res.shrunken(0.05, "blup"), res.get_influence()
+    measures, influence = res.heterogeneity(), res.get_influence()
     plain, adjusted = (r.get_prediction().summary_frame() for r in (res, hartung))
     ours = basics(res) | {
         "tau2_se": measures["tau2_se"],
@@ -50,6 +56,7 @@ def test_metafor(name, method):
             "pvalues": hartung.pvalues,
             "ci_lower": hartung.conf_int()[0],
             "ci_upper": hartung.conf_int()[1],
+            "blup": blup_fields(hartung),
             "F": hartung.test_moderators().fvalue,
             "F_pvalue": hartung.test_moderators().pvalue,
             "predict": {f"pi_{end}": adjusted[f"obs_ci_{end}"] for end in ("lower", "upper")},
@@ -58,7 +65,7 @@ def test_metafor(name, method):
         "QM": res.test_moderators().statistic,
         "QM_pvalue": res.test_moderators().pvalue,
         "tau2_ci_qprofile": res.tau2_conf_int(),
-        "blup": dict(zip(["mean", "se", "lower", "upper"], blup.to_numpy().T[3:], strict=True)),
+        "blup": blup_fields(res),
         "predict": dict(
             zip(
                 ["mean", "se", "ci_lower", "ci_upper", "pi_lower", "pi_upper"],
@@ -90,13 +97,15 @@ def test_metafor(name, method):
 
 
 @pytest.mark.parametrize(("block", "method"), [("ML", "ml"), ("REML", "reml"), ("FH", "pm")])
-def test_sae(block, method):
-    values, data = reference("fay_herriot_milk")
+@pytest.mark.parametrize("source", ["published formulas", "sae itself"])
+def test_fay_herriot(block, method, source):
+    shipped = source == "published formulas"
+    values, data = peer("fay_herriot_grades") if shipped else reference("fay_herriot_milk")
     model = ebglm.EBNormalRegression.from_formula(values["formula"], data, variance="vi")
     res = model.fit(method, "plugin")
     table = res.shrunken(interval="prasad-rao")
     ours = basics(res) | {"eblup": table["estimate"], "mse": table["std_err"] ** 2}
     if method == "reml":  # sae reports the full likelihood here
         full = model.fit().profile_loglike(res.tau2)
-        ours |= {"llf": full, "aic": 10 - 2 * full, "bic": 5 * np.log(43) - 2 * full}
+        ours |= {"llf": full, "aic": 10 - 2 * full, "bic": 5 * np.log(len(data)) - 2 * full}
     assert_fields(ours, values[block])
