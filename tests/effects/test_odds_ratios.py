@@ -9,7 +9,7 @@ from statsmodels.discrete.conditional_models import ConditionalLogit
 
 import ebglm
 from tests.effects import truth
-from tests.support import reference
+from tests.support import peer
 
 ARMS = {"treated": ("a", "b"), "control": ("c", "d")}
 SMOKING = ebglm.datasets.load("smoking").iloc[:, :4].set_axis(list("abcd"), axis=1)
@@ -41,9 +41,9 @@ def test_smoking():
 
 
 @pytest.mark.parametrize("block", ["ML", "EE"])
-@pytest.mark.parametrize("name", ["bcg", "nielweise2007"])
+@pytest.mark.parametrize("name", ["trials", "sparse"])
 def test_against_metafor(name, block):
-    values, data = reference(f"glmm_{name}")
+    values, data = peer(f"glmm_{name}")
     expected = values[block]
     results = model(data, treated=("tpos", "tneg"), control=("cpos", "cneg")).fit(
         cov_type="plugin", tau2=0 if block == "EE" else None

@@ -6,7 +6,7 @@ from scipy import special
 from statsmodels.stats import meta_analysis
 
 import ebglm
-from tests.support import published, reference
+from tests.support import peer, published
 
 SMOKING = ebglm.datasets.load("smoking")
 CASES, CONTROLS = ("case_smokers", "case_nonsmokers"), ("control_smokers", "control_nonsmokers")
@@ -45,16 +45,16 @@ def test_smoking_analysis(method, mean, tau2, digits):
 @pytest.mark.parametrize(
     ("name", "compute"),
     [
-        ("bcg_mean", lambda d: ebglm.log_risk_ratios(
+        ("trials_mean", lambda d: ebglm.log_risk_ratios(
             d, treated=("tpos", "tneg"), control=("cpos", "cneg"))),
-        ("hine1989_mean", lambda d: ebglm.risk_differences(
-            d, treated=("ai", d.n1i - d.ai), control=("ci", d.n2i - d.ci))),
-        ("normand1999_mean", lambda d: ebglm.mean_differences(d, **MEANS)),
-        ("molloy2014_controls", lambda d: ebglm.fisher_z(d, correlation="ri", nobs="ni")),
+        ("even_mean", lambda d: ebglm.risk_differences(
+            d, treated=("tpos", "tneg"), control=("cpos", "cneg"))),
+        ("stays_mean", lambda d: ebglm.mean_differences(d, **MEANS)),
+        ("correlations_controls", lambda d: ebglm.fisher_z(d, correlation="ri", nobs="ni")),
     ],
 )  # fmt: skip
 def test_against_metafor(name, compute):
-    data = reference(f"meta_{name}")[1]
+    data = peer(f"meta_{name}")[1]
     sizes = compute(data)
     assert_allclose(sizes.estimate, data.yi, rtol=1e-12, atol=1e-15)
     assert_allclose(sizes.raw_se**2, data.vi, rtol=1e-12)

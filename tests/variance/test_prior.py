@@ -12,7 +12,7 @@ import ebglm
 from ebglm.core import variance_likelihood as likelihood
 from ebglm.variance.diagnostics import dispersion_moments
 from ebglm.variance.moments import METHODS
-from tests.support import hard_cases, published, reference
+from tests.support import hard_cases, peer, published
 from tests.variance import truth
 
 
@@ -46,9 +46,9 @@ def test_hard_cases(case):
     assert "nan" not in res.summary().tables[1].as_text()
 
 
-@pytest.mark.parametrize("name", ["machines", "ratpupweight", "toothgrowth"])
+@pytest.mark.parametrize("name", ["alike", "unbalanced", "balanced"])
 def test_limma(name):
-    values, data = reference(f"variance_{name}")
+    values, data = peer(f"variance_{name}")
     alone = ebglm.moderate_variances(values["var"], values["df"], "limma")
     fit = ebglm.EBVarianceWLS.from_formula("y ~ 0 + C(g)", data, groups="g").fit("limma")
     for res in (alone, fit):
