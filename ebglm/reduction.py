@@ -125,9 +125,17 @@ def _select(data: Any, alias: dict[str, str]) -> nw.LazyFrame[Any]:
         if name not in schema:
             raise unknown_column(name, pd.DataFrame(columns=schema.names()))
     frame = frame.select(nw.col(name).alias(working) for name, working in alias.items())
-    if frame.implementation.is_pandas() or frame.implementation.is_pyarrow():
-        frame = nw.from_native(as_frame(frame.to_native()))  # in memory already, so as in a fit
+    if frame.implementation.is_pandas() or _defeats_arrow(frame):
+        frame = nw.from_native(as_frame(frame.to_native()))
     return frame.lazy().drop_nulls()
+
+
+def _defeats_arrow(frame: Any) -> bool:
+    """Arrow can neither take rows of string views nor keep a dictionary's order through a join."""
+    if not frame.implementation.is_pyarrow():
+        return False
+    kinds = map(str, frame.to_native().schema.types)
+    return any(kind.startswith(("string_view", "dictionary")) for kind in kinds)
 
 
 def _factors_as_text(rows: nw.LazyFrame[Any]) -> tuple[nw.LazyFrame[Any], dict[str, pd.Index]]:

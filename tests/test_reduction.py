@@ -20,9 +20,12 @@ from tests.frames import trial
 def cluster():
     options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
     with LocalCluster(
-        n_workers=2, threads_per_worker=1, processes=False,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"}, **options,
-    ) as workers:  # fmt: skip
+        n_workers=2,
+        threads_per_worker=1,
+        processes=False,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        **options,
+    ) as workers:
         yield workers
 
 

@@ -121,7 +121,7 @@ def _response(factor: Factor, evaluator: Evaluator) -> Floats:
     value = evaluate(factor, evaluator, categorical=False)
     if value.numbers is None or len(value.numbers) != 1:
         raise ValueError(f"The response {factor[0]!r} must be one column of numbers.")
-    return np.where(value.missing, np.nan, value.numbers[0])
+    return value.numbers[0]
 
 
 def _numeric_sources(

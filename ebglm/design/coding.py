@@ -16,7 +16,7 @@ from ebglm.design.factors import Values, evaluate
 from ebglm.design.frames import as_frame
 from ebglm.design.labels import Labels, recode, tidy_labels
 from ebglm.design.scope import Scope
-from ebglm.design.size import Limit
+from ebglm.design.size import Limit, check_new_rows
 from ebglm.design.terms import Factor, Parsed, Product, factor_names, full_rank_products
 from ebglm.storage import stored
 
@@ -72,6 +72,7 @@ class Coding:
     def new_matrix(self, data: Any, width: int) -> tuple[Floats, pd.Index]:
         """The design of new rows and their labels. A row with a gap is NaN, in its place."""
         frame = as_frame(data)
+        check_new_rows(len(frame), width)
         self.scope.settle_doubts()
         evaluator = Evaluator(frame, self.scope)
         values: dict[str, Floats | Ints] = {}

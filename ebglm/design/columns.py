@@ -32,6 +32,8 @@ def unknown_column(name: Hashable, frame: pd.DataFrame) -> ValueError:
     joined = [label for label in names if str(name) in re.split(r"\s*[;\t|,]\s*", label)]
     if near:
         hint = f"{near[0]!r} has padding: try data.columns = data.columns.str.strip()."
+    elif dotted := [label for label in names if label.startswith(f"{name}.")]:
+        hint = f"Inside a call, put a name with a dot in backticks: `{dotted[0]}`."
     elif joined:
         hint = f"{joined[0]!r} looks like several columns: read the file with the right sep=."
     elif close := [label for label in names if label.casefold() == str(name).casefold()] or (

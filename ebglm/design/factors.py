@@ -40,9 +40,9 @@ def evaluate(factor: Factor, evaluator: Evaluator, categorical: bool | None = No
     text, is_code = factor
     index = evaluator.frame.index
     value, declared = evaluator.evaluate(text) if is_code else (evaluator.lookup(text), None)
-    gaps = np.zeros(len(index), dtype=bool)
+    gaps = np.empty(0, dtype=np.intp)
     if isinstance(value, Column):
-        value, gaps = value.values, value.gaps
+        value, gaps = value.values, np.flatnonzero(value.gaps)
     elif is_code or np.ndim(value) > 2:
         raise ValueError(f"The term {text!r} must give one value for each of {len(index)} rows.")
     if np.ndim(value) == 2:
@@ -51,7 +51,8 @@ def evaluate(factor: Factor, evaluator: Evaluator, categorical: bool | None = No
         for row, (_, values) in zip(numbers, table.items(), strict=True):
             row[:] = to_numbers(values, text, index)
         names = tuple(f"{text}[{name}]" for name in table.columns)
-        return Values(np.isnan(numbers).any(axis=0) | gaps, numbers, names)
+        numbers[:, gaps] = np.nan
+        return Values(np.asarray(np.isnan(numbers).any(axis=0)), numbers, names)
     series = value if isinstance(value, pd.Series) else pd.Series(value)
     guessed = categorical is None and not declared
     if guessed:
@@ -59,10 +60,10 @@ def evaluate(factor: Factor, evaluator: Evaluator, categorical: bool | None = No
         categorical = not (holds_numbers(series) or dated)
     if not (categorical or declared):
         numbers = to_numbers(series, text, index)
-        np.copyto(numbers, np.nan, where=gaps)
+        numbers[gaps] = np.nan
         return Values(np.isnan(numbers), numbers[None], (text,))
     labels, ordered = code_labels(series, text), isinstance(series.dtype, pd.CategoricalDtype)
-    np.copyto(labels.codes, -1, where=gaps)
+    labels.codes[gaps] = -1
     if guessed and not ordered:
         _refuse_quantities_as_text(text, labels.levels)
     return Values(labels.codes < 0, labels=labels, declared=declared or Declared(), ordered=ordered)

@@ -291,7 +291,11 @@ def has_rows(value: Any, rows: int) -> bool:
 
 def is_column(value: Any, index: pd.Index) -> bool:
     """Whether a value has one entry for each row, and in their order, as a sorted one has not."""
-    return has_rows(value, len(index)) and (not is_labelled(value) or value.index.equals(index))
+    if not has_rows(value, len(index)):
+        return False
+    if not is_labelled(value) or value.index.equals(index):
+        return True
+    return not (value.index.isin(index).all() and index.isin(value.index).all())
 
 
 def by_row(value: Any, index: pd.Index) -> Any:

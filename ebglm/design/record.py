@@ -15,6 +15,7 @@ from ebglm.design.columns import check_finite, name_rows, to_numbers, unmasked
 from ebglm.design.frames import from_foreign, is_labelled
 from ebglm.design.labels import Labels, grouping
 from ebglm.design.rank import spanning_coefficients
+from ebglm.design.size import check_new_rows
 from ebglm.storage import reduce_to_record, stored
 
 
@@ -144,6 +145,7 @@ class Design:
                 f"The new exog has {np.shape(data)[1]} columns and the model has {width}: "
                 f"{self.exog_names[:10]}."
             )
+        check_new_rows(len(data), width)
         rows = pd.RangeIndex(len(data)) if index is None else index
         matrix = to_matrix(data, self.exog_names, rows)
         check_finite(matrix, "exog", rows)

@@ -9,7 +9,13 @@ MAX_CELLS = 10**9  # 8 GB of float64
 
 # A fit's peak memory, in numbers: for each cell of the design, for each row, and for each cell of
 # a square matrix as wide as the design.
-PER_CELL, PER_ROW, PER_SQUARE = 6, 24, 60
+PER_CELL, PER_ROW, PER_SQUARE = 6, 30, 60
+
+
+def check_new_rows(rows: int, width: int) -> None:
+    """Refuse a prediction that cannot fit in memory."""
+    job = f"A prediction for {rows:,} rows from {width:,} columns"
+    check_memory(rows * (PER_CELL * width + PER_ROW), job, "Predict some of the rows at a time.")
 
 
 @dataclass(frozen=True)

@@ -57,11 +57,13 @@ _PARSER = DefaultFormulaParser(operator_resolver=_OperatorsOfR())
 @lru_cache(maxsize=256)
 def parse(formula: str, available: tuple[str, ...]) -> Parsed:
     """Parse a formula in which ``.`` stands for the ``available`` columns."""
+    outline = _Outline(formula, available)
     try:
-        outline = _Outline(formula, available)
         outline.refuse_lost_terms(_PARSER.get_ast(outline.text))
         parsed = Formula(outline.text, _parser=_PARSER)
     except (FormulaicError, SyntaxError) as error:
+        if re.search(r"\([^()]*\|", outline.text):
+            raise ValueError(f"{formula!r} has a random term, which this model lacks.") from error
         cause = re.sub(r"\bf\d+\b", lambda key: outline.name(key[0]), str(error).split("\n")[0])
         raise ValueError(
             f"The formula {formula!r} cannot be read: {cause} Put names with spaces or symbols "

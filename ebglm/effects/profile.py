@@ -6,14 +6,18 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize, special
 
-from ebglm.arrays import Floats
+from ebglm.arrays import Floats, blocks
 from ebglm.effects.conditional import Tables
 from ebglm.effects.quadrature import marginal
 from ebglm.exceptions import ConvergenceWarning, warn
+from ebglm.memory import check_memory
+from ebglm.progress import progress, rounds
 from ebglm.roots import solve
 
 MAX_TAU2 = 900.0  # odds ratios that differ by a factor of exp(30) are beyond any data
 _GRID_STEP = 0.4
+# The numbers held at the peak: for each table, each cell of the design, and each of its square.
+_PER_TABLE, _PER_CELL, _PER_SQUARE = 900, 6, 170
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,12 @@ class TableProfile:
     """The profile likelihood of tables on a design, searched in v = asinh(sqrt(tau2) / unit)."""
 
     def __init__(self, tables: Tables, exog: Floats) -> None:
+        count, width = exog.shape
+        check_memory(
+            count * (_PER_TABLE + _PER_CELL * width) + _PER_SQUARE * width**2,
+            f"The exact fit of {count:,} tables with {width:,} coefficients",
+            "Use log_odds_ratios() with EBNormalRegression.",
+        )
         self.tables = tables
         # The coefficients are to_params @ (those on the basis).
         self.to_params = np.linalg.inv(np.linalg.qr(exog[tables.informative], mode="r"))
@@ -61,6 +71,15 @@ class TableProfile:
         information = np.array([self.basis.T * column @ self.basis for column in weights.T])
         ridge = 1e-15 * weights.max(axis=0) + 1e-100
         return information + ridge[:, None, None] * np.eye(self.basis.shape[1])
+
+    def _marginal(self, mean: Floats, tau2: Floats) -> Floats:
+        """`marginal`, a part of the tables at a time so that progress shows."""
+        if mean.size < 2**16:
+            return marginal(self.tables, mean, tau2)
+        terms = np.empty((5, *mean.shape))
+        for part in progress(list(blocks(*mean.shape)), "Integrating each table"):
+            terms[:, part] = marginal(self.tables.take(part), mean[part], tau2)
+        return terms
 
     def _start(self, tau2: Floats) -> Floats:
         if self._known:
@@ -83,8 +102,8 @@ class TableProfile:
         height, active = np.full(len(tau2), -np.inf), np.arange(len(tau2))
         # How far a step moves any fitted value, and the distance over which curvatures change.
         reach, smooth = np.zeros(len(tau2)), np.sqrt(1 + tau2)
-        for _ in range(200):
-            trial = marginal(self.tables, self.basis @ (params + step)[active].T, tau2[active])
+        for _ in rounds(200, "Maximising over the coefficients"):
+            trial = self._marginal(self.basis @ (params + step)[active].T, tau2[active])
             total = trial[0].sum(axis=0)
             # A step this short cannot overshoot, though the quadrature's error may say it has.
             better = (total > height[active]) | (reach[active] < 0.2 * smooth[active])
@@ -110,9 +129,14 @@ class TableProfile:
         return self._points(tau2, params + step, inverse, height + gain, terms, self.basis @ step.T)
 
     def _points(
-        self, tau2: Floats, params: Floats, inverse: Floats, height: Floats, terms: Floats,
+        self,
+        tau2: Floats,
+        params: Floats,
+        inverse: Floats,
+        height: Floats,
+        terms: Floats,
         last_step: Floats,
-    ) -> Points:  # fmt: skip
+    ) -> Points:
         _, first, second, third, fourth = terms
         first, second = first + second * last_step, np.minimum(second + third * last_step, 0)
         # The heat equation: the slope in tau2 of a log marginal likelihood is (l'^2 + l'') / 2.

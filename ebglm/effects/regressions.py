@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from ebglm.arrays import Bools, Floats, Ints
+from ebglm.memory import check_memory
 from ebglm.progress import progress, rounds
 
 # In a group, a column is redundant when the earlier ones leave less than this share of its length.
 _ALIASED = 1e-10
 _STEPS = 500
 _PACK_FROM = 12  # columns
+_PER_CELL, _PER_ROW = 10, 30  # the numbers held at the peak
 _EPS = float(np.finfo(float).eps)
 
 
@@ -80,6 +82,13 @@ class Fits:
     stalled: Bools
 
 
+def _within_memory(rows: GroupedRows) -> GroupedRows:
+    job = f"A fit of {len(rows.columns):,} columns to {len(rows.codes):,} rows in groups"
+    peak = _PER_CELL * rows.columns.size + _PER_ROW * len(rows.codes)
+    check_memory(peak, job, "Fit some of the groups at a time.")
+    return rows
+
+
 def _reciprocal(values: Floats, usable: Bools) -> Floats:
     return np.divide(1, values, out=np.zeros_like(values), where=usable)
 
@@ -105,7 +114,7 @@ def _sweep(rows: GroupedRows, vectors: Floats, tolerance: float) -> tuple[Floats
 
 def fit_linear(rows: GroupedRows) -> Fits:
     """Weighted least squares in each group."""
-    rows = rows.packed()
+    rows = _within_memory(rows.packed())
     vectors = np.vstack([rows.columns, rows.endog - rows.offset]) * np.sqrt(rows.weights)
     size = rows.sum(vectors[-1] ** 2)
     inverse, estimate = _sweep(rows, vectors, _ALIASED)
@@ -162,7 +171,7 @@ def fit_generalized(rows: GroupedRows, family: LinkedFamily) -> Fits:
     Rows that an infinite predictor fits exactly, without harm to the others, are separated. They
     carry no information and are set aside; the coefficient survives if the rest determine it.
     """
-    rows = rows.packed()
+    rows = _within_memory(rows.packed())
     with np.errstate(all="ignore"):
         fits, apart = _iterate(rows, family)
         while apart.any():

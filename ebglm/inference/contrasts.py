@@ -11,8 +11,10 @@ from statsmodels.stats.contrast import ContrastResults
 from ebglm.arrays import Floats
 from ebglm.design import Design
 from ebglm.inference.covariance import Covariance
+from ebglm.memory import check_memory
 
 MAX_PAIRWISE_CELLS = 10**8
+PER_PAIRWISE_CELL = 8  # the numbers held at the peak
 
 
 def parse_hypothesis(hypothesis: Any, names: list[str]) -> tuple[Floats, Floats]:
@@ -110,6 +112,8 @@ def pairwise_contrasts(
             f"{term!r} has {len(names):,} levels, too many to compare all pairs. Pass the "
             "contrasts that you need to t_test."
         )
+    job, remedy = f"Comparing all pairs of {term!r}", "Pass the contrasts that you need to t_test."
+    check_memory(PER_PAIRWISE_CELL * len(names) ** 2 / 2 * len(design.exog_names), job, remedy)
     first, second = np.triu_indices(len(names), 1)
     contrasts = np.zeros((len(first), len(design.exog_names)))
     contrasts[:, design.terms[term]] = matrix[second] - matrix[first]

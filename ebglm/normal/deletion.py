@@ -55,5 +55,6 @@ def leave_out(whole: Analysis, method: str, units: Ints) -> Deletions:
                     np.linalg.norm(fitted.root[:, 0], axis=2),
                 ]
             )
+            del rest, fitted, mixture, at  # a wide design has no room for two fits' matrices
     tau2, q, log_det, student, pvalue = table[:, :5].T
     return Deletions(tau2, q, log_det, student, pvalue, table[:, 5:-p], table[:, -p:])

@@ -80,7 +80,7 @@ def influence(design: Design, whole: Analysis, fitted: Profile, deleted: Deletio
     bse = np.vstack(
         [
             np.linalg.norm(whole.sums.at(tau2[None, part]).root[0], axis=2)
-            for part in blocks(len(tau2), whole.sums.cross.shape[1] + whole.sums.cross.shape[2])
+            for part in blocks(len(tau2), whole.sums.work)
         ]
     )
     left = np.where(hat < 1 - 1e-10, 1 - hat, np.nan)

@@ -8,12 +8,14 @@ import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from scipy import sparse
 
 from ebglm.arrays import Bools, Floats, Ints, blocks
 from ebglm.normal import stacked
+from ebglm.progress import progress
 
 # Any function of v that we sum is analytic within pi of the real axis of log v, so over a range
 # of 3 in log v a polynomial through 22 Chebyshev points matches it to about 1e-13.
@@ -21,6 +23,7 @@ BIN_WIDTH = 3.0
 BIN_NODES = 22
 LEAST_TRACE = 1e-9  # of P, beside the largest weight: seven digits survive
 CONDENSE_FROM = 1600  # cells of [X y]
+MOST_STACKED = 2**22  # numbers in a stack of q x q matrices, past which they are made one at a time
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Sums:
     nobs: Ints  # m
 
     def __getitem__(self, outcomes: Ints | Bools) -> "Sums":
-        return Sums(*(getattr(self, f.name)[outcomes] for f in dataclasses.fields(self)))
+        return type(self)(*(getattr(self, f.name)[outcomes] for f in dataclasses.fields(self)))
 
     @property
     def df_resid(self) -> Ints:
@@ -50,7 +53,19 @@ class Sums:
 
     def at(self, tau2: Floats) -> "Profile":
         """The regression at each of some prior variances (m x T)."""
+        if tau2.shape[1] > 2 and tau2.shape[1] * self.basis[0].size > MOST_STACKED:
+            return cast(Profile, _OneAtATime(self, tau2))
         return Profile(self, tau2)
+
+    @property
+    def work(self) -> int:
+        """The numbers that one outcome's regression holds at one prior variance."""
+        return self.variance.shape[1] + (self.origin.shape[1] + 1) ** 2
+
+    def gram(self, weights: Floats) -> Floats:
+        """The cross-products (m x T x q x q) under weights (m x T x J)."""
+        q = self.origin.shape[1] + 1
+        return (weights @ self.cross).reshape(*weights.shape[:2], q, q)
 
     def resolved_at(self, tau2: Floats) -> "Profile":
         """As `at`, for when the trace of P is wanted.
@@ -64,9 +79,28 @@ class Sums:
 
     def log_det_design(self) -> Floats:
         """log det X'X (m)."""
-        q = self.origin.shape[1] + 1
-        gram = (self.variance[:, None] @ self.cross).reshape(-1, q, q)[:, :-1, :-1]
+        gram = self.gram(self.variance[:, None])[:, 0, :-1, :-1]
         return 2 * np.log(np.linalg.cholesky(gram).diagonal(0, 1, 2)).sum(axis=1) + self.log_det
+
+
+@dataclass(frozen=True)
+class WideSums(Sums):
+    """For a design so wide that its cross-products would outweigh it, the units themselves.
+
+    ``rows`` has each outcome's whitened [X y] (q x k), sparse if it can be, and ``cross`` only the
+    squares of y.
+    """
+
+    rows: Any  # an array of objects, so that outcomes can be picked
+
+    def gram(self, weights: Floats) -> Floats:
+        q = self.origin.shape[1] + 1
+        grams = np.empty((*weights.shape[:2], q, q))
+        for outcome, node in np.ndindex(weights.shape[:2]):
+            scaled = self.rows[outcome] * np.sqrt(weights[outcome, node])
+            product = scaled @ scaled.T
+            grams[outcome, node] = product.toarray() if sparse.issparse(product) else product
+        return grams
 
 
 def make_sums(endog: Floats, exog: Floats, variance: Floats) -> Sums:
@@ -82,6 +116,15 @@ def make_sums(endog: Floats, exog: Floats, variance: Floats) -> Sums:
         present = np.isfinite(variance)
         variance = np.where(present, variance, lowest[:, None])
         count, nobs, highest = present.astype(float), present.sum(axis=1), variance.max(axis=1)
+    bins = np.ceil((np.log(highest) - np.log(lowest)).max() / BIN_WIDTH)
+    if min(k, 1 + BIN_NODES * bins) * (p + 1) ** 2 > max(MOST_STACKED, rows[0].size):
+        kept = np.empty(m, dtype=object)
+        for i, own in enumerate(rows):
+            kept[i] = sparse.csr_array(own) if np.count_nonzero(own) < own.size / 30 else own
+        squares = rows[:, -1, :, None] ** 2
+        return WideSums(
+            variance, count, squares, origin, basis, log_det, lowest, highest, nobs, kept
+        )
     if k * (p + 1) < CONDENSE_FROM or k < 2 * BIN_NODES:
         cross = np.einsum("mak,mbk->mkab", rows, rows).reshape(m, k, -1)
     else:
@@ -173,7 +216,7 @@ def _condense_bin(rows: Floats, logs: Floats, count: Floats) -> tuple[Floats, Fl
     if n == k:
         return np.exp(logs), count, np.einsum("ak,bk->kab", rows, rows).reshape(k, -1)
     moments, counts = np.zeros((n, q, q)), np.zeros(n)
-    for part in blocks(k, cells=4096):
+    for part in progress(list(blocks(k, cells=4096)), "Condensing the rows"):
         z = rows[:, part]
         powers = np.empty((n, z.shape[1]))
         powers[0] = 1
@@ -223,15 +266,11 @@ class Profile:
         self.sums, self.tau2 = sums, tau2
         self._marginal = sums.variance[:, None] + tau2[..., None]
         self._shrink = sums.variance[:, None] / self._marginal
-        gram = self._gram(self._shrink)
+        gram = self.sums.gram(self._shrink)
         gram[..., -1, -1] += 1  # an exact fit must not fail the factorisation
         self._factor = stacked.cholesky(gram)
         self.rss = np.maximum(self._factor[..., -1, -1] ** 2 - 1, 0)  # y'Py
         self._factor[..., -1, -1] = 1
-
-    def _gram(self, weights: Floats) -> Floats:
-        q = self.sums.origin.shape[1] + 1
-        return (weights @ self.sums.cross).reshape(*self.tau2.shape, q, q)
 
     def _sum(self, values: Floats) -> Floats:
         return (values @ self.sums.count[..., None])[..., 0]
@@ -282,7 +321,7 @@ class Profile:
         return self.unit[..., None] / self._marginal
 
     def _whitened(self, weights: Floats) -> Floats:
-        return self._inverse @ self._gram(weights) @ self._transposed
+        return self._inverse @ self.sums.gram(weights) @ self._transposed
 
     @_lazy
     def second(self) -> Floats:
@@ -335,3 +374,26 @@ class Profile:
     def yppp(self) -> Floats:
         """y'PPPy."""
         return self.third[..., -1, -1] - _total(self.second[..., -1, :-1] ** 2)
+
+
+class _OneAtATime:
+    """A `Profile` that holds the matrices of only one prior variance at a time."""
+
+    def __init__(self, sums: Sums, tau2: Floats) -> None:
+        self.sums, self.tau2 = sums, tau2
+
+    def __getattr__(self, name: str) -> Floats:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        names = ("loglike", "restricted") if name in ("loglike", "restricted") else (name,)
+        found: dict[str, Floats] = {}
+        for node in progress(range(self.tau2.shape[1]), "Fitting at each tau2"):
+            profile = Profile(self.sums, self.tau2[:, node, None])
+            for each in names:
+                values = getattr(profile, each)
+                if node == 0:
+                    found[each] = np.empty((*self.tau2.shape, *values.shape[2:]))
+                found[each][:, node] = values[:, 0]
+        if found[name].ndim < 4:  # stacks of matrices are too large to keep
+            vars(self).update(found)
+        return found[name]

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats, blocks
+from ebglm.progress import progress
 from ebglm.roots import solve
 from ebglm.storage import stored
 
@@ -26,11 +27,15 @@ class Mixture:
     def regression(self, exog: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
         """In blocks of n rows, the mean and the variance (m x T x n) of the regression."""
         m, nodes, p = self.params.shape
-        rows = np.concatenate([self.params[:, :, None], self.root.swapaxes(2, 3)], axis=2)
-        rows = rows.reshape(-1, p)
-        for part in blocks(len(exog), len(rows), cells=max(2**16, 256 * len(rows))):
-            values = (rows @ exog[part].T).reshape(m, nodes, p + 1, -1)
-            yield part, values[:, :, 0], np.einsum("mtan,mtan->mtn", *[values[:, :, 1:]] * 2)
+        means, roots = self.params.reshape(-1, p), self.root.reshape(-1, p, p).swapaxes(1, 2)
+        # One product is the quickest, unless the copy that it needs is large.
+        stacked = roots.reshape(-1, p) if roots.size < 2**22 else roots
+        width = m * nodes * p
+        parts = list(blocks(len(exog), width, cells=max(2**16, min(256 * width, 2**23))))
+        for part in progress(parts, "The regression at each row"):
+            along = (stacked @ exog[part].T).reshape(m, nodes, p, -1)
+            fitted = (means @ exog[part].T).reshape(m, nodes, -1)
+            yield part, fitted, np.einsum("mtan,mtan->mtn", along, along)
 
     def units(
         self, endog: Floats, exog: Floats, variance: Floats

@@ -12,6 +12,7 @@ from ebglm.design import column, to_numbers
 from ebglm.exceptions import check_alpha
 from ebglm.inference import Transform, critical_value, make_table
 from ebglm.inference.transforms import applies_to_differences
+from ebglm.memory import check_memory
 from ebglm.normal.analysis import Analysis
 from ebglm.normal.mixture import collect
 
@@ -82,6 +83,7 @@ class Posterior:
     def draws(self, size: int = 1000, seed: Any = 0) -> pd.DataFrame:
         """Joint draws of the true effects: a row for each unit, a column for each draw."""
         parts = self._draw(size, seed)
+        check_memory(size * len(self._index), "That many draws", "Ask for fewer.")
         draws = np.empty((size, len(self._index)))
         for part, values in parts:
             draws[part] = values
@@ -96,6 +98,7 @@ class Posterior:
         """
         check_alpha(alpha)
         k, parts = len(self._index), self._draw(size, seed)
+        check_memory(size * k / 2, "That many draws", "Ask for fewer.")
         ranks = np.empty((size, k), dtype=np.min_scalar_type(k))
         for part, values in parts:
             order = np.argsort(values if ascending else -values, axis=1)

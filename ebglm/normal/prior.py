@@ -11,6 +11,7 @@ from scipy import special
 
 from ebglm.arrays import Floats, blocks
 from ebglm.normal.likelihood import Profile, Sums
+from ebglm.progress import progress
 from ebglm.roots import solve
 
 METHODS = ("ml", "reml", "dl", "pm")
@@ -35,7 +36,8 @@ def _squares(sums: Sums) -> Floats:
 def loglikes(sums: Sums, u: Floats) -> Floats:
     """The full and the restricted log-likelihood (m x 2 x T) at points u (m or 1 x T)."""
     values = np.empty((len(sums.nobs), 2, u.shape[1]))
-    for part in blocks(u.shape[1], len(values) * sum(sums.cross.shape[1:]), cells=2**22):
+    parts = list(blocks(u.shape[1], len(values) * sums.work, cells=2**21))
+    for part in progress(parts, "Searching for tau2"):
         profile = sums.at(to_tau2(sums, u[:, part]))
         values[:, ML, part], values[:, REML, part] = profile.loglike, profile.restricted
     return values

@@ -1,5 +1,7 @@
 """Formulas mean what they mean in formulaic, and see the caller's names."""
 
+import warnings
+
 import formulaic
 import numpy as np
 import pandas as pd
@@ -121,6 +123,7 @@ def test_subset(subset):
         ("x + arm", "with a response"),
         ("y ~ 0", "no terms"),
         ("y ~ x | arm", "parts"),
+        ("y ~ x + (1 | lab)", "random term"),
         ("y ~ x +* (", "cannot be read"),
         ("y + x ~ v", "response 'y \\+ x'"),
         ("arm ~ x", "'arm' must hold numbers"),
@@ -148,6 +151,20 @@ def test_rank_does_not_depend_on_units():
     )
     assert design.k_constant == 1
     assert from_formula("y ~ 0 + x + v", trial()).k_constant == 0
+
+
+def test_a_formula_leaves_the_warning_filters_alone():
+    """Swapping them, even for a moment, is not safe among threads."""
+    filters = warnings.filters
+
+    def watchful(x):
+        assert warnings.filters is filters
+        calls.append(1)
+        return np.array(x)
+
+    calls = []
+    from_formula("y ~ watchful(x)", trial()).new_exog(trial())
+    assert len(calls) > 60
 
 
 def test_an_identifier_is_refused_before_the_design_is_made():

@@ -177,6 +177,12 @@ def test_long_identifiers_stay_apart():
         assert res.group_variances().index.tolist() == [20240101000000000 + i for i in range(8)]
 
 
+def test_groups_are_not_split_by_spelling():
+    data = pd.DataFrame({"g": ["\u00e9", "e\u0301", "a"] * 2, "y": np.arange(6.0)})
+    with pytest.raises(ValueError, match="in two ways"):
+        ebglm.summarize_groups(data, response="y", groups="g")
+
+
 def test_arrows_other_types():
     x = np.arange(9.0)
     table = pa.table(

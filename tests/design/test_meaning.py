@@ -1,5 +1,6 @@
 """A term means what it would in R, or what it plainly says, or is refused."""
 
+import pickle
 import unicodedata
 
 import numpy as np
@@ -14,6 +15,7 @@ from ebglm.design import from_arrays, from_formula
 from tests.frames import trial
 
 NAN = np.nan
+DOSES = pd.DataFrame({"mg": [1.0, 4, 9], "note": "private"}, ["low", "mid", "high"])
 
 
 def columns(terms, data=None):
@@ -226,6 +228,7 @@ def test_a_function_is_checked_on_the_new_rows_too():
         "I(x - x.sort_values().iloc[0])",
         "I(arm.astype('category').cat.codes)",
         "I(x - data.x.mean())",
+        "I(DOSES.loc[arm, 'mg'].to_numpy())",
         "C(arm, levels=arm.unique())",
     ],
 )
@@ -236,6 +239,12 @@ def test_terms_that_new_rows_can_reproduce(term):
     for rows in ([59], [5, 2, 50], [4, 7]):
         new = data.iloc[rows].astype({"rank": str})
         assert_allclose(design.new_exog(new)[0], design.exog[rows])
+
+
+def test_a_file_takes_a_column_of_the_callers_table_but_never_the_whole():
+    assert b"private" not in pickle.dumps(from_formula("y ~ arm.map(DOSES['mg'])", trial()))
+    with pytest.raises(ValueError, match="the whole table 'DOSES'"):
+        pickle.dumps(from_formula("y ~ DOSES.loc[arm, 'mg']", trial()))
 
 
 def test_a_constant_is_the_one_that_the_fit_saw():

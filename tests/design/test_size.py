@@ -10,6 +10,8 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import ebglm
+from ebglm import memory, progress
+from ebglm.normal import likelihood
 
 
 def peak_megabytes(job):
@@ -55,3 +57,70 @@ def test_a_nested_factor_costs_linear_memory():
         ebglm.group_coefficients("y ~ x + C(block)", data, groups="g", term="x")
 
     assert peak_megabytes(job) < 30
+
+
+def wide_factor(rows, levels):
+    rng = np.random.default_rng(1)
+    se = rng.lognormal(0, 2, rows)
+    return pd.DataFrame({"f": np.arange(rows) % levels, "y": rng.normal(0, 1 + se), "se": se})
+
+
+@pytest.mark.parametrize("terms", ["C(f)", "C(f, contr.helmert)"], ids=["sparse", "dense"])
+def test_the_route_for_wide_designs_gives_the_same_fit(terms, monkeypatch):
+    data = wide_factor(200, 70)
+
+    def answers():
+        res = ebglm.EBNormalRegression.from_formula(f"y ~ {terms}", data, se="se").fit("reml")
+        tables = res.summary_frame(), res.shrunken(), res.get_prediction(data[:5]).summary_frame()
+        return [res.llf, res.heterogeneity(), *tables]
+
+    expected = answers()
+    monkeypatch.setattr(likelihood, "MOST_STACKED", 1000)
+    for ours, theirs in zip(answers(), expected, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9)
+
+
+def test_a_wide_factor_takes_a_small_multiple_of_its_design():
+    model = ebglm.EBNormalRegression.from_formula("y ~ C(f)", wide_factor(1500, 500), se="se")
+    assert peak_megabytes(model.fit) < 15 * model.exog.nbytes / 1e6
+
+
+@pytest.mark.parametrize("term", ["bs(x, df=20000)", "cr(x, 20000)", "poly(x, 20000)"])
+def test_a_basis_that_is_too_wide_is_refused_before_it_is_made(term):
+    data = blocks_in_groups(30_000)
+
+    def job():
+        with pytest.raises(ValueError, match="past the limit"):
+            ebglm.EBNormalRegression.from_formula(f"y ~ {term}", data, se=1)
+
+    assert peak_megabytes(job) < 5
+
+
+def test_arrays_have_the_same_limit():
+    exog = np.broadcast_to(1.0, (10**5, 10**4))
+    with pytest.raises(ValueError, match="100,000 rows and 10,000 columns is past the limit"):
+        ebglm.EBNormalRegression(np.zeros(10**5), exog, se=1)
+
+
+def test_a_job_that_cannot_fit_in_memory_is_refused(monkeypatch):
+    data = wide_factor(4000, 400)
+    res = ebglm.EBNormalRegression.from_formula("y ~ C(f)", data[:900], se="se").fit("dl", "plugin")
+    monkeypatch.setattr(memory, "room", lambda: 5e7)
+    for job in (
+        lambda: ebglm.EBNormalRegression.from_formula("y ~ C(f)", data, se="se"),
+        lambda: ebglm.EBNormalRegression.fit_many(np.zeros((20, 10**5)), se=1),
+        lambda: res.predict(data),
+        lambda: res.t_test_pairwise("C(f)"),
+    ):
+        with pytest.raises(ValueError, match="that this process's memory sets"):
+            job()
+    assert ebglm.EBNormalRegression.from_formula("y ~ C(f)", data, se="se", max_cells=1e8)
+
+
+def test_only_a_slow_job_shows_its_progress(monkeypatch, capsys):
+    assert list(progress.progress(range(5), "Quick")) == list(range(5))
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+    assert list(progress.rounds(5, "Slow")) == list(range(5))
+    ebglm.group_coefficients("y ~ x + z", blocks_in_groups(100), groups="g", term="x")
+    shown = capsys.readouterr().err
+    assert ("Quick" in shown, "Slow" in shown, "Fitting each group" in shown) == (False, True, True)
