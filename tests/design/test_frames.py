@@ -34,6 +34,7 @@ def studies(seed):
             "id": pd.array(20240101000000000 + np.arange(rows) // 6),
             "time": np.arange(rows) % 6,
             "cases": rng.integers(5, 20, (8, 6)).cumsum(axis=1).ravel(),
+            "share": np.repeat(np.linspace(0.1, 0.9, 8), 6),
             "text": rng.choice(["b", "a", "c"], rows).astype(object),
             "flag": pd.array(rng.random(rows) < 0.8),
             "pair": np.resize([1.0, 2.0], rows),
@@ -97,6 +98,10 @@ ENTRY_POINTS = {
     "growth": lambda frame: ebglm.exponential_growth(
         frame, cumulative="cases", time="time", groups="id"
     ),
+    "subpopulations": lambda frame: ebglm.subpopulation_growth(
+        frame, time="time", cumulative="cases", share="share", groups="id"
+    ),
+    "efficiency": lambda frame: ebglm.estimator_efficiency(frame["a"], 8, select(frame, "v", "r")),
     "log odds ratios": lambda frame: ebglm.log_odds_ratios(frame, **COUNTS),
     "log risk ratios": lambda frame: ebglm.log_risk_ratios(frame, **COUNTS),
     "risk differences": lambda frame: ebglm.risk_differences(frame, **COUNTS),
