@@ -12,6 +12,7 @@ from scipy import special
 
 from ebglm.arrays import Floats, blocks
 from ebglm.effects.conditional import Tables
+from ebglm.progress import progress
 
 NO_SPREAD = 1e-13  # a smaller tau2 counts as 0
 _NODES, _DROP, _WIDTH = 30, 22.0, 2.0
@@ -99,7 +100,8 @@ def mixture_posterior(
     """
     centre, variance = np.empty((2, len(mean)))
     quantiles = np.empty((len(mean), len(levels)))
-    for part in blocks(len(mean), _NODES * len(shares), cells=2**17):
+    parts = list(blocks(len(mean), _NODES * len(shares), cells=2**17))
+    for part in progress(parts, "Each table's posterior"):
         rule = _rule(tables.take(part), mean[part], tau2[part])
         centre[part] = _expect(rule.weights, rule.x) @ shares
         variance[part] = _expect(rule.weights, (rule.x - centre[part, None, None]) ** 2) @ shares

@@ -9,6 +9,7 @@ from ebglm.arrays import Floats
 from ebglm.core.moderation import Moderation, moderate
 from ebglm.core.variance_likelihood import LEAST_DF, Likelihood, Point
 from ebglm.core.variance_prior import Prior, Spread
+from ebglm.progress import rounds
 from ebglm.variance.groups import Groups
 from ebglm.variance.rows import Rows
 
@@ -94,7 +95,7 @@ class Iteration:
         point. So a slow iteration stops extrapolating, and damps the prior's steps.
         """
         logs, last = self._logs(point), None
-        for cycle in range(MAX_CYCLES):
+        for cycle in rounds(MAX_CYCLES, "Reweighting the groups"):
             self._take(*self.rows.residuals(np.exp(logs)))
             if cycle % PATIENCE == PATIENCE - 1:
                 point.gain /= 2
