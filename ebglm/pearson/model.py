@@ -177,3 +177,6 @@ class EBPearson:
         else:
             prior = self._search.most_likely
         return EBPearsonResults(self, PearsonFit(method, prior, fallback))
+
+
+EBPearsonResults._model = EBPearson

@@ -1,6 +1,5 @@
 """One Pearson curve, with the methods of a frozen SciPy distribution."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -57,8 +56,25 @@ class _TypeIV(stats.rv_continuous):
         return mean, variance, skew, excess
 
 
+class _Beta(type(stats.beta)):  # type: ignore[misc]
+    """SciPy's beta, with quantiles that fail silently far out, where its own give warnings."""
+
+    def _ppf(self, level: Floats, a: Floats, b: Floats) -> Floats:
+        return special.betaincinv(a, b, level)
+
+    def _isf(self, level: Floats, a: Floats, b: Floats) -> Floats:
+        return special.betainccinv(a, b, level)
+
+
 class _BetaPrime(type(stats.betaprime)):  # type: ignore[misc]
     """SciPy's beta prime, kept precise in the upper tail and for large shapes."""
+
+    def _ppf(self, level: Floats, a: Floats, b: Floats) -> Floats:
+        level, a, b = np.broadcast_arrays(level, a, b)
+        share = special.betaincinv(a, b, level)
+        rest, high = 1 - share, share > 0.5
+        rest[high] = special.betainccinv(b[high], a[high], level[high])
+        return share / rest
 
     def _isf(self, level: Floats, a: Floats, b: Floats) -> Floats:
         return 1 / self._ppf(level, b, a)
@@ -67,10 +83,11 @@ class _BetaPrime(type(stats.betaprime)):  # type: ignore[misc]
         return stats.f.stats(2 * a, 2 * b, scale=a / b, moments="mvsk")
 
 
+_BETA = _Beta(a=0.0, b=1.0, name="beta")
 _STANDARD = {
     "normal": stats.norm,
-    "I": stats.beta,
-    "II": stats.beta,
+    "I": _BETA,
+    "II": _BETA,
     "III": stats.gamma,
     "IV": _TypeIV(name="pearson4"),
     "V": stats.invgamma,
@@ -238,11 +255,9 @@ class PearsonPrior:
     def _table(self) -> Quantiles:
         z = scores(4096)
         outward = special.ndtr(-z[z >= 0])
-        with warnings.catch_warnings():
-            # SciPy's beta quantile fails at a few levels far out; their neighbours stand in.
-            warnings.simplefilter("ignore", RuntimeWarning)
-            lower = np.fmin.accumulate(self.ppf(outward))
-            upper = np.fmax.accumulate(np.append(lower[0], self.isf(outward[1:])))
+        # The beta quantile is NaN at a few levels far out; their neighbours stand in.
+        lower = np.fmin.accumulate(self.ppf(outward))
+        upper = np.fmax.accumulate(np.append(lower[0], self.isf(outward[1:])))
         values = np.append(lower[:0:-1], upper)
         found = np.abs(values) < 1e100
         return Quantiles(z[found], values[found])

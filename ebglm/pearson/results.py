@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,6 @@ from ebglm.pearson.moments import FALLBACKS
 from ebglm.pearson.posterior import Posterior, posterior
 from ebglm.pearson.prior import PearsonPrior, Quantiles, point_mass
 from ebglm.storage import Saveable, stored
-
-if TYPE_CHECKING:
-    from ebglm.pearson.model import EBPearson
 
 _MOST_COUNTS, _BINS, _MOST_BINS = 40, 20, 1000
 
@@ -64,7 +61,9 @@ class EBPearsonResults(Saveable):
         The model that was fitted.
     """
 
-    def __init__(self, model: "EBPearson", fit: PearsonFit) -> None:
+    _model: ClassVar[Any]  # EBPearson, which sets it
+
+    def __init__(self, model: Any, fit: PearsonFit) -> None:
         self.model, self._fit, self.nobs = model, fit, model.nobs
         self.prior, self.method, self.fallback = fit.prior, fit.method, fit.fallback
 
@@ -73,9 +72,7 @@ class EBPearsonResults(Saveable):
 
     @classmethod
     def _from_record(cls, design: Design, family: str, fit: PearsonFit) -> "EBPearsonResults":
-        from ebglm.pearson.model import EBPearson
-
-        return cls(EBPearson._from_design(design, family), fit)
+        return cls(cls._model._from_design(design, family), fit)
 
     def __repr__(self) -> str:
         return (

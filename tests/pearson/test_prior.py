@@ -114,3 +114,12 @@ def test_draws_follow_the_curve():
 def test_impossible_moments_are_refused(moments):
     with pytest.raises(ValueError, match="kurtosis above"):
         PearsonPrior.from_moments(*moments)
+
+
+def test_tabulating_a_curve_neither_warns_nor_touches_the_warning_filters(monkeypatch):
+    prior = PearsonPrior("I", (1.04664, 0.106764), 0.0, 1.0)  # SciPy's beta.ppf warns on this one
+    with monkeypatch.context() as patch:
+        patch.delattr("warnings.catch_warnings")
+        scores, values = prior._table
+    middle = np.abs(scores + 4) < 3
+    assert_allclose(stats.beta.cdf(values[middle], *prior.shapes), stats.norm.cdf(scores[middle]))
