@@ -149,7 +149,9 @@ class EBPearson:
     def _search(self) -> Search:
         return Search(self._sample)
 
-    def fit(self, method: str = "ml", *, strict: bool = False) -> EBPearsonResults:
+    def fit(
+        self, method: str = "ml", *, strict: bool = False, estimates: str = "auto"
+    ) -> EBPearsonResults:
         """Estimate the prior.
 
         Parameters
@@ -161,8 +163,15 @@ class EBPearson:
             usual two-parameter priors, such as the gamma for counts.
         strict : bool
             With ``"moments"``, raise ValueError rather than fall back.
+        estimates : {"auto", "curve"}
+            With ``"ml"``, the default takes the rows' estimates, like their corrected intervals,
+            from an average over the curves that the data support. The other methods ask for one
+            curve, and their estimates are posterior means under it. ``"curve"`` gives those for
+            every method, and stretches the interval of any count of 0, or of all successes, to
+            the end of the parameter's range.
         """
         check_choice("method", method, ("ml", "moments", "conjugate"))
+        check_choice("estimates", estimates, ("auto", "curve"))
         if strict and method != "moments":
             raise ValueError('strict=True applies to method="moments" only.')
         fallback = None
@@ -176,7 +185,7 @@ class EBPearson:
             prior = self._search.conjugate
         else:
             prior = self._search.most_likely
-        return EBPearsonResults(self, PearsonFit(method, prior, fallback))
+        return EBPearsonResults(self, PearsonFit(method, prior, fallback, estimates))
 
 
 EBPearsonResults._model = EBPearson

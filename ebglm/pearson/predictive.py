@@ -1,9 +1,12 @@
-"""The prior behind corrected intervals: what the data say of a new unit's parameter.
+"""The prior behind default estimates and intervals: what the data say of a new unit's parameter.
 
 It starts as the average of the curves that the data support, which allows for the error of the
 fit. But the truth need not be a Pearson curve. Two clusters are fitted by a U shape that ends in
 the middle of each, and its 95% intervals can cover under 80%. So the average is blurred, and
 then adjusted wherever the rows' posteriors put more or fewer units than it expects.
+
+The blur also widens the prior. Intervals need that margin, but estimates that had it would shrink
+too little, so theirs is the same prior without it.
 """
 
 import numpy as np
@@ -15,6 +18,7 @@ from ebglm.pearson.prior import Quantiles, cell_masses
 
 _PSEUDO_UNITS = 10  # a few stray rows must not raise the prior under themselves
 _ROUNDS = 20
+_BROAD_UNITS = 0.2  # the units that the broad part is worth; with the margin, 1
 
 
 def _broad(grid: Grid, position: Floats, sizes: Floats) -> Floats:
@@ -26,26 +30,35 @@ def _broad(grid: Grid, position: Floats, sizes: Floats) -> Floats:
     return masses / masses.sum()
 
 
-def predictive_prior(grid: Grid, average: Floats) -> Quantiles:
-    """The prior for corrected intervals, from the average curve's masses on the grid's nodes."""
-    sample, nodes, kernel = grid.sample, grid.nodes, grid.sample.kernel
-    position = kernel.stable(nodes)
+def predictive_prior(grid: Grid, average: Floats, margin: bool) -> Quantiles:
+    """From the average curve's masses on the grid's nodes, with a margin of width or without."""
+    sample, kernel = grid.sample, grid.sample.kernel
+    position = kernel.stable(grid.nodes)
     edges = np.concatenate([position[:1], (position[1:] + position[:-1]) / 2, position[-1:]])
     sizes, average = np.diff(edges), average / average.sum()
-    variance = average @ (position - average @ position) ** 2
+    mean = average @ position
+    variance = average @ (position - mean) ** 2
     posterior_sd = sample.typical_error * np.sqrt(variance / (variance + sample.typical_error**2))
     blur = (0.55 + 2 / np.sqrt(sample.size)) * posterior_sd  # set by simulation
     widths = np.maximum(blur, 0.7 * sizes + 1e-9 * sample.spread)[:, None]
-    steps = (np.r_[-np.inf, edges[1:-1], np.inf] - position[:, None]) / widths
-    start = average @ cell_masses(steps) + _broad(grid, position, sizes) / sample.size
 
-    near = np.exp(-np.minimum(((position - position[:, None]) / widths) ** 2 / 2, 200))
-    start /= start.sum()
-    expected, masses = near @ start * sample.size, start
-    for _ in range(_ROUNDS):
-        found = near @ grid.posterior_counts(masses)
-        masses = start * (found + _PSEUDO_UNITS) / (expected + _PSEUDO_UNITS)
+    cuts = np.r_[-np.inf, edges[1:-1], np.inf]
+    if not margin and variance:  # draw the blurred curve in, to the variance that it had
+        cuts = mean + (cuts - mean) * np.sqrt(1 + blur**2 / variance)
+    start = average @ cell_masses((cuts - position[:, None]) / widths)
+    start += _broad(grid, position, sizes) * (1 if margin else _BROAD_UNITS) / sample.size
+    masses = _adjust(grid, start / start.sum(), position, widths)
 
     below, above = np.r_[0, np.cumsum(masses)], np.r_[np.cumsum(masses[::-1])[::-1], 0]
     z = special.ndtri(np.maximum(np.minimum(below, above) / below[-1], 1e-200))
     return Quantiles(np.maximum.accumulate(np.where(below < above, z, -z)), kernel.unstable(edges))
+
+
+def _adjust(grid: Grid, start: Floats, position: Floats, widths: Floats) -> Floats:
+    """Scale the masses by the units found near each node over the units expected there."""
+    near = np.exp(-np.minimum(((position - position[:, None]) / widths) ** 2 / 2, 200))
+    expected, masses = near @ start * grid.sample.size, start
+    for _ in range(_ROUNDS):
+        found = near @ grid.posterior_counts(masses)
+        masses = start * (found + _PSEUDO_UNITS) / (expected + _PSEUDO_UNITS)
+    return masses

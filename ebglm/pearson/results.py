@@ -20,16 +20,21 @@ from ebglm.pearson.prior import PearsonPrior, Quantiles, point_mass
 from ebglm.storage import Saveable, stored
 
 _MOST_COUNTS, _BINS, _MOST_BINS = 40, 20, 1000
+_NEAR, _FAR = 0.1, 0.3  # in lengths of an interval
 
 
 @stored("pearson-fit")
 @dataclass(frozen=True)
 class PearsonFit:
-    """What a fit found. Everything by row is derived from this and the data."""
+    """What a fit found. Everything by row is derived from this and the data.
+
+    ``estimates`` is the keyword of ``fit``. A file without it was saved with ``"curve"``.
+    """
 
     method: str
     prior: PearsonPrior
     fallback: str | None
+    estimates: str = "curve"
 
 
 def _check_limits(lower: Any, upper: Any) -> Range:
@@ -39,6 +44,17 @@ def _check_limits(lower: Any, upper: Any) -> Range:
     if not limits[0] <= limits[1]:
         raise ValueError(f"lower must be at most upper; got {lower!r} and {upper!r}.")
     return limits
+
+
+def _reach_limit(end: Floats, length: Floats, limit: float) -> Floats:
+    """Move intervals' ends onto a limit of the parameter if they are near it, by degrees.
+
+    Equal tails always leave the limit out, though units may sit on it. An end far from it stays.
+    """
+    if np.isinf(limit):
+        return end
+    gap = np.abs(end - limit) / np.maximum(length, 1e-300)
+    return np.where(gap < _FAR, limit + (end - limit) * np.interp(gap, (_NEAR, _FAR), (0, 1)), end)
 
 
 @stored("pearson-results")
@@ -85,17 +101,17 @@ class EBPearsonResults(Saveable):
 
     def _table(self, interval: str) -> Quantiles:
         check_choice("interval", interval, ("corrected", "plugin"))
-        return self.prior._table if interval == "plugin" else self.model._search.predictive
+        return self.prior._table if interval == "plugin" else self.model._search.for_intervals
 
-    def _posterior(self, interval: str, **wanted: Any) -> Posterior:
+    def _posterior(self, prior: Quantiles, **wanted: Any) -> Posterior:
         """The posterior of each row of the data."""
         model = self.model
-        found = posterior(model._family.kernel, model._y, model._w, self._table(interval), **wanted)
+        found = posterior(model._family.kernel, model._y, model._w, prior, **wanted)
         return Posterior(*(part.take(model._places, axis=-1) for part in found))
 
     @cached_property
     def _plugin(self) -> Posterior:
-        return self._posterior("plugin")
+        return self._posterior(self.prior._table)
 
     @property
     def params(self) -> pd.Series:
@@ -116,7 +132,8 @@ class EBPearsonResults(Saveable):
         """The log-likelihood of the data under the fitted prior."""
         rows, kernel = self.model._rows, self.model._family.kernel
         # Errors add up over the rows, so their leading term is removed by extrapolation.
-        coarse, fine = self._plugin.log_marginal, self._posterior("plugin", fineness=2).log_marginal
+        coarse = self._plugin.log_marginal
+        fine = self._posterior(self.prior._table, fineness=2).log_marginal
         by_row = fine + (fine - coarse) / 3 + kernel.peak(rows.y, rows.w) + rows.log_jacobian
         return float(by_row @ self.model.freq_weights)
 
@@ -155,21 +172,17 @@ class EBPearsonResults(Saveable):
         -------
         DataFrame
             On the data's index: ``observed`` (the row's own unbiased estimate), ``fitted`` (the
-            prior mean), ``estimate`` (the posterior mean under ``prior``), ``std_err`` (its root
-            mean squared error), ``lower`` and ``upper``. With corrected intervals, an estimate
-            is held within two standard deviations of the corrected posterior's mean.
+            prior mean), ``estimate`` (a posterior mean; see ``estimates`` in
+            :meth:`EBPearson.fit`), ``std_err`` (its root mean squared error), ``lower`` and
+            ``upper``.
         """
         check_alpha(alpha)
         rows, kernel = self.model._rows, self.model._family.kernel
-        found = self._posterior(interval, levels=(alpha / 2, 1 - alpha / 2))
+        found = self._posterior(self._table(interval), levels=(alpha / 2, 1 - alpha / 2))
         estimate, (lower, upper) = found.mean, found.quantiles
         if interval == "corrected":
-            # The fitted curve can end short of an outlier that the data leave in no doubt.
-            reach = 2 * np.sqrt(found.variance)
-            estimate = np.clip(self._plugin.mean, found.mean - reach, found.mean + reach)
-            # A row on a limit, such as a count of 0, cannot rule that limit out.
-            lower = np.where(rows.y == kernel.limits[0], rows.y, np.minimum(lower, estimate))
-            upper = np.where(rows.y == kernel.limits[1], rows.y, np.maximum(upper, estimate))
+            estimate = self._corrected_estimates(found)
+            lower, upper = self._corrected_limits(found, estimate)
         columns = {
             "observed": next(kernel.powers(rows.y, rows.w)),
             "fitted": np.full(len(estimate), self.prior.mean()),
@@ -180,6 +193,32 @@ class EBPearsonResults(Saveable):
         }
         return make_table(columns, self.model.design.index, transform, ["std_err"])
 
+    @property
+    def _estimates_from_curve(self) -> bool:
+        return self._fit.estimates == "curve" or self.method != "ml"
+
+    @cached_property
+    def _averaged(self) -> Posterior:
+        return self._posterior(self.model._search.for_estimates)
+
+    def _corrected_estimates(self, found: Posterior) -> Floats:
+        """Posterior means, held near ``found``: a curve can end short of a clear outlier."""
+        mean = (self._plugin if self._estimates_from_curve else self._averaged).mean
+        reach = 2 * np.sqrt(found.variance)
+        return np.clip(mean, found.mean - reach, found.mean + reach)
+
+    def _corrected_limits(self, found: Posterior, estimate: Floats) -> tuple[Floats, Floats]:
+        """The quantiles, stretched to hold the estimate, and toward a limit that a row lies on."""
+        y, (least, most) = self.model._rows.y, self.model._family.kernel.limits
+        lower = np.minimum(found.quantiles[0], estimate)
+        upper = np.maximum(found.quantiles[1], estimate)
+        low: Floats | float = least
+        high: Floats | float = most
+        if self._fit.estimates != "curve":
+            low = _reach_limit(lower, upper - lower, least)
+            high = _reach_limit(upper, upper - lower, most)
+        return np.where(y == least, low, lower), np.where(y == most, high, upper)
+
     def posterior_probability(
         self, lower: float | None = None, upper: float | None = None, interval: str = "corrected"
     ) -> pd.Series:
@@ -187,7 +226,7 @@ class EBPearsonResults(Saveable):
 
         A limit left out is infinite. ``interval`` is as in :meth:`shrunken`.
         """
-        found = self._posterior(interval, between=_check_limits(lower, upper))
+        found = self._posterior(self._table(interval), between=_check_limits(lower, upper))
         return pd.Series(found.probability, index=self.model.design.index, name="probability")
 
     def prior_probability(
@@ -284,7 +323,8 @@ class EBPearsonResults(Saveable):
             summary.add_note(FALLBACKS[self.fallback])
         summary.add_note(
             f"The conjugate prior is {model._family.kernel.conjugate_name}. Intervals allow for "
-            "having estimated the prior."
+            "having estimated the prior"
+            + ("." if self._estimates_from_curve else ", and so do the estimates.")
         )
         if model.design.dropped:
             summary.add_note(f"Rows dropped for missing values: {model.design.dropped:,}.")

@@ -35,7 +35,14 @@ class Search:
         curve = fit_curve(self.grid, self.space, self._draws, self._conjugate)
         return rescaled(curve, self.shift, self.unit)
 
-    @cached_property
-    def predictive(self) -> Quantiles:
-        z, values = predictive_prior(self.grid, self._draws.weights @ self._draws.masses)
+    def _predictive(self, margin: bool) -> Quantiles:
+        z, values = predictive_prior(self.grid, self._draws.weights @ self._draws.masses, margin)
         return Quantiles(z, self.shift + self.unit * values)
+
+    @cached_property
+    def for_intervals(self) -> Quantiles:
+        return self._predictive(margin=True)
+
+    @cached_property
+    def for_estimates(self) -> Quantiles:
+        return self._predictive(margin=False)

@@ -1,5 +1,7 @@
 """Fits and posteriors against independent calculations, and the properties they must have."""
 
+import json
+import pickle
 from functools import cache
 
 import numpy as np
@@ -7,11 +9,12 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from ebglm import EBPearson, EBPearsonResults
+from ebglm import EBPearson, EBPearsonResults, datasets
 from ebglm.pearson.likelihood import climb
 from ebglm.pearson.prior import from_curve, rescaled
 from ebglm.pearson.results import PearsonFit
 from tests.pearson.simulate import FAMILIES, sampling, simulate
+from tests.support import DATA
 
 NUMBERS = ["estimate", "std_err", "lower", "upper"]
 
@@ -180,6 +183,63 @@ def test_probabilities_agree_with_intervals():
     assert fit.posterior_probability(row["lower"], row["upper"])[7] == pytest.approx(0.9, abs=1e-4)
     assert_allclose(fit.posterior_probability(2) + fit.posterior_probability(upper=2), 1)
     assert fit.prior_probability(2) + fit.prior_probability(upper=2) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_estimates_lie_in_the_middle_of_the_posterior_behind_the_limits(family):
+    table = fitted(family)[0].shrunken(alpha=0.3)
+    assert ((table["lower"] < table["estimate"]) & (table["estimate"] < table["upper"])).all()
+
+
+def test_few_units_lose_nothing_to_the_conjugate_prior_when_it_is_right():
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(15):
+        trials = rng.integers(5, 61, 15)
+        x = rng.binomial(trials, rng.beta(8, 12, 15))
+        model, best = EBPearson(x, "binomial", trials=trials), (8 + x) / (20 + trials)
+        fits = model.fit(), model.fit(estimates="curve"), model.fit("conjugate")
+        errors.append([np.mean((fit.shrunken()["estimate"] - best) ** 2) for fit in fits])
+    default, curve, conjugate = np.mean(errors, axis=0)
+    assert default < conjugate < curve
+
+
+@cache
+def batters():
+    """Weak batters give the curve a long left tail and an upper end; the best lies past it."""
+    rng = np.random.default_rng(0)
+    trials = rng.integers(30, 600, 500)
+    hits = rng.binomial(trials, 0.3 - 0.25 * rng.beta(1.2, 5, 500))
+    return EBPearson([*hits, 175, 1, 1, 0], "binomial", trials=[*trials, 449, 1, 2, 1])
+
+
+def test_the_end_of_the_fitted_curve_caps_no_estimate():
+    fit = batters().fit()
+    best = fit.shrunken().iloc[500]
+    assert fit.prior.support()[1] + 0.01 < best["estimate"] < best["observed"]
+    assert best["lower"] + 0.01 < best["estimate"]
+
+
+@pytest.mark.parametrize("method", ["ml", "conjugate"])
+def test_one_trial_hardly_moves_the_limits_whatever_its_outcome(method):
+    limits = batters().fit(method).shrunken().iloc[501:][["lower", "upper"]]
+    assert np.ptp(limits, axis=0).max() < 0.05
+
+
+def test_units_that_may_have_no_events_at_all_are_covered():
+    rng = np.random.default_rng(0)
+    truth = rng.gamma(6, 0.5, 300) * (rng.random(300) > 0.3)
+    table = EBPearson(rng.poisson(truth)).fit().shrunken()
+    assert (table["lower"][truth == 0] == 0).all()
+
+
+def test_the_curves_own_estimates_are_a_keyword_away():
+    may = datasets.load("may")
+    model = EBPearson.from_formula("occurrences ~ 1", may, freq_weights="blocks")
+    released = json.loads((DATA / "saved" / "format-1" / "pearson.json").read_text())
+    assert_allclose(model.fit(estimates="curve").shrunken(), released["shrunken"]["values"], 1e-3)
+    for estimates in ("auto", "curve"):
+        fit = batters().fit(estimates=estimates)
+        assert_allclose(pickle.loads(pickle.dumps(fit)).shrunken(), fit.shrunken())
 
 
 @pytest.mark.parametrize("distance", [12, 1e4])

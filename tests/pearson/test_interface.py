@@ -128,6 +128,7 @@ def test_moments_need_four_trials_in_every_row():
     ("call", "message"),
     [
         (lambda fit: fit.model.fit("mle"), "method must be one of"),
+        (lambda fit: fit.model.fit(estimates="mode"), "estimates must be one of"),
         (lambda fit: fit.model.fit(strict=True), "moments"),
         (lambda fit: fit.shrunken(alpha=95), "alpha must lie"),
         (lambda fit: fit.shrunken(interval="cox"), "interval must be one of"),
