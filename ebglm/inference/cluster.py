@@ -17,10 +17,12 @@ from ebglm.arrays import Floats, Ints, blocks
 from ebglm.design import Design, Labels, name_rows
 from ebglm.design.rank import triangle
 from ebglm.inference.cluster_df import ClusterCovariance
+from ebglm.memory import check_memory
 from ebglm.progress import progress
 
 MOST_LEVERAGE = 1 - 2e-6  # nearer to 1, rounding would swamp the df
 SMALL_LEVERAGE = 0.02  # below this, a power series is quicker than eigenvalues
+PER_CELL, PER_KEPT_CELL = 3, 8  # the numbers held at the peak, which comes when results are saved
 
 _LONE = (
     "One cluster alone determines a coefficient, so it has no cluster-robust error.{} Drop the "
@@ -64,6 +66,8 @@ def cluster_covariance(
     basis = linalg.solve_triangular(triangle(exog.__getitem__, rows, width), np.eye(width))
     ascending = np.sort(sizes[sizes > 0])
     kept = np.where(ascending > 2 * width, width, ascending)
+    peak = width * (PER_CELL * rows + PER_KEPT_CELL * kept.sum())
+    check_memory(peak, f"CR2 for {rows:,} rows and {width:,} columns", "Use fewer terms or rows.")
     plain, adjusted = np.empty((2, kept.sum(), width))
     scores = np.empty((len(kept), width))
     done = filled = 0
