@@ -210,7 +210,8 @@ def moderate_variances(variances: Any, df: Any, method: str = "ml") -> Moderated
     df : float, array_like or Series
         Their degrees of freedom.
     method : {"ml", "reml", "moments", "log-moments", "cube-root", "hui-berger", "limma"}
-        How to estimate the prior. "limma" gives the numbers of limma's ``squeezeVar``.
+        How to estimate the prior. "limma" gives the numbers of limma 3.54's ``squeezeVar``, which
+        later releases give with ``legacy=TRUE``.
 
     Returns
     -------
