@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ebglm.design import Design, from_arrays, from_formula
-from ebglm.exceptions import check_choice
+from ebglm.exceptions import check_choice, read_choice
 from ebglm.pearson.families import FAMILIES, require, require_counts
 from ebglm.pearson.moments import fit_moments
 from ebglm.pearson.results import EBPearsonResults, PearsonFit
@@ -170,7 +170,7 @@ class EBPearson:
             every method, and stretches the interval of any count of 0, or of all successes, to
             the end of the parameter's range.
         """
-        check_choice("method", method, ("ml", "moments", "conjugate"))
+        method = read_choice("method", method, ("ml", "moments", "conjugate"))
         check_choice("estimates", estimates, ("auto", "curve"))
         if strict and method != "moments":
             raise ValueError('strict=True applies to method="moments" only.')

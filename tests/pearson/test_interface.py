@@ -144,3 +144,7 @@ def test_moments_need_four_trials_in_every_row():
 def test_bad_options_are_refused(fit, call, message):
     with pytest.raises(ValueError, match=message):
         call(fit)
+
+
+def test_the_method_may_be_in_capitals(fit):
+    assert_frame_equal(fit.model.fit("ML").shrunken(), fit.shrunken())
