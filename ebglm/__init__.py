@@ -6,9 +6,6 @@ from types import ModuleType
 from ebglm import datasets
 from ebglm.allocation import allocation_influence
 from ebglm.effects import (
-    EBOddsRatioRegression,
-    EBOddsRatioResults,
-    EBOddsRatioResultsWrapper,
     exponential_growth,
     fisher_z,
     group_coefficients,
@@ -20,6 +17,7 @@ from ebglm.effects import (
     subpopulation_growth,
 )
 from ebglm.exceptions import ConvergenceWarning, EBWarning
+from ebglm.glm import EBOddsRatioRegression, EBOddsRatioResults, EBOddsRatioResultsWrapper
 from ebglm.inference import Prediction
 from ebglm.normal import (
     EBNormalBatchResults,

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from ebglm.roots import solve
+from ebglm.core.roots import solve
 
 
 def test_staircases_on_which_newton_alone_cycles():

@@ -9,12 +9,13 @@ import pandas as pd
 
 from ebglm.arrays import Floats
 from ebglm.core import constants
-from ebglm.core.guard import guard_estimates, read_switch
-from ebglm.core.variance_likelihood import Likelihood
-from ebglm.core.variance_prior import Spread
+from ebglm.core.variances.guard import guard_estimates, read_switch
+from ebglm.core.variances.likelihood import Likelihood
+from ebglm.core.variances.prior import Spread
 from ebglm.design import Design, Labels, as_frame, from_formula
+from ebglm.design.checks import check_counts, refuse
 from ebglm.effects.regressions import GroupedRows, LinkedFamily, fit_generalized, fit_linear
-from ebglm.effects.units import check_counts, constant_columns, find_groups, refuse, unit_frame
+from ebglm.effects.units import constant_columns, find_groups, unit_frame
 from ebglm.inference import critical_value
 
 _COUNTS = ("Binomial", "Poisson", "NegativeBinomial")

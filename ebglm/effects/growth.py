@@ -10,17 +10,10 @@ from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.design import Labels, as_frame, column
+from ebglm.design.checks import check_counts, numbers, refuse
 from ebglm.effects import weights
 from ebglm.effects.poisson import Cells, growth_rates, make_cells, secant_variances, shared_rates
-from ebglm.effects.units import (
-    check_counts,
-    constant_columns,
-    find_groups,
-    group_values,
-    numbers,
-    refuse,
-    unit_frame,
-)
+from ebglm.effects.units import constant_columns, find_groups, group_values, unit_frame
 
 _YEAR = pd.Timedelta(days=365.25)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")  # not 2001-02, which may be a month or a season

@@ -9,10 +9,10 @@ from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.design import as_frame
+from ebglm.design.arms import ARMS, arm_columns, read_columns
+from ebglm.design.checks import check_counts, fractional, numbers, refuse
 from ebglm.effects import weights
-from ebglm.effects.arms import ARMS, arm_columns, fractional, read_columns
 from ebglm.effects.studies import Rows, study_frame
-from ebglm.effects.units import check_counts, numbers, refuse
 from ebglm.variance import moderate_variances
 
 PARTS = ("mean", "sd", "size")

@@ -10,19 +10,12 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Bools, Floats
+from ebglm.core.fourfold import empirical_logit, logit_variance, with_odds_ratio
 from ebglm.design import as_frame, name_rows
+from ebglm.design.arms import TABLE_FORMS, arm_columns, check_not_totals, read_columns, table_cells
+from ebglm.design.checks import fractional, refuse
 from ebglm.effects import weights
-from ebglm.effects.arms import (
-    TABLE_FORMS,
-    arm_columns,
-    check_not_totals,
-    fractional,
-    read_columns,
-    table_cells,
-)
-from ebglm.effects.conditional import empirical_logit, logit_variance, with_odds_ratio
 from ebglm.effects.studies import Rows, study_frame
-from ebglm.effects.units import refuse
 from ebglm.exceptions import check_choice, warn
 
 Variance = Callable[[Floats], Floats]

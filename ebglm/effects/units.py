@@ -6,17 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebglm.arrays import Bools, Floats, Ints
-from ebglm.design import Labels, check_finite, column, grouping, name_rows, to_numbers
+from ebglm.arrays import Bools, Ints
+from ebglm.design import Labels, column, grouping, name_rows
 from ebglm.exceptions import warn
-
-
-def numbers(frame: pd.DataFrame, spec: Any, keyword: str) -> tuple[Floats, str]:
-    """The column that a keyword gives, with NaN in its gaps, and its name."""
-    series = column(frame, spec, keyword)
-    values = to_numbers(series, series.name, frame.index)
-    check_finite(values, series.name, frame.index)
-    return values, str(series.name)
 
 
 def find_groups(frame: pd.DataFrame, groups: Any) -> Labels:
@@ -29,28 +21,6 @@ def find_groups(frame: pd.DataFrame, groups: Any) -> Labels:
     if not len(labels.levels):
         raise ValueError("There are no groups: the data have no rows, or no row has a label.")
     return labels
-
-
-def name_units(units: pd.Index | Labels, chosen: Bools) -> str:
-    """Name the chosen rows, or the groups that they belong to."""
-    if isinstance(units, Labels):
-        return name_rows(units.levels, np.unique(units.codes[chosen]), "group")
-    return name_rows(units, chosen)
-
-
-def refuse(wrong: Bools, units: pd.Index | Labels, fault: str, remedy: str) -> None:
-    """If any row is wrong, raise "<fault> in <the rows or their groups>. <remedy>"."""
-    if wrong.any():
-        raise ValueError(f"{fault} in {name_units(units, wrong)}. {remedy}")
-
-
-def check_counts(
-    values: Floats, name: str, units: pd.Index | Labels, remedy: str = "Give whole counts."
-) -> None:
-    """Refuse negative and fractional counts. Gaps and rounding error pass."""
-    refuse(values < 0, units, f"{name!r} is negative", "Correct those counts, or make them NaN.")
-    fractional = np.abs(values - np.round(values)) > 1e-12 * np.maximum(values, 1)
-    refuse(fractional, units, f"{name!r} is fractional", remedy)
 
 
 def group_values(series: pd.Series, groups: Labels) -> tuple[Any, Bools]:

@@ -1,9 +1,9 @@
 """Many noisy estimates, shrunk toward a regression by a normal prior."""
 
-from ebglm.normal.influence import Influence
+from ebglm.inference.influence import Influence
+from ebglm.inference.posterior import Posterior
 from ebglm.normal.many import EBNormalBatchResults
 from ebglm.normal.model import EBNormalRegression
-from ebglm.normal.posterior import Posterior
 from ebglm.normal.results import EBNormalResults, EBNormalResultsWrapper
 
 __all__ = [

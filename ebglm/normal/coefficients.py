@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebglm.arrays import Floats
+from ebglm.core.gaussian.analysis import Analysis
+from ebglm.core.gaussian.sums import Profile
 from ebglm.inference.covariance import Covariance, FixedCovariance
-from ebglm.normal.analysis import Analysis
-from ebglm.normal.likelihood import Profile
 from ebglm.storage import stored
 
 

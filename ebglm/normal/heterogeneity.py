@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from ebglm.normal import prior
-from ebglm.normal.analysis import Analysis
+from ebglm.core.gaussian import tau2 as prior
+from ebglm.core.gaussian.analysis import Analysis
 from ebglm.storage import stored
 
 

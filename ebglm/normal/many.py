@@ -8,6 +8,8 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Bools, Floats, Ints
+from ebglm.core.gaussian import classical as intervals
+from ebglm.core.gaussian.analysis import analyses
 from ebglm.design import check_finite, name_rows
 from ebglm.design.build import exog_matrix
 from ebglm.design.columns import align
@@ -18,8 +20,7 @@ from ebglm.design.size import Limit
 from ebglm.exceptions import warn
 from ebglm.inference import Transform, critical_value, make_table
 from ebglm.memory import check_memory
-from ebglm.normal import coefficients, intervals
-from ebglm.normal.analysis import analyses
+from ebglm.normal import coefficients
 from ebglm.normal.sampling import to_variance
 from ebglm.storage import Saveable, stored
 

@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 
 from ebglm import design as designs
-from ebglm.core.guard import read_switch
+from ebglm.core.gaussian.analysis import Analysis
+from ebglm.core.gaussian.sums import Profile
+from ebglm.core.gaussian.tau2 import METHODS
+from ebglm.core.variances.guard import read_switch
 from ebglm.design import Design
 from ebglm.exceptions import read_choice
 from ebglm.inference import Covariance, EBModel, clustered
 from ebglm.normal import coefficients, many
-from ebglm.normal.analysis import Analysis
-from ebglm.normal.likelihood import Profile
-from ebglm.normal.prior import METHODS
 from ebglm.normal.replicated import Replicated, VarianceChoice
 from ebglm.normal.results import EBNormalResults, EBNormalResultsWrapper, NormalFit
 from ebglm.normal.sampling import one_of, to_variance

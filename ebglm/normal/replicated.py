@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ebglm.arrays import Floats
-from ebglm.core.guard import Guard, guard_estimates
-from ebglm.core.moderation import Moderation, moderate
 from ebglm.core.sandwich import RAISED, raise_to_sandwich
-from ebglm.core.variance_prior import Prior, Spread
+from ebglm.core.variances.guard import Guard, guard_estimates
+from ebglm.core.variances.moderation import Moderation, moderate
+from ebglm.core.variances.prior import Prior, Spread
 from ebglm.design import Design, name_rows
 from ebglm.normal.coefficients import CorrectedCovariance
 from ebglm.storage import stored

@@ -10,6 +10,12 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats, Ints
+from ebglm.core.gaussian import classical as intervals
+from ebglm.core.gaussian import tau2 as prior
+from ebglm.core.gaussian.analysis import Analysis
+from ebglm.core.gaussian.deletion import Deletions, leave_out
+from ebglm.core.gaussian.sums import Profile
+from ebglm.core.mixture import Mixture
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import (
     Covariance,
@@ -19,14 +25,10 @@ from ebglm.inference import (
     Transform,
     make_table,
 )
-from ebglm.normal import intervals, prior, robustness
-from ebglm.normal.analysis import Analysis
-from ebglm.normal.deletion import Deletions, leave_out
+from ebglm.inference.influence import Influence, influence
+from ebglm.inference.posterior import Posterior
+from ebglm.normal import checks as robustness
 from ebglm.normal.heterogeneity import Heterogeneity, heterogeneity
-from ebglm.normal.influence import Influence, influence
-from ebglm.normal.likelihood import Profile
-from ebglm.normal.mixture import Mixture
-from ebglm.normal.posterior import Posterior
 from ebglm.normal.replicated import VarianceChoice
 from ebglm.normal.sampling import doubts
 from ebglm.storage import stored

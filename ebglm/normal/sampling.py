@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
-from ebglm.core.guard import level_score
+from ebglm.core.variances.guard import level_score
 from ebglm.design import Design, name_rows
 
 DOUBT_SCORE = 2.58  # two-sided 1%: the summary speaks only on firm evidence

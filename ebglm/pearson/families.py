@@ -6,16 +6,22 @@ import numpy as np
 
 from ebglm.arrays import Bools, Floats
 from ebglm.design import Design, name_rows
+from ebglm.design.checks import check_counts
 from ebglm.pearson.kernels import Binomial, Gamma, Kernel, Normal, Poisson, Uniform
 
 SMALLEST, LARGEST = 1e-60, 1e60  # fourth powers must neither overflow nor vanish
 
 
+def _named(design: Design, keyword: str | None) -> tuple[Floats, str]:
+    if keyword is None:
+        return design.endog, design.endog_name
+    return design.numbers[keyword], design.sources[keyword]
+
+
 def require(design: Design, keyword: str | None, good: Bools, rule: str) -> None:
     """Refuse the rows where a column, or the response for None, breaks a rule."""
     if not good.all():
-        name = design.endog_name if keyword is None else design.sources[keyword]
-        values = design.endog if keyword is None else design.numbers[keyword]
+        values, name = _named(design, keyword)
         raise ValueError(
             f"{name!r} must {rule}, but is {values[~good][0]:g} in "
             f"{name_rows(design.index, ~good)}. Correct or drop those rows."
@@ -23,17 +29,14 @@ def require(design: Design, keyword: str | None, good: Bools, rule: str) -> None
 
 
 def require_counts(design: Design, keyword: str | None, least: int = 0) -> Floats:
-    """A column as whole numbers, forgiving rounding error such as that of ``rate * exposure``."""
-    values = design.endog if keyword is None else design.numbers[keyword]
-    whole = np.round(values)
-    good = (whole >= least) & (np.abs(values - whole) <= 1e-9 * np.maximum(whole, 1))
-    require(design, keyword, good, f"hold whole numbers of {least} or more")
+    """A column, or the response for None, as whole numbers."""
+    whole = check_counts(*_named(design, keyword), design.index, least=least)
     require(design, keyword, whole <= 2**53, "be at most 2**53")
     return whole
 
 
 def _require_positive(design: Design, keyword: str | None) -> Floats:
-    values = design.endog if keyword is None else design.numbers[keyword]
+    values = _named(design, keyword)[0]
     require(design, keyword, values > 0, "be positive")
     rule = f"be in units that put it between {SMALLEST:g} and {LARGEST:g}"
     require(design, keyword, (values >= SMALLEST) & (values <= LARGEST), rule)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from ebglm.effects.profile import MAX_TAU2
+from ebglm.core.exact.profile import MAX_TAU2
 from ebglm.exceptions import check_alpha
 from ebglm.inference import Transform, critical_value, make_table
 from ebglm.plots import canvas

@@ -8,8 +8,8 @@ from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.core import constants
-from ebglm.core.guard import Guard, level_score, own_share, quietness
-from ebglm.core.trend import find_trend
+from ebglm.core.variances.guard import Guard, level_score, own_share, quietness
+from ebglm.core.variances.trend import find_trend
 from ebglm.variance.groups import Groups
 from ebglm.variance.rows import Rows
 

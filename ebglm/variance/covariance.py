@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ebglm.arrays import Floats, Ints
-from ebglm.core.moderation import Moderation, Noise
 from ebglm.core.sandwich import RAISED, raise_to_sandwich
+from ebglm.core.variances.moderation import Moderation, Noise
 from ebglm.inference import Covariance, FixedCovariance, cluster_covariance
 from ebglm.storage import stored
 from ebglm.variance.rows import OwnMeans, Rows

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats, blocks
-from ebglm.core.variance_prior import Prior
+from ebglm.core.variances.prior import Prior
 from ebglm.storage import stored
 
 REFERENCES = ("gamma", "normal", "lognormal", "simulated")

@@ -8,10 +8,10 @@ import numpy as np
 
 from ebglm.arrays import Floats
 from ebglm.core.constants import LACK_OF_FIT_LEVEL
-from ebglm.core.guard import Guard, guard_estimates
-from ebglm.core.moderation import Moderation
-from ebglm.core.variance_likelihood import LEAST_DF
-from ebglm.core.variance_prior import Prior, Spread
+from ebglm.core.variances.guard import Guard, guard_estimates
+from ebglm.core.variances.likelihood import LEAST_DF
+from ebglm.core.variances.moderation import Moderation
+from ebglm.core.variances.prior import Prior, Spread
 from ebglm.inference import Covariance
 from ebglm.storage import stored
 from ebglm.variance import covariance as covariances

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebglm.arrays import Bools, Floats, Ints, blocks
-from ebglm.core.variance_prior import Spread
+from ebglm.core.variances.prior import Spread
 
 EPS = float(np.finfo(float).eps)
 

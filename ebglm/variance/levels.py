@@ -10,11 +10,11 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.core.guard import Guard
-from ebglm.core.moderation import Moderation
-from ebglm.core.variance_prior import Prior
+from ebglm.core.gaussian.analysis import Analysis
+from ebglm.core.variances.guard import Guard
+from ebglm.core.variances.moderation import Moderation
+from ebglm.core.variances.prior import Prior
 from ebglm.inference import Covariance
-from ebglm.normal.analysis import Analysis
 from ebglm.variance.covariance import WeightsCovariance, corrected, guarded_covariance
 from ebglm.variance.diagnostics import Significance
 from ebglm.variance.groups import Groups

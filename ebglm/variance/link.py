@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ebglm.arrays import Floats, Ints
-from ebglm.core.guard import Guard
+from ebglm.core.variances.guard import Guard
 from ebglm.variance.fitting import Options, Regression, VarianceFit
 from ebglm.variance.groups import Groups, Replicates
 

@@ -9,12 +9,12 @@ from scipy.interpolate import CubicHermiteSpline
 
 from ebglm.arrays import Floats, blocks
 from ebglm.core import constants
-from ebglm.core.guard import Guard
-from ebglm.core.moderation import Moderation, Noise
-from ebglm.core.variance_likelihood import Likelihood
-from ebglm.core.variance_prior import Prior, Spread
+from ebglm.core.roots import solve
+from ebglm.core.variances.guard import Guard
+from ebglm.core.variances.likelihood import Likelihood
+from ebglm.core.variances.moderation import Moderation, Noise
+from ebglm.core.variances.prior import Prior, Spread
 from ebglm.inference import critical_value
-from ebglm.roots import solve
 from ebglm.variance.groups import Replicates
 
 

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from ebglm import design as designs
-from ebglm.core.guard import read_switch
-from ebglm.design import MAX_CELLS, Design, Labels, name_rows
+from ebglm.core.variances.guard import read_switch
+from ebglm.design import MAX_CELLS, Design, Labels
+from ebglm.design.checks import check_counts
 from ebglm.exceptions import ConvergenceWarning, check_choice, read_choice, warn
 from ebglm.inference import EBModel
 from ebglm.variance import link as linked
+from ebglm.variance.default_groups import same_covariates
 from ebglm.variance.fitting import COV_TYPES, ESTIMATORS, Options
-from ebglm.variance.grouping import same_covariates
 from ebglm.variance.groups import Replicates
 from ebglm.variance.moderation import check_not_negative, warn_of_ties
 from ebglm.variance.moments import METHODS
@@ -139,12 +140,9 @@ class EBVarianceWLS(EBModel):
             formula, frame, numbers={"nobs": counts, "variance": variances}, subset=subset,
             missing=missing, max_cells=max_cells, spare=0,
         )  # fmt: skip
-        counts = design.numbers["nobs"]
-        if (wrong := (counts < 1) | (counts % 1 != 0)).any():
-            raise ValueError(
-                f"{design.sources['nobs']!r} must hold whole counts of at least 1, and does not in "
-                f"{name_rows(design.index, wrong)}. Correct or drop those rows."
-            )
+        counts = design.numbers["nobs"] = check_counts(
+            design.numbers["nobs"], design.sources["nobs"], design.index, least=1
+        )
         check_not_negative(design.numbers["variance"], design.sources["variance"], design.index)
         if counts.sum() <= design.exog.shape[1]:
             raise ValueError("No group has replicates, and there are as many coefficients as rows.")

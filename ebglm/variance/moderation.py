@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Bools, Floats
-from ebglm.core.variance_likelihood import Likelihood
-from ebglm.core.variance_prior import Prior, Spread
+from ebglm.core.variances.likelihood import Likelihood
+from ebglm.core.variances.prior import Prior, Spread
 from ebglm.design import check_finite, name_rows, to_numbers
 from ebglm.design.columns import align
 from ebglm.exceptions import check_alpha, check_choice, read_choice, warn

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import optimize, special
 
 from ebglm.arrays import Floats, Ints
-from ebglm.core.variance_likelihood import Likelihood, Point
-from ebglm.core.variance_prior import Prior, Spread
+from ebglm.core.variances.likelihood import Likelihood, Point
+from ebglm.core.variances.prior import Prior, Spread
 
 METHODS = ("ml", "reml", "moments", "log-moments", "cube-root", "hui-berger", "limma")
 LIKELIHOODS = ("ml", "reml")

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import optimize, special
 
 from ebglm.arrays import Floats
-from ebglm.core.variance_likelihood import Likelihood
-from ebglm.core.variance_prior import Prior, Spread
-from ebglm.roots import solve
+from ebglm.core.roots import solve
+from ebglm.core.variances.likelihood import Likelihood
+from ebglm.core.variances.prior import Prior, Spread
 
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(12)
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.core.variance_likelihood import information
+from ebglm.core.variances.likelihood import information
 from ebglm.variance.moments import LIKELIHOODS, POWERS
 
 

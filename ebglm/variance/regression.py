@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebglm.arrays import Floats
-from ebglm.core.moderation import Moderation, moderate
-from ebglm.core.variance_likelihood import LEAST_DF, Likelihood, Point
-from ebglm.core.variance_prior import Prior, Spread
+from ebglm.core.variances.likelihood import LEAST_DF, Likelihood, Point
+from ebglm.core.variances.moderation import Moderation, moderate
+from ebglm.core.variances.prior import Prior, Spread
 from ebglm.progress import rounds
 from ebglm.variance.groups import Groups
 from ebglm.variance.rows import Rows

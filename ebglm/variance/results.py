@@ -11,9 +11,10 @@ from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.core.constants import LACK_OF_FIT_LEVEL
-from ebglm.core.guard import guard_estimates
-from ebglm.core.moderation import Moderation, Noise, moderate
-from ebglm.core.variance_prior import Spread
+from ebglm.core.gaussian.classical import COLUMNS, UNTRANSFORMED, shrink
+from ebglm.core.variances.guard import guard_estimates
+from ebglm.core.variances.moderation import Moderation, Noise, moderate
+from ebglm.core.variances.prior import Spread
 from ebglm.design import check_finite, to_numbers
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import (
@@ -26,7 +27,6 @@ from ebglm.inference import (
     make_table,
 )
 from ebglm.inference.contrasts import contrast_df
-from ebglm.normal.intervals import COLUMNS, UNTRANSFORMED, shrink
 from ebglm.storage import stored
 from ebglm.variance import means
 from ebglm.variance.diagnostics import Significance

@@ -65,7 +65,9 @@ def loop(data, response, family):
 
 
 def first_stage(function, data, **options):
-    return np.array([values for _, values in function(data, **options).iloc[:, :2].items()])
+    return np.array(
+        [values for _, values in function(data, **options)[["estimate", "raw_se"]].items()]
+    )
 
 
 def exact(data):

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import ebglm
 from ebglm import memory, progress
-from ebglm.normal import likelihood
+from ebglm.core.gaussian import sums as likelihood
 
 
 def peak_megabytes(job):

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import ebglm
-from ebglm.normal.intervals import cox_terms
+from ebglm.core.gaussian.classical import cox_terms
 from tests.normal.truth import posterior_mean
 from tests.support import published
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 from scipy.special import ndtr
 
-from ebglm.normal.robust import cva, prior_moments, robust_interval
+from ebglm.core.gaussian.worst_case import cva, prior_moments, robust_interval
 
 
 def worst_miss_rate(critical, m2, kappa):

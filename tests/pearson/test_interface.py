@@ -89,13 +89,13 @@ def test_chosen_bins(fit):
 @pytest.mark.parametrize(
     ("x", "family", "known", "message"),
     [
-        ([*X, -1], "poisson", {}, "'y' must hold whole numbers of 0 or more, but is -1 in row 6"),
-        ([*X, 1.5], "poisson", {}, "whole numbers.*1.5 in row 6"),
+        ([*X, -1], "poisson", {}, "'y' is negative in row 6"),
+        ([*X, 1.5], "poisson", {}, "'y' is fractional in row 6"),
         ([*X, np.inf], "poisson", {}, "infinite in row 6"),
         ([*X, "a"], "poisson", {}, "must hold numbers"),
         (X, "poisson", {"exposure": [1, 1, 0, 1, 1, 1]}, "'exposure' must be positive.*row 2"),
         (X, "poisson", {"trials": 9}, "trials= belongs to family='binomial'"),
-        (X, "poisson", {"freq_weights": 0.5}, "'freq_weights' must hold whole numbers"),
+        (X, "poisson", {"freq_weights": 0.5}, "'freq_weights' is fractional"),
         (X, "poisson", {"freq_weights": 0}, "0 observations are too few"),
         (X[:4], "poisson", {}, "4 observations are too few"),
         (X, "binomial", {}, "needs trials="),

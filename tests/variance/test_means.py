@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, stats
 
 import ebglm
-from ebglm.core.variance_prior import Spread
+from ebglm.core.variances.prior import Spread
 from ebglm.variance import means
 from tests.study.variance import published_coverage
 from tests.support import published

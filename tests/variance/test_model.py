@@ -213,7 +213,7 @@ def test_what_the_data_cannot_support_is_refused(formula, data, options, message
     [
         ("v", -1.0, "'v' is negative in row 3"),
         ("v", np.inf, "'v' is infinite in row 3"),
-        ("n", 0, "'n' must hold whole counts of at least 1, and does not in row 3"),
+        ("n", 0, "'n' is below 1 in row 3"),
         ("n", 1.5, "whole counts"),
     ],
 )

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, stats
 
 import ebglm
-from ebglm.core import variance_likelihood as likelihood
+from ebglm.core.variances import likelihood
 from ebglm.variance.diagnostics import dispersion_moments
 from ebglm.variance.moments import METHODS
 from tests.support import hard_cases, peer, published

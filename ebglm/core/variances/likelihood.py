@@ -13,8 +13,8 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats, blocks
-from ebglm.core.variance_prior import Prior
-from ebglm.roots import solve
+from ebglm.core.roots import solve
+from ebglm.core.variances.prior import Prior
 
 LEAST_DF = 0.25  # of an adjusted or regression fit, either of which can run away below it
 GRID_STEP = 0.25

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats, blocks
-from ebglm.effects.conditional import Tables
+from ebglm.glm.conditional import Tables
 from ebglm.progress import progress
 
 NO_SPREAD = 1e-13  # a smaller tau2 counts as 0

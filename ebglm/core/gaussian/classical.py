@@ -4,12 +4,12 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats
+from ebglm.core.gaussian import tau2 as prior
+from ebglm.core.gaussian.analysis import Analysis
+from ebglm.core.gaussian.sums import Profile
+from ebglm.core.gaussian.worst_case import robust_interval
+from ebglm.core.mixture import Mixture, collect
 from ebglm.exceptions import check_alpha, check_choice, warn
-from ebglm.normal import prior
-from ebglm.normal.analysis import Analysis
-from ebglm.normal.likelihood import Profile
-from ebglm.normal.mixture import Mixture, collect
-from ebglm.normal.robust import robust_interval
 
 INTERVALS = ("corrected", "plugin", "cox", "blup", "prasad-rao", "robust")
 COLUMNS = ("observed", "fitted", "weight", "estimate", "std_err", "lower", "upper")

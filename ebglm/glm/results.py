@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.effects.posterior import Posterior, full_posterior, plugin_posterior
-from ebglm.effects.profile import MAX_TAU2, TableProfile
-from ebglm.effects.quadrature import NO_SPREAD
+from ebglm.core.exact.profile import MAX_TAU2, TableProfile
+from ebglm.core.exact.quadrature import NO_SPREAD
+from ebglm.core.exact.units import Posterior, full_posterior, plugin_posterior
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import (
     Covariance,

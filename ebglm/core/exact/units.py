@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebglm.arrays import Floats
-from ebglm.effects.conditional import Tables
-from ebglm.effects.profile import Points, TableProfile
-from ebglm.effects.quadrature import NO_SPREAD, marginal, mixture_posterior
-from ebglm.normal.mixture import Mixture
+from ebglm.core.exact.profile import Points, TableProfile
+from ebglm.core.exact.quadrature import NO_SPREAD, marginal, mixture_posterior
+from ebglm.core.mixture import Mixture
+from ebglm.glm.conditional import Tables
 from ebglm.storage import stored
 
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(24)

@@ -12,8 +12,8 @@ import numpy as np
 
 from ebglm.arrays import Bools, Floats
 from ebglm.core import constants
-from ebglm.core.trend import Trend, find_trend
-from ebglm.core.variance_prior import Spread
+from ebglm.core.variances.prior import Spread
+from ebglm.core.variances.trend import Trend, find_trend
 from ebglm.exceptions import check_choice
 from ebglm.storage import stored
 

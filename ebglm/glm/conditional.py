@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Bools, Floats, Ints, blocks
+from ebglm.core.fourfold import SIGNS, cornfield, empirical_logit, logit_variance, shifts
 
 # Knots, as distances from a table's centre. Beyond the last the log-likelihood is a straight line.
 _STEP, _SIDE = 0.15, 31
@@ -18,7 +19,6 @@ _PIECES = len(_KNOTS) + 1
 _EDGES = np.concatenate([[-np.inf], _KNOTS, [np.inf]])
 _ORIGINS = np.concatenate([_KNOTS[:1], _KNOTS])
 _TERMS = 49
-_SIGNS = np.array([1, -1, -1, 1])
 
 
 @dataclass(frozen=True)
@@ -88,30 +88,10 @@ def _horner(coefficients: Floats, offset: Floats, derivatives: int) -> list[Floa
     return [value, slope, np.multiply(2, bend)][: derivatives + 1]
 
 
-def empirical_logit(cells: Floats) -> Floats:
-    """The log odds ratios of positive cells (4 x k)."""
-    return np.log(cells[0] / cells[1]) - np.log(cells[2] / cells[3])
-
-
-def logit_variance(cells: Floats) -> Floats:
-    """The large-sample variances of `empirical_logit`."""
-    return (1 / cells).sum(axis=0)
-
-
-def with_odds_ratio(cells: Floats, log_ratio: float) -> Floats:
-    """The tables (4 x k) that have the margins of these positive cells and one log odds ratio."""
-    return cells + _SIGNS[:, None] * _cornfield(cells, *_shifts(cells), np.asarray(log_ratio))
-
-
-def _shifts(cells: Floats) -> tuple[Floats, Floats]:
-    """With the margins fixed, a table gains a shift times (1, -1, -1, 1): its least and most."""
-    return -np.minimum(cells[0], cells[3]), np.minimum(cells[1], cells[2])
-
-
 def make_tables(cells: Floats) -> Tables:
     """From whole counts (4 x k): treated events and non-events, then the controls' likewise."""
     centre, variance = empirical_logit(cells + 0.5), logit_variance(cells + 0.5)
-    least, most = _shifts(cells)
+    least, most = shifts(cells)
     order = np.argsort(most - least)
     pieces = np.empty((6, len(centre), _PIECES))
     for part in blocks(len(centre), len(_KNOTS) * _TERMS):
@@ -131,8 +111,8 @@ def _exact(
         shift = least[..., None] + np.arange(terms)
         stride = np.ones_like(delta)
     else:
-        middle = _cornfield(cells, least, most, delta)
-        moved = np.maximum(cells + _SIGNS[:, None, None] * middle, 0.5)
+        middle = cornfield(cells, least, most, delta)
+        moved = np.maximum(cells + SIGNS[:, None, None] * middle, 0.5)
         spread = 1 / logit_variance(moved)  # about the variance of the shift
         # The shift is a sum of Bernoulli variables, so its characteristic function is at most
         # exp(-variance (1 - cos t)). Summing every stride-th term then errs by under exp(-22).
@@ -155,19 +135,9 @@ def _exact(
 def _log_ways(cells: Floats, shift: Floats) -> Floats:
     """The log of the shifted table's number of arrangements over the observed table's."""
     logs = np.zeros(shift.shape)
-    for cell, sign in zip(cells, _SIGNS, strict=True):
+    for cell, sign in zip(cells, SIGNS, strict=True):
         logs += special.gammaln(cell + 1) - special.gammaln(cell + 1 + sign * shift)
     return logs
-
-
-def _cornfield(cells: Floats, least: Floats, most: Floats, delta: Floats) -> Floats:
-    """The shift that gives a table the log odds ratio delta."""
-    a, b, c, d = cells
-    # (a + j)(d + j) = exp(delta) (b - j)(c - j), with the two sides scaled to at most 1.
-    left, right = np.exp(-np.maximum(delta, 0)), np.exp(np.minimum(delta, 0))
-    linear, constant = left * (a + d) + right * (b + c), left * a * d - right * b * c
-    root = np.sqrt(np.maximum(linear**2 - 4 * (left - right) * constant, 0))
-    return np.clip(-2 * constant / np.maximum(linear + root, 1e-300), least, most)
 
 
 def _quintics(value: Floats, slope: Floats, bend: Floats) -> Floats:

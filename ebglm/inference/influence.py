@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import blocks
+from ebglm.core.gaussian.analysis import Analysis
+from ebglm.core.gaussian.classical import regression_variance
+from ebglm.core.gaussian.deletion import Deletions
+from ebglm.core.gaussian.sums import Profile
 from ebglm.design import Design
-from ebglm.normal.analysis import Analysis
-from ebglm.normal.deletion import Deletions
-from ebglm.normal.intervals import regression_variance
-from ebglm.normal.likelihood import Profile
 
 
 @dataclass(frozen=True, repr=False)

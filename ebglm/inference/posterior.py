@@ -8,13 +8,13 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats, blocks
+from ebglm.core.gaussian.analysis import Analysis
+from ebglm.core.mixture import collect
 from ebglm.design import column, to_numbers
 from ebglm.exceptions import check_alpha
 from ebglm.inference import Transform, critical_value, make_table
 from ebglm.inference.transforms import applies_to_differences
 from ebglm.memory import check_memory
-from ebglm.normal.analysis import Analysis
-from ebglm.normal.mixture import collect
 
 MAX_DRAWN = 10**9
 

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from ebglm.effects.conditional import make_tables
-from ebglm.effects.quadrature import marginal, mixture_posterior
+from ebglm.core.exact.quadrature import marginal, mixture_posterior
+from ebglm.glm.conditional import make_tables
 from tests.effects import truth
 
 SMALL = [(0, 116, 3, 114), (1, 96, 19, 84), (0, 1, 1, 0), (50, 0, 0, 50), (12, 1e5, 70, 1e5),

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats, Ints
-from ebglm.normal.analysis import Analysis, analyses, in_blocks
+from ebglm.core.gaussian.analysis import Analysis, analyses, in_blocks
 from ebglm.progress import progress
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats, blocks
+from ebglm.core.roots import solve
 from ebglm.progress import progress
-from ebglm.roots import solve
 from ebglm.storage import stored
 
 

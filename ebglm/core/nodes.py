@@ -11,8 +11,8 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.normal.likelihood import Profile, Sums
-from ebglm.normal.prior import GRID_STEP, REML, Scan, to_u
+from ebglm.core.gaussian.sums import Profile, Sums
+from ebglm.core.gaussian.tau2 import GRID_STEP, REML, Scan, to_u
 
 _POINTS, _WEIGHTS = special.roots_sh_legendre(32)
 DEPTH = 17.0  # the nodes reach to where the log density has fallen by this much

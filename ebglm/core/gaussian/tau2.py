@@ -10,9 +10,9 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats, blocks
-from ebglm.normal.likelihood import Profile, Sums
+from ebglm.core.gaussian.sums import Profile, Sums
+from ebglm.core.roots import solve
 from ebglm.progress import progress
-from ebglm.roots import solve
 
 METHODS = ("ml", "reml", "dl", "pm")
 GRID_STEP = 0.25

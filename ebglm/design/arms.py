@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebglm.arrays import Bools, Floats
-from ebglm.effects.units import numbers, refuse
+from ebglm.arrays import Floats
+from ebglm.design.checks import numbers, refuse
 from ebglm.exceptions import warn
 
 ARMS = ("treated", "control")
@@ -56,11 +56,6 @@ def read_columns(
             fault = f"{names[keyword]!r} is negative"
             refuse(values[keyword] < 0, frame.index, fault, "Correct those rows, or make them NaN.")
     return values, names
-
-
-def fractional(values: Floats) -> Bools:
-    """Which values are not whole numbers, gaps and rounding error apart."""
-    return np.abs(values - np.round(values)) > 1e-9
 
 
 def table_cells(values: Mapping[str, Floats], names: Mapping[str, str], index: pd.Index) -> Floats:

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from ebglm.arrays import Bools, Floats, Ints, blocks
-from ebglm.normal import stacked
+from ebglm.core.gaussian import stacked
 from ebglm.progress import progress
 
 # Any function of v that we sum is analytic within pi of the real axis of log v, so over a range

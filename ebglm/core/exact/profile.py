@@ -7,12 +7,12 @@ import numpy as np
 from scipy import optimize, special
 
 from ebglm.arrays import Floats, blocks
-from ebglm.effects.conditional import Tables
-from ebglm.effects.quadrature import marginal
+from ebglm.core.exact.quadrature import marginal
+from ebglm.core.roots import solve
 from ebglm.exceptions import ConvergenceWarning, warn
+from ebglm.glm.conditional import Tables
 from ebglm.memory import check_memory
 from ebglm.progress import progress, rounds
-from ebglm.roots import solve
 
 MAX_TAU2 = 900.0  # odds ratios that differ by a factor of exp(30) are beyond any data
 _GRID_STEP = 0.4

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.core.variance_likelihood import Likelihood
-from ebglm.core.variance_prior import Prior, Spread
+from ebglm.core.variances.likelihood import Likelihood
+from ebglm.core.variances.prior import Prior, Spread
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats
+from ebglm.core.gaussian.deletion import Deletions
 from ebglm.inference import make_table
 from ebglm.normal import edgeworth
-from ebglm.normal.deletion import Deletions
 
 LIMITS = {"limited-translation": edgeworth.limited_translation, "switch": edgeworth.switch_rule}
 

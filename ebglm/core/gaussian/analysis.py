@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from ebglm.arrays import Bools, Floats, Ints, blocks
-from ebglm.normal import prior
-from ebglm.normal.likelihood import BIN_NODES, Profile, make_sums
-from ebglm.normal.mixture import Mixture
-from ebglm.normal.quadrature import Hyperprior, Nodes, place_nodes
+from ebglm.core.gaussian import tau2 as prior
+from ebglm.core.gaussian.sums import BIN_NODES, Profile, make_sums
+from ebglm.core.mixture import Mixture
+from ebglm.core.nodes import Hyperprior, Nodes, place_nodes
 
 
 @dataclass

@@ -7,14 +7,15 @@ import numpy as np
 
 from ebglm import design as designs
 from ebglm.arrays import Floats
+from ebglm.core.exact import units as posterior
+from ebglm.core.exact.profile import MAX_TAU2, Points, TableProfile, runaway_direction
+from ebglm.core.fourfold import empirical_logit, logit_variance
 from ebglm.design import Design
-from ebglm.effects import posterior
-from ebglm.effects.arms import ARMS, CELLS, TABLE_FORMS, arm_columns, check_not_totals, table_cells
-from ebglm.effects.conditional import Tables, empirical_logit, logit_variance, make_tables
-from ebglm.effects.profile import MAX_TAU2, Points, TableProfile, runaway_direction
-from ebglm.effects.results import EBOddsRatioResults, EBOddsRatioResultsWrapper, OddsRatioFit
-from ebglm.effects.units import check_counts, refuse
+from ebglm.design.arms import ARMS, CELLS, TABLE_FORMS, arm_columns, check_not_totals, table_cells
+from ebglm.design.checks import check_counts, refuse
 from ebglm.exceptions import read_choice
+from ebglm.glm.conditional import Tables, make_tables
+from ebglm.glm.results import EBOddsRatioResults, EBOddsRatioResultsWrapper, OddsRatioFit
 from ebglm.inference import Covariance, EBModel, FixedCovariance
 from ebglm.normal.coefficients import DESCRIPTIONS, CorrectedCovariance
 

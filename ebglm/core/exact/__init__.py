@@ -1,0 +1,1 @@
+"""Units with any log-concave likelihood, integrated by quadrature."""

@@ -1,0 +1,1 @@
+"""Units whose errors are normal with known variances."""

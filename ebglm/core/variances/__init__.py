@@ -1,0 +1,1 @@
+"""The prior of many variances, and the weights that it gives."""
