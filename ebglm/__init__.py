@@ -5,17 +5,10 @@ from types import ModuleType
 
 from ebglm import datasets
 from ebglm.allocation import allocation_influence
-from ebglm.effects import (
-    exponential_growth,
-    fisher_z,
-    group_coefficients,
-    hedges_g,
-    log_odds_ratios,
-    log_risk_ratios,
-    mean_differences,
-    risk_differences,
-    subpopulation_growth,
-)
+from ebglm.effects.coefficients import group_coefficients
+from ebglm.effects.growth import exponential_growth, subpopulation_growth
+from ebglm.effects.sizes import fisher_z, hedges_g, mean_differences
+from ebglm.effects.tables import log_odds_ratios, log_risk_ratios, risk_differences
 from ebglm.exceptions import ConvergenceWarning, EBWarning
 from ebglm.glm import EBOddsRatioRegression, EBOddsRatioResults, EBOddsRatioResultsWrapper
 from ebglm.inference import Prediction

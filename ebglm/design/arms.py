@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
-from ebglm.design.checks import numbers, refuse
+from ebglm.design.checks import refuse
 from ebglm.exceptions import warn
 
 ARMS = ("treated", "control")
@@ -43,19 +43,6 @@ def arm_columns(treated: Any, control: Any, forms: Sequence[Sequence[str]]) -> d
 
 def _as_dict(parts: Sequence[str]) -> str:
     return "{" + ", ".join(f'"{part}": ...' for part in parts) + "}"
-
-
-def read_columns(
-    frame: pd.DataFrame, columns: Mapping[str, Any]
-) -> tuple[dict[str, Floats], dict[str, str]]:
-    """The values of `arm_columns`, and their names for messages. Only a mean may be negative."""
-    values, names = {}, {}
-    for keyword, spec in columns.items():
-        values[keyword], names[keyword] = numbers(frame, spec, keyword)
-        if not keyword.endswith("mean"):
-            fault = f"{names[keyword]!r} is negative"
-            refuse(values[keyword] < 0, frame.index, fault, "Correct those rows, or make them NaN.")
-    return values, names
 
 
 def table_cells(values: Mapping[str, Floats], names: Mapping[str, str], index: pd.Index) -> Floats:

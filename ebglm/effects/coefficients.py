@@ -14,6 +14,7 @@ from ebglm.core.variances.likelihood import Likelihood
 from ebglm.core.variances.prior import Spread
 from ebglm.design import Design, Labels, as_frame, from_formula
 from ebglm.design.checks import check_counts, refuse
+from ebglm.design.mask import subset_mask
 from ebglm.effects.regressions import GroupedRows, LinkedFamily, fit_generalized, fit_linear
 from ebglm.effects.units import constant_columns, find_groups, unit_frame
 from ebglm.inference import critical_value
@@ -35,6 +36,7 @@ def group_coefficients(
     trials: Any = None,
     overdispersion: bool = False,
     own_spread: bool | str = "auto",
+    subset: Any = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Fit one regression to each group, and return one coefficient with its standard error.
@@ -66,6 +68,8 @@ def group_coefficients(
     own_spread : {"auto", True, False}
         Whether a group's own spread sets its ``se``. "auto" blends it with the pooled variance as
         far as spread goes with the estimates, or groups are tied. False pools the variances.
+    subset : str or array_like, optional
+        The rows to use: a mask, the name of a boolean column, or index labels.
     missing : {"drop", "raise"}
         What to do about a row with a missing value.
 
@@ -89,7 +93,8 @@ def group_coefficients(
     """
     frame, own_spread = as_frame(data), read_switch("own_spread", own_spread)
     kind, family = _read_family(family)
-    everyone = find_groups(frame, groups)
+    wanted = subset_mask(frame, subset)
+    everyone = find_groups(frame, groups, wanted)
     extras = {"weights": weights, "offset": offset, "exposure": exposure, "trials": trials}
     if trials is not None and kind != "Binomial":
         raise ValueError("trials needs family=sm.families.Binomial().")
@@ -100,6 +105,7 @@ def group_coefficients(
         frame,
         numbers=extras,
         labels={"groups": groups},
+        subset=wanted,
         missing=missing,
         spare=0,
         within=("groups", str(term)),
@@ -229,6 +235,5 @@ def _widening(df: Floats) -> Floats:
     """
     values, position = np.unique(df, return_inverse=True)
     student = (critical_value(0.05, values) / critical_value(0.05)) ** 2
-    return np.minimum(values / np.maximum(values - constants.FIRST_STAGE_DF_LOSS, 1e-3), student)[
-        position
-    ]
+    lean = values / np.maximum(values - constants.FIRST_STAGE_DF_LOSS, 1e-3)
+    return np.minimum(lean, student)[position]

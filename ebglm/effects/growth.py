@@ -9,8 +9,9 @@ from pandas.api.types import infer_dtype
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.design import Labels, as_frame, column
+from ebglm.design import Labels, as_frame, column, to_numbers
 from ebglm.design.checks import check_counts, numbers, refuse
+from ebglm.design.mask import RowMask, subset_mask
 from ebglm.effects import weights
 from ebglm.effects.poisson import Cells, growth_rates, make_cells, secant_variances, shared_rates
 from ebglm.effects.units import constant_columns, find_groups, group_values, unit_frame
@@ -19,7 +20,7 @@ _YEAR = pd.Timedelta(days=365.25)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")  # not 2001-02, which may be a month or a season
 
 
-def _times(frame: pd.DataFrame, time: Any) -> tuple[Floats, str]:
+def _times(frame: pd.DataFrame, time: Any) -> pd.Series:
     """Numbers as they are; dates, periods and durations in years."""
     series = column(frame, time, "time")
     if isinstance(series.dtype, pd.CategoricalDtype):
@@ -27,7 +28,7 @@ def _times(frame: pd.DataFrame, time: Any) -> tuple[Floats, str]:
     kind = infer_dtype(series, skipna=True)
     if kind == "string" and not all(map(_ISO_DATE.match, series.dropna().unique())):
         try:
-            return numbers(frame, series, "time")
+            to_numbers(series, series.name, frame.index)
         except ValueError as error:
             raise ValueError(f"{error} If they are dates, use pd.to_datetime.") from None
     if kind == "period":
@@ -42,26 +43,32 @@ def _times(frame: pd.DataFrame, time: Any) -> tuple[Floats, str]:
     elif kind.startswith("timedelta"):
         series = pd.to_timedelta(series)
     else:
-        return numbers(frame, series, "time")
-    return numbers(frame, (series - series.min()) / _YEAR, "time")
+        return series
+    return (series - series.min()) / _YEAR
 
 
-def _read_cells(frame: pd.DataFrame, time: Any, cumulative: Any, groups: Labels) -> Cells:
+def _read_cells(
+    frame: pd.DataFrame, time: Any, cumulative: Any, groups: Any, subset: Any, missing: str
+) -> tuple[Cells, Labels]:
     """A row with a gap is left out, which joins the cells on either side of it."""
-    times, time_name = _times(frame, time)
-    counts, name = numbers(frame, cumulative, "cumulative")
-    rows = np.flatnonzero(~np.isnan(times) & ~np.isnan(counts) & (groups.codes >= 0))
-    step = np.diff(groups.codes[rows])
-    if not ((step > 0) | ((step == 0) & (np.diff(times[rows]) > 0))).all():
-        rows = rows[np.lexsort((times[rows], groups.codes[rows]))]
-    units = Labels(groups.codes[rows], groups.levels)
-    check_counts(counts[rows], name, units)
-    cells = make_cells(units.codes, times[rows], np.round(counts[rows]), len(groups.levels))
-    repeated = (cells.width == 0) & (np.diff(units.codes, prepend=-1) == 0)
+    rows, wanted = RowMask(frame.index), subset_mask(frame, subset)
+    labels = find_groups(frame, groups, wanted)
+    rows.add_numbers("time", _times(frame, time), ())
+    rows.add_numbers("cumulative", column(frame, cumulative, "cumulative"), ())
+    rows.add_labels("groups", labels)
+    codes = labels.codes[rows.settle(missing, wanted)]
+    (times, counts), (time_name, name, _) = rows.numbers.values(), rows.sources.values()
+    step = np.diff(codes)
+    if not ((step > 0) | ((step == 0) & (np.diff(times) > 0))).all():
+        order = np.lexsort((times, codes))
+        codes, times, counts = codes[order], times[order], counts[order]
+    units = Labels(codes, labels.levels)
+    cells = make_cells(codes, times, check_counts(counts, name, units), len(labels.levels))
+    repeated = (cells.width == 0) & (np.diff(codes, prepend=-1) == 0)
     refuse(repeated, units, f"{time_name!r} repeats", "Keep one row for each group and time.")
     remedy = "Correct the counts, or take each group's cumsum() if they are new cases."
     refuse(cells.counts < 0, units, f"The cumulative count {name!r} falls", remedy)
-    return cells
+    return cells, labels
 
 
 def _second_stage_variances(cells: Cells, rate: Floats, own: Floats) -> Floats:
@@ -89,7 +96,14 @@ def _rate_columns(
 
 
 def exponential_growth(
-    data: Any, *, time: Any, cumulative: Any, groups: Any = None, overdispersion: bool = False
+    data: Any,
+    *,
+    time: Any,
+    cumulative: Any,
+    groups: Any = None,
+    overdispersion: bool = False,
+    subset: Any = None,
+    missing: str = "drop",
 ) -> pd.DataFrame:
     """The growth rate of each group's cases, which arise at the rate ``a * exp(beta * t)``.
 
@@ -98,7 +112,7 @@ def exponential_growth(
     Parameters
     ----------
     data : DataFrame
-        One row for each group and time. A row with a missing value is left out.
+        One row for each group and time.
     time : str or array_like
         Numbers; or dates (also as text like ``2024-03-31``), periods or durations, which give
         rates per year.
@@ -108,6 +122,8 @@ def exponential_growth(
         Without it the data are one series.
     overdispersion : bool
         Multiply each variance by Pearson's chi-square over its df, where that exceeds 1.
+    subset, missing
+        As for :func:`group_coefficients`.
 
     Returns
     -------
@@ -128,8 +144,7 @@ def exponential_growth(
     [0.851, 0.017, 0.815]
     """
     frame = as_frame(data)
-    labels = find_groups(frame, groups)
-    cells = _read_cells(frame, time, cumulative, labels)
+    cells, labels = _read_cells(frame, time, cumulative, groups, subset, missing)
     rate, own, chi2 = growth_rates(cells)
     variance = _second_stage_variances(cells, rate, own)
     nobs = np.bincount(cells.codes, minlength=cells.series)
@@ -151,6 +166,8 @@ def subpopulation_growth(
     share: Any,
     groups: Any = None,
     overdispersion: bool = False,
+    subset: Any = None,
+    missing: str = "drop",
 ) -> pd.DataFrame:
     """The growth rates of a subpopulation and of the rest, both common to all groups.
 
@@ -159,7 +176,7 @@ def subpopulation_growth(
 
     Parameters
     ----------
-    data, time, cumulative, groups, overdispersion
+    data, time, cumulative, groups, overdispersion, subset, missing
         As for :func:`exponential_growth`.
     share : str or array_like
         The subpopulation's part of each group's cases at its last time, from 0 to 1.
@@ -172,8 +189,7 @@ def subpopulation_growth(
         and ``se`` equals ``raw_se``.
     """
     frame = as_frame(data)
-    labels = find_groups(frame, groups)
-    cells = _read_cells(frame, time, cumulative, labels)
+    cells, labels = _read_cells(frame, time, cumulative, groups, subset, missing)
     values, name = numbers(frame, share, "share")
     by_group, differs = group_values(pd.Series(values), labels)
     refuse(differs, labels, f"{name!r} varies", "Give each group's share at its last time.")

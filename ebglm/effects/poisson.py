@@ -4,12 +4,13 @@ Given its total, a series is multinomial. Its first cell is open-ended: it holds
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import optimize, special
 
 from ebglm.arrays import Bools, Floats, Ints
+from ebglm.core.roots import solve
 
 
 @dataclass(frozen=True)
@@ -66,17 +67,17 @@ def growth_rates(cells: Cells) -> tuple[Floats, Floats, Floats]:
     earlier = cells.sum(cells.counts * cells.lag)
     later = cells.sum(cells.counts * (cells.width > 0))
     rooted = (earlier > 0) & (later > 0)
-    # 1 / expm1(x) > 1 / x - 1 / 2 puts this start below the root. The score is convex and falls,
-    # so Newton's steps rise to the root without passing it.
-    rate = np.full(cells.series, np.nan)
-    rate[rooted] = later[rooted] / (earlier + cells.sum(cells.counts * cells.width) / 2)[rooted]
-    for _ in range(100):
+
+    def score(log_rate: Floats) -> tuple[Floats, Floats]:
+        rate = np.exp(log_rate)
         odds = cells.log_chances(rate[cells.codes])[1] + cells.lag
-        score = cells.sum(cells.counts * odds) - earlier
-        step = score / np.where(rooted, cells.sum(cells.counts * odds * (odds + cells.width)), 1)
-        rate += step
-        if not (step > 1e-9 * rate).any():
-            break
+        fall = cells.sum(cells.counts * odds * (odds + cells.width))
+        return cells.sum(cells.counts * odds) - earlier, -rate * fall
+
+    # 1 / x - 1 / 2 < 1 / expm1(x) < 1 / x brackets the root.
+    lags = [earlier + cells.sum(cells.counts * cells.width) / 2, earlier]
+    low, high = np.log(np.divide(later, lags, out=np.ones((2, cells.series)), where=rooted))
+    rate = np.where(rooted, np.exp(solve(score, low, low, high)), np.nan)
     logs, slope = cells.log_chances(rate[cells.codes])
     information = np.where(rooted, cells.totals * cells.sum(np.exp(logs) * slope**2), np.nan)
     return rate, 1 / information, cells.pearson(logs)
@@ -125,13 +126,10 @@ def shared_rates(cells: Cells, share: Floats) -> tuple[Floats, Floats, float] | 
         return -weights @ logs, -slopes @ weights
 
     # The likelihood can peak on both sides of the diagonal, so each side gets its own starts.
-    reach = 12.0
-    best = min(
-        (optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(-reach, reach)] * 2,
-                           options={"ftol": 1e-15, "gtol": 1e-11})
-         for start in [(-0.2, 0.2), (0.2, -0.2), (-1.5, 1.5), (1.5, -1.5)]),
-        key=lambda found: found.fun,
-    )  # fmt: skip
+    reach, starts = 12.0, [(-0.2, 0.2), (0.2, -0.2), (-1.5, 1.5), (1.5, -1.5)]
+    search = partial(optimize.minimize, loss, jac=True, bounds=[(-reach, reach)] * 2)
+    peaks = [search(start, options={"ftol": 1e-15, "gtol": 1e-11}) for start in starts]
+    best = min(peaks, key=lambda found: found.fun)
     edges = [np.where(np.arange(2) == j, end, best.x) for j in (0, 1) for end in (-reach, reach)]
     rates = common * np.exp(best.x)
     logs, slopes = _mixture(cells, log_shares, rates)

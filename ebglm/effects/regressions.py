@@ -38,14 +38,8 @@ class GroupedRows:
 
     def take(self, chosen: Bools) -> "GroupedRows":
         """Some rows, under the same group numbers."""
-        return replace(
-            self,
-            codes=self.codes[chosen],
-            columns=self.columns[:, chosen],
-            endog=self.endog[chosen],
-            weights=self.weights[chosen],
-            offset=self.offset[chosen],
-        )
+        vectors = (values[chosen] for values in (self.endog, self.weights, self.offset))
+        return GroupedRows(self.codes[chosen], self.groups, self.columns[:, chosen], *vectors)
 
     def packed(self) -> "GroupedRows":
         """The same regressions in fewer columns, if each group has zeros in most of them.
@@ -89,22 +83,19 @@ def _within_memory(rows: GroupedRows) -> GroupedRows:
     return rows
 
 
-def _reciprocal(values: Floats, usable: Bools) -> Floats:
-    return np.divide(1, values, out=np.zeros_like(values), where=usable)
-
-
 def _sweep(rows: GroupedRows, vectors: Floats, tolerance: float) -> tuple[Floats, Floats]:
     """Make each of p + 1 vectors orthogonal to those before it, in place and by group.
 
     Returns the reciprocal squared lengths of the first p (0 where redundant), and the coefficient
     of the last vector on the last but one.
     """
-    inverse = np.empty((len(vectors) - 1, rows.groups))
+    inverse = np.zeros((len(vectors) - 1, rows.groups))
     removed = np.zeros((len(vectors), rows.groups))
     for j in progress(range(len(inverse)), "Fitting each group"):
         vector = vectors[j]
         length = rows.sum(vector * vector)
-        inverse[j] = _reciprocal(length, length > np.maximum(tolerance**2 * removed[j], 1e-300))
+        independent = length > np.maximum(tolerance**2 * removed[j], 1e-300)
+        np.divide(1, length, out=inverse[j], where=independent)
         for later in range(j + 1, len(vectors)):
             coefficient = rows.sum(vector * vectors[later]) * inverse[j]
             vectors[later] -= coefficient[rows.codes] * vector

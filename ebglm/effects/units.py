@@ -11,15 +11,16 @@ from ebglm.design import Labels, column, grouping, name_rows
 from ebglm.exceptions import warn
 
 
-def find_groups(frame: pd.DataFrame, groups: Any) -> Labels:
-    """The groups that some row belongs to; without ``groups``, all rows form one."""
+def find_groups(frame: pd.DataFrame, groups: Any, wanted: Bools | None) -> Labels:
+    """The groups of the wanted rows; other rows have none. Without ``groups`` there is one."""
     if groups is None:
         labels = Labels(np.zeros(len(frame), dtype=np.intp), pd.RangeIndex(1))
     else:
         labels = grouping(frame, groups, "groups")
-    labels = labels.take(slice(None))
+    codes = labels.codes if wanted is None else np.where(wanted, labels.codes, -1)
+    labels = Labels(codes, labels.levels).take(slice(None))
     if not len(labels.levels):
-        raise ValueError("There are no groups: the data have no rows, or no row has a label.")
+        raise ValueError("There are no groups: no row of the data, or the subset, has a label.")
     return labels
 
 
@@ -81,12 +82,11 @@ def unit_frame(
         units = name_rows(carried.index, failed, noun)
         reasons = "; ".join(dict.fromkeys(own["reason"][failed]))
         warn(f"No estimate for {units}: {reasons}. The result has NaN there, with the reason.")
-    renamed = {}
     for name in own.keys() & set(carried.columns):
-        renamed[name] = f"{name}_data"
-        while renamed[name] in carried.columns:
-            renamed[name] += "_data"
-    carried = carried.rename(columns=renamed) if renamed else carried
+        free = f"{name}_data"
+        while free in carried.columns:
+            free += "_data"
+        carried = carried.rename(columns={name: free})
     result = pd.DataFrame(own, index=carried.index, copy=False)
     result = pd.concat([result, carried], axis=1) if carried.shape[1] else result
     result.index = result.index.copy()  # so that renaming it leaves the data's alone

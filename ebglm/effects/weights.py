@@ -1,19 +1,23 @@
 """Sampling variances that the second stage can use as weights.
 
 A textbook variance is made from the same data as its estimate. Units that err in one direction then
-get more weight, and the regression has a bias that adding units does not reduce. The constants here
-were set by simulation: see the methods page.
+get more weight, and the regression has a bias that adding units does not reduce.
 """
 
 import numpy as np
 
 from ebglm.arrays import Floats
+from ebglm.core.variances.guard import level_score
 
-NOISE = 2.0  # a departure of so many standard errors may be all sampling error
-ALLOWED_BIAS = 0.5  # in standard errors of the mean, at worst
-EVIDENCE_RANGE = 1.5, 2.5  # the normal scores at which pooling starts, and is at its full
-SHIFT_RANGE = 0.25, 0.5  # likewise for the move of the mean, in its standard errors
-POOLED_ROWS = 8  # the most that the pooled spread is worth, in rows for each unit
+# Study "effects", for the standard errors of effect sizes. A departure from the median of so many
+# standard errors may be all chance. Past it a unit returns toward its own variance, at a rate that
+# biases the mean by at most ALLOWED_BIAS of its standard errors.
+CHANCE_DEPARTURE, ALLOWED_BIAS = 2.0, 0.5
+# Pooling of spreads starts, and is at its full, at these normal scores of spread against level and
+# these moves of the mean, in its standard errors. It is then worth POOLED_ROWS for each unit.
+POOLING_SCORES, POOLING_SHIFTS, POOLED_ROWS = (1.5, 2.5), (0.25, 0.5), 8
+# Past this share of studies with an empty cell, coverage begins to fall.
+SPARSE_SHARE = 0.2
 
 
 def typical(values: Floats) -> float:
@@ -34,32 +38,27 @@ def toward_own(common: Floats, own: Floats, departure: Floats) -> Floats:
     standard error of departure moves the mean of k units by up to c of its standard errors, so the
     move is held to that rate.
     """
-    count = int(np.isfinite(departure).sum())
-    reach = ALLOWED_BIAS * np.maximum(np.abs(departure) - NOISE, 0) / np.sqrt(count)
+    excess = np.maximum(np.abs(departure) - CHANCE_DEPARTURE, 0)
+    reach = ALLOWED_BIAS * excess / np.sqrt(np.isfinite(departure).sum())
     return common * np.exp(np.clip(np.log(own / common), -reach, reach))
 
 
-def association(departure: Floats, values: Floats) -> float:
-    """The size of the normal score for a correlation, with far departures damped."""
-    x, y = np.arcsinh(departure), values - values.mean()
-    x -= x.mean()
-    scale = np.sqrt((x @ x) * (y @ y))
-    return float(abs(x @ y) / scale * np.sqrt(len(x) - 1)) if scale else 0.0
-
-
 def toward_pooled(
-    estimate: Floats, own: Floats, pooled: Floats, rows: Floats, evidence: float
+    estimate: Floats, own: Floats, pooled: Floats, rows: Floats, *spreads: Floats
 ) -> Floats:
     """Draw variances toward ones made from a pooled spread, if they bias the mean of the estimates.
 
-    That takes both ``evidence``, a score from `association`, and a mean that moves. ``rows`` is
+    That takes a mean that moves, and one of the ``spreads`` going with the estimates. ``rows`` is
     what each unit's own spread is worth. The bias grows as sqrt(k / rows) standard errors, so the
     pooled spread counts for more as units are added, and a large unit keeps its own.
     """
-    strength = np.interp(evidence, EVIDENCE_RANGE, (0, 1)) ** 2
-    if strength:
-        strength *= np.interp(_shift(estimate, own, pooled), SHIFT_RANGE, (0, 1)) ** 2
-    pooled_rows = POOLED_ROWS * len(own) * strength
+    moves = np.interp(_shift(estimate, own, pooled), POOLING_SHIFTS, (0, 1))
+    if not moves:
+        return own
+    damped, intercept = np.arcsinh(departures(estimate, own)), np.ones((len(own), 1))
+    score = max(abs(level_score(damped, spread, intercept)) for spread in spreads)
+    evidence = np.interp(score, POOLING_SCORES, (0, 1))
+    pooled_rows = POOLED_ROWS * len(own) * (moves * evidence) ** 2
     return own * (pooled / own) ** (pooled_rows / (rows + pooled_rows))
 
 

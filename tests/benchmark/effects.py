@@ -32,11 +32,16 @@ def panel(k, points=8):
     time = (step + rng.uniform(0, 0.5, len(step))) / points
     eta = 2 + rng.normal(1, 0.3, k)[group] * time
     count = rng.poisson(np.exp(eta))
-    return pd.DataFrame({
-        "group": group, "time": time, "count": count, "share": rng.random(k)[group],
-        "y": eta + rng.normal(size=len(eta)) * rng.lognormal(0, 0.4, k)[group],
-        "total": 40 + count.reshape(k, points).cumsum(axis=1).ravel(),
-    })  # fmt: skip
+    return pd.DataFrame(
+        {
+            "group": group,
+            "time": time,
+            "count": count,
+            "share": rng.random(k)[group],
+            "y": eta + rng.normal(size=len(eta)) * rng.lognormal(0, 0.4, k)[group],
+            "total": 40 + count.reshape(k, points).cumsum(axis=1).ravel(),
+        }
+    )
 
 
 def studies(k, size=200):
@@ -98,5 +103,9 @@ def jobs():
     for k, size in [(14, 200), (14, 100_000), (200, 200), (5_000, 200)]:
         data = studies(k, size)
         peers = {"metafor": R("BiasedUrn", call, {"data": data}, "library(metafor)")}
-        yield Job("EBOddsRatioRegression", f"{k:,} tables, {size:,} an arm", partial(exact, data),
-                  peers if k * size <= 3_000 else {})  # fmt: skip
+        yield Job(
+            "EBOddsRatioRegression",
+            f"{k:,} tables, {size:,} an arm",
+            partial(exact, data),
+            peers if k * size <= 3_000 else {},
+        )

@@ -18,12 +18,20 @@ def panel(seed=0, k=12, sizes=(12, 25)):
     g = rng.permutation(np.repeat(np.arange(k), rng.integers(*sizes, k)))
     x, z = rng.normal(size=(2, len(g)))
     eta, size = 0.3 * x - 0.2 * z + rng.normal(0, 0.2, k)[g], rng.integers(3, 9, len(g))
-    return pd.DataFrame({
-        "g": g, "x": x, "z": z, "size": size, "shift": rng.normal(0, 0.1, len(g)),
-        "y": eta + rng.normal(size=len(g)) * rng.lognormal(0, 0.5, k)[g],
-        "count": rng.poisson(size * np.exp(eta)), "wins": rng.binomial(size, special.expit(eta)),
-        "won": rng.random(len(g)) < special.expit(eta), "cost": rng.gamma(9, np.exp(eta / 3)),
-    })  # fmt: skip
+    return pd.DataFrame(
+        {
+            "g": g,
+            "x": x,
+            "z": z,
+            "size": size,
+            "shift": rng.normal(0, 0.1, len(g)),
+            "y": eta + rng.normal(size=len(g)) * rng.lognormal(0, 0.5, k)[g],
+            "count": rng.poisson(size * np.exp(eta)),
+            "wins": rng.binomial(size, special.expit(eta)),
+            "won": rng.random(len(g)) < special.expit(eta),
+            "cost": rng.gamma(9, np.exp(eta / 3)),
+        }
+    )
 
 
 def fit(formula, data, **options):
@@ -184,8 +192,11 @@ def test_groups_without_an_estimate_keep_their_rows(family):
     with pytest.warns(ebglm.EBWarning, match="No estimate for groups 0, 1, 2:"):
         ours = fit("count ~ x + z", data, family=family)
     assert ours.reason[:4].tolist() == [
-        "too few rows", "the term is constant or determined by the others", "too few rows", "",
-    ]  # fmt: skip
+        "too few rows",
+        "the term is constant or determined by the others",
+        "too few rows",
+        "",
+    ]
     assert ours[["estimate", "se"]][:3].isna().all(axis=None)
     assert ours.nobs[:3].tolist() == [1, (data.g == 1).sum(), 0]
     alone = fit("count ~ x", data[data.g == 3], family=family)
@@ -233,8 +244,12 @@ def test_wild_data_give_a_finite_answer_or_a_reason(family):
     rng = np.random.default_rng(8)
     g = rng.integers(0, 400, 2400)
     y = np.floor(10 ** rng.uniform(-2, 6, len(g)))
-    data = {"g": g, "x": rng.standard_cauchy(len(g)), "z": rng.integers(0, 2, len(g)),
-            "y": y % 2 if isinstance(family, families.Binomial) else y}  # fmt: skip
+    data = {
+        "g": g,
+        "x": rng.standard_cauchy(len(g)),
+        "z": rng.integers(0, 2, len(g)),
+        "y": y % 2 if isinstance(family, families.Binomial) else y,
+    }
     with pytest.warns(ebglm.EBWarning):
         ours = fit("y ~ x + z", data, family=family)
     assert (np.isfinite(ours.estimate) & np.isfinite(ours.se) & (ours.se > 0)).equals(

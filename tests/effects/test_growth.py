@@ -145,14 +145,25 @@ def test_bad_rows_name_their_group(name, value, message):
 
 
 def test_groups_without_a_rate_keep_their_rows():
-    series = {"early": [5, 5, 5], "empty": [np.nan], "fine": [2, 6], "late": [0, 0, 9],
-              "none": [0, 0], "short": [4]}  # fmt: skip
+    series = {
+        "early": [5, 5, 5],
+        "empty": [np.nan],
+        "fine": [2, 6],
+        "late": [0, 0, 9],
+        "none": [0, 0],
+        "short": [4],
+    }
     rows = [(name, t, n) for name, counts in series.items() for t, n in enumerate(counts)]
     with pytest.warns(ebglm.EBWarning, match="No estimate for groups 'early', 'empty', 'late'"):
         rates = growth(pd.DataFrame(rows, columns=["country", "t_years", "cumulative_cases"]))
     assert rates.reason.str.partition(":")[0].tolist() == [
-        "no root", "too few rows", "", "no root", "no cases", "too few rows",
-    ]  # fmt: skip
+        "no root",
+        "too few rows",
+        "",
+        "no root",
+        "no cases",
+        "too few rows",
+    ]
     assert rates.drop("fine")[["estimate", "se"]].isna().all(axis=None)
     assert rates.loc["fine", "estimate"] == pytest.approx(np.log(3))
 
@@ -161,8 +172,11 @@ def test_extreme_series_have_finite_answers():
     rng = np.random.default_rng(3)
     counts = np.round(10 ** rng.uniform(0, 12, (500, 4))).cumsum(axis=1)
     times = (10 ** rng.uniform(-3, 3, (500, 4))).cumsum(axis=1)
-    data = {"t_years": times.ravel(), "cumulative_cases": counts.ravel(),
-            "country": np.arange(2000) // 4}  # fmt: skip
+    data = {
+        "t_years": times.ravel(),
+        "cumulative_cases": counts.ravel(),
+        "country": np.arange(2000) // 4,
+    }
     rates = growth(data)
     assert np.isfinite(rates[["estimate", "se"]]).all(axis=None)
     assert (rates[["estimate", "se"]] > 0).all(axis=None)

@@ -12,8 +12,16 @@ SMOKING = ebglm.datasets.load("smoking")
 CASES, CONTROLS = ("case_smokers", "case_nonsmokers"), ("control_smokers", "control_nonsmokers")
 COUNTS = {"treated": ("a", "b"), "control": ("c", "d")}
 MEANS = {"treated": ("m1i", "sd1i", "n1i"), "control": ("m2i", "sd2i", "n2i")}
-STUDIES = pd.DataFrame({"m1i": [55.0, 27], "sd1i": [47.0, 7], "n1i": [155, 4],
-                        "m2i": [75.0, 29], "sd2i": [64.0, 4], "n2i": [156, 3]})  # fmt: skip
+STUDIES = pd.DataFrame(
+    {
+        "m1i": [55.0, 27],
+        "sd1i": [47.0, 7],
+        "n1i": [155, 4],
+        "m2i": [75.0, 29],
+        "sd2i": [64.0, 4],
+        "n2i": [156, 3],
+    }
+)
 FROM_TABLES = [ebglm.log_odds_ratios, ebglm.log_risk_ratios, ebglm.risk_differences]
 
 
@@ -45,14 +53,18 @@ def test_smoking_analysis(method, mean, tau2, digits):
 @pytest.mark.parametrize(
     ("name", "compute"),
     [
-        ("trials_mean", lambda d: ebglm.log_risk_ratios(
-            d, treated=("tpos", "tneg"), control=("cpos", "cneg"))),
-        ("even_mean", lambda d: ebglm.risk_differences(
-            d, treated=("tpos", "tneg"), control=("cpos", "cneg"))),
+        (
+            "trials_mean",
+            lambda d: ebglm.log_risk_ratios(d, treated=("tpos", "tneg"), control=("cpos", "cneg")),
+        ),
+        (
+            "even_mean",
+            lambda d: ebglm.risk_differences(d, treated=("tpos", "tneg"), control=("cpos", "cneg")),
+        ),
         ("stays_mean", lambda d: ebglm.mean_differences(d, **MEANS)),
         ("correlations_controls", lambda d: ebglm.fisher_z(d, correlation="ri", nobs="ni")),
     ],
-)  # fmt: skip
+)
 def test_against_metafor(name, compute):
     data = peer(f"meta_{name}")[1]
     sizes = compute(data)
@@ -153,8 +165,12 @@ def test_a_carried_column_never_hides_a_result():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ebglm.log_odds_ratios(tables((1, 2, 3, 4), (0, 2, 3, 4)), **COUNTS, method="cox"),
-         "empty cell in row 1.*add-half.*EBOddsRatioRegression"),
+        (
+            lambda: ebglm.log_odds_ratios(
+                tables((1, 2, 3, 4), (0, 2, 3, 4)), **COUNTS, method="cox"
+            ),
+            "empty cell in row 1.*add-half.*EBOddsRatioRegression",
+        ),
         (lambda: ebglm.log_odds_ratios(tables((1, -2, 3, 4)), **COUNTS), "'b' is negative"),
         (lambda: ebglm.log_risk_ratios(tables((0.2, 9, 0.3, 9)), **COUNTS), "is a proportion"),
         (lambda: ebglm.risk_differences(tables((1, 2, 3, np.inf)), **COUNTS), "'d' is infinite"),
@@ -165,7 +181,7 @@ def test_a_carried_column_never_hides_a_result():
         (lambda: ebglm.hedges_g(STUDIES.assign(n1i=2.37), **MEANS), "mean, sd and size"),
         (lambda: ebglm.fisher_z({"r": [35], "n": [9]}, correlation="r", nobs="n"), "outside -1"),
     ],
-)  # fmt: skip
+)
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()

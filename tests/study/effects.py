@@ -59,12 +59,18 @@ def linear_table(rng, replications):
         units, mean, relative, raw = np.transpose(
             [slopes(rng, k, points, prior_df, ratio) for _ in range(replications)]
         )
-        rows.append({
-            "Groups": k, "Points": " to ".join(map(str, points)),
-            "Variances": "equal" if np.isinf(prior_df) else "unequal", "Ratio": f"{ratio:g}",
-            "Slopes": share(units), "Length": f"{relative.mean():.2f}", "Mean": share(mean),
-            "Slopes with `raw_se`": share(raw),
-        })  # fmt: skip
+        rows.append(
+            {
+                "Groups": k,
+                "Points": " to ".join(map(str, points)),
+                "Variances": "equal" if np.isinf(prior_df) else "unequal",
+                "Ratio": f"{ratio:g}",
+                "Slopes": share(units),
+                "Length": f"{relative.mean():.2f}",
+                "Mean": share(mean),
+                "Slopes with `raw_se`": share(raw),
+            }
+        )
     return pd.DataFrame(rows)
 
 
@@ -98,9 +104,16 @@ def count_table(rng, replications):
         units, mean, relative = np.transpose(
             [counts(rng, kind, points, size) for _ in range(replications)]
         )
-        rows.append({"First stage": kind.capitalize(), "Points": points, "Size": size,
-                     "Slopes": share(units), "Length": f"{relative.mean():.2f}",
-                     "Mean": share(mean)})  # fmt: skip
+        rows.append(
+            {
+                "First stage": kind.capitalize(),
+                "Points": points,
+                "Size": size,
+                "Slopes": share(units),
+                "Length": f"{relative.mean():.2f}",
+                "Mean": share(mean),
+            }
+        )
     return pd.DataFrame(rows)
 
 
