@@ -83,9 +83,11 @@ def test_bundled_data_give_the_printed_ranking(number):
     (x1, x2), covariance = CASES[number]
     data = ebglm.datasets.load("allocation").set_index(["population", "obs"])
     rows = ebglm.allocation_influence(
-        data, population="population", point={"x2": x2, "x1": x1},
+        data,
+        population="population",
+        point={"x2": x2, "x1": x1},
         covariance=covariance and pd.DataFrame(covariance, ["x1", "x2"], ["x1", "x2"]),
-    )  # fmt: skip
+    )
     printed = published(f"mariotto_table{number}")[["population", "obs"]].dropna().astype(int)
     expected = list(dict.fromkeys(map(tuple, printed.to_numpy())))
     assert rows.nlargest(10, "influence").index.tolist() == expected

@@ -4,20 +4,17 @@ After Mariotto (1988), chapter 5, with its large-sample approximations corrected
 """
 
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import lapack
-from scipy.special import expit, log_expit, poch
+from scipy.special import expit, log_expit
 
-from ebglm.arrays import Floats, Ints
-from ebglm.design import Labels, as_frame, column, name_rows, to_labels, to_numbers
-from ebglm.design.mask import RowMask
-from ebglm.design.rank import triangle
-from ebglm.exceptions import check_choice
-
-__all__ = ["allocation_influence"]
+from ebglm.allocation.densities import known_covariance, unknown_covariance
+from ebglm.allocation.scatter import TrainingSample, common_root
+from ebglm.arrays import Floats
+from ebglm.design import Labels, as_frame, column, to_labels, to_numbers
+from ebglm.design.mask import RowMask, subset_mask
 
 
 def allocation_influence(
@@ -27,6 +24,7 @@ def allocation_influence(
     point: Any,
     covariance: Any = None,
     prior: Mapping[Hashable, float] | None = None,
+    subset: Any = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Measure how much each training row sways the allocation of a new point.
@@ -52,6 +50,8 @@ def allocation_influence(
         and may differ.
     prior : mapping, optional
         Each population's prior probability, by label. By default they are equal.
+    subset : str or array_like, optional
+        The rows to use: a mask, the name of a boolean column, or index labels.
     missing : {"drop", "raise"}
         What to do with rows that lack a label or a measurement.
 
@@ -77,15 +77,16 @@ def allocation_influence(
     """
     frame = as_frame(data)
     groups = column(frame, population, "population")
-    names, target = _read_point(point, [name for name in frame.columns if name != groups.name])
+    taken = (groups.name, subset) if isinstance(subset, str) else (groups.name,)
+    names, target = _read_point(point, [name for name in frame.columns if name not in taken])
     if groups.name in names:
         raise ValueError(f"{groups.name!r} labels the populations, so leave it out of point.")
-    values, labels, index = _read_rows(frame, groups, names, missing)
+    values, labels, index = _read_rows(frame, groups, names, subset, missing)
     members = [np.flatnonzero(labels.codes == code) for code in (0, 1)]
     prior_odds = _prior_log_odds(prior, labels.levels)
     fewest = len(names) + 2 if covariance is None else 2
     samples = [
-        _Sample(values.take(rows, axis=1), names, f"population {level!r}", index, rows)
+        TrainingSample(values.take(rows, axis=1), names, f"population {level!r}", index, rows)
         for rows, level in zip(members, labels.levels.tolist(), strict=True)
     ]
     for sample in samples:
@@ -96,10 +97,10 @@ def allocation_influence(
                 + (", use fewer columns, or give a common covariance." * (fewest > 2) or ".")
             )
     if covariance is None:
-        first, second = (_unknown_covariance(sample, target) for sample in samples)
+        first, second = (unknown_covariance(sample, target) for sample in samples)
     else:
-        root = _common_root(covariance, samples)
-        first, second = (_known_covariance(sample, target, root) for sample in samples)
+        root = common_root(covariance, samples)
+        first, second = (known_covariance(sample, target, root) for sample in samples)
 
     odds = prior_odds + first.density - second.density
     plugin = prior_odds + first.plugin - second.plugin
@@ -117,134 +118,6 @@ def allocation_influence(
         "deleted_allocation": labels.levels.take((odds + step < 0).astype(np.intp)),
     }
     return pd.DataFrame(table, index=index, copy=False)
-
-
-class _Sample(NamedTuple):
-    """Measurements of shape (p, n), with what a message needs to name them."""
-
-    values: Floats
-    names: list[Hashable]
-    whose: str
-    index: pd.Index
-    rows: Ints
-
-
-class _Predictive(NamedTuple):
-    """One population's log density at the new point, and what deleting each row does to it."""
-
-    density: float
-    plugin: float  # with the estimates taken as true
-    step: Floats  # the exact change in `density`
-    slope: Floats  # that change to first order in 1 / n, but for its sign
-
-
-def _known_covariance(sample: _Sample, target: Floats, root: Floats) -> _Predictive:
-    """Normal predictive densities (5.4), less a constant that both populations share."""
-    p, n = sample.values.shape
-    a, g, b = _products(*_center(sample.values, target), root)
-    density = -p / 2 * np.log1p(1 / n) - a * n / (2 * (n + 1))
-    step = p / 2 * np.log1p(-1 / n**2) + (a / (n + 1) - 2 * g - b / (n - 1)) / (2 * n)
-    return _Predictive(density, -a / 2, step, g / n)
-
-
-def _unknown_covariance(sample: _Sample, target: Floats) -> _Predictive:
-    """Multivariate t predictive densities, each deletion a rank-one update of the scatter."""
-    p, n = sample.values.shape
-    a, g, b, log_det = _scatter_products(sample, target)
-    density = float(_log_t(n, p, a, log_det))
-    # `left` is the share of the scatter's determinant that survives the deletion. Where it is
-    # tiny the update has lost its digits, so those rows (gross outliers, p + 1 at most) are refit.
-    left = 1 - b * n / (n - 1)
-    fragile = np.flatnonzero(left < 1e-5)
-    left[fragile] = 1
-    distance = a + (2 * g + b / (n - 1)) / (n - 1) + n / (n - 1) * (g + b / (n - 1)) ** 2 / left
-    log_dets = log_det + np.log(left)
-    for row in fragile:
-        whose = f"{sample.whose} without {name_rows(sample.index, sample.rows[[row]])}"
-        rest = sample._replace(values=np.delete(sample.values, row, axis=1), whose=whose)
-        distance[row], _, _, log_dets[row] = _scatter_products(rest, target)
-    step = _log_t(n - 1, p, distance, log_dets) - density
-    a, g, b = (n - 1) * a, (n - 1) * g, (n - 1) * b
-    plugin = -(log_det - p * np.log(n - 1) + a) / 2
-    return _Predictive(density, plugin, step, (g + (g**2 - a - b + p) / 2) / n)
-
-
-def _log_t(n: int, p: int, distance: Floats | float, log_det: Floats | float) -> Floats:
-    """The predictive log density, from the distance and determinant under the scatter matrix."""
-    gammas = np.log(poch((n - np.arange(1, p + 1)) / 2, 0.5)).sum()
-    constant = gammas - p / 2 * np.log(np.pi * (n + 1) / n)
-    return constant - log_det / 2 - n / 2 * np.log1p(distance * n / (n + 1))
-
-
-def _center(values: Floats, target: Floats) -> tuple[Floats, Floats]:
-    """The rows and the new point less the mean, in two steps so that an offset costs no digits."""
-    rough = values.mean(axis=1)
-    deviations = values - rough[:, None]
-    rest = deviations.mean(axis=1)
-    deviations -= rest[:, None]
-    return deviations, target - rough - rest
-
-
-def _products(deviations: Floats, gap: Floats, root: Floats) -> tuple[float, Floats, Floats]:
-    """Point with point, point with each row and each row with itself, under inv(root' root)."""
-    whiten = lapack.dtrtri(root)[0].T
-    rows, point = whiten @ deviations, whiten @ gap
-    return float(point @ point), point @ rows, np.einsum("ij,ij->j", rows, rows)
-
-
-def _scatter_products(sample: _Sample, target: Floats) -> tuple[float, Floats, Floats, float]:
-    deviations, gap = _center(sample.values, target)
-    root = _scatter_root(deviations, sample)
-    return *_products(deviations, gap, root), 2 * np.log(np.abs(root.diagonal())).sum()
-
-
-def _scatter_root(deviations: Floats, sample: _Sample) -> Floats:
-    """The triangular root of the sums of squares and products; refuses a singular one."""
-    p, n = deviations.shape
-    root = triangle(lambda part: deviations[:, part].T, n, p)
-    # Spread no larger than the rounding of the raw values is no spread.
-    rounding = 1e-15 * np.sqrt(n) * np.abs(sample.values).max(axis=1)
-    inherited = np.abs(lapack.dtrtri(root)[0].T) @ rounding if root.diagonal().all() else 0.0
-    flat = np.flatnonzero((np.abs(root.diagonal()) <= rounding) | (inherited >= 1))
-    if flat.size:
-        raise ValueError(
-            f"The covariance of {sample.whose} is singular: {sample.names[flat[0]]!r} is constant "
-            "or determined by the columns before it. Leave that column out, or give a known "
-            "covariance."
-        )
-    return root
-
-
-def _common_root(covariance: Any, samples: list[_Sample]) -> Floats:
-    """The upper triangular root of the covariance that is taken as known."""
-    names = samples[0].names
-    if isinstance(covariance, str):
-        check_choice("covariance, if not a matrix,", covariance, (None, "pooled"))
-        deviations = np.hstack([_center(s.values, np.zeros(len(names)))[0] for s in samples])
-        values = np.hstack([sample.values for sample in samples])
-        both = samples[0]._replace(values=values, whose="the pooled populations")
-        return _scatter_root(deviations, both) / np.sqrt(deviations.shape[1] - 2)
-    if isinstance(covariance, pd.DataFrame) and not isinstance(covariance.columns, pd.RangeIndex):
-        if not set(names) <= set(covariance.index) & set(covariance.columns):
-            raise ValueError(f"covariance must have a row and a column for each of {names}.")
-        covariance = covariance.loc[names, names]
-    matrix = np.atleast_2d(np.asarray(covariance, dtype=float))
-    if matrix.shape != (len(names), len(names)) or not np.isfinite(matrix).all():
-        raise ValueError(
-            f"covariance must be a {len(names)} x {len(names)} matrix of finite numbers, for "
-            f"{names}; its shape is {matrix.shape}."
-        )
-    scale = np.sqrt(np.abs(matrix.diagonal()))
-    if np.any(np.abs(matrix - matrix.T) > 1e-8 * np.outer(scale, scale)):
-        raise ValueError("covariance must be symmetric.")
-    root, failed = lapack.dpotrf(matrix)
-    flat = [failed - 1] if failed else np.flatnonzero(root.diagonal() < 1e-7 * scale)
-    if len(flat):
-        raise ValueError(
-            f"covariance is singular or not positive definite: it leaves {names[flat[0]]!r} no "
-            "variance beyond the columns before it. Correct it, or leave that column out."
-        )
-    return root
 
 
 def _divergence(odds: float, step: Floats) -> Floats:
@@ -285,14 +158,14 @@ def _read_point(point: Any, others: list[Hashable]) -> tuple[list[Hashable], Flo
 
 
 def _read_rows(
-    frame: pd.DataFrame, groups: pd.Series, names: list[Hashable], missing: str
+    frame: pd.DataFrame, groups: pd.Series, names: list[Hashable], subset: Any, missing: str
 ) -> tuple[Floats, Labels, pd.Index]:
     """The complete rows: their measurements, of shape (p, n), populations and index."""
     rows = RowMask(frame.index)
     rows.add_labels("population", to_labels(groups, groups.name))
     for i, name in enumerate(names):
         rows.add_numbers(str(i), column(frame, name, "point"), ())
-    rows.settle(missing)
+    rows.settle(missing, subset_mask(frame, subset))
     labels = rows.labels["population"]
     if len(labels.levels) != 2:
         raise ValueError(
