@@ -1,5 +1,6 @@
 """Raw rows reduced to one row a group, inside whichever engine holds them."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,10 +8,12 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from ebglm.design import as_frame, name_rows, to_labels
+from ebglm.design import Labels, as_frame, to_labels
+from ebglm.design.checks import refuse
 from ebglm.design.columns import unknown_column
-
-__all__ = ["summarize_groups"]
+from ebglm.design.mask import subset_mask
+from ebglm.exceptions import check_choice
+from ebglm.variance.groups import Replicates
 
 # Responses are clipped here, so that no engine overflows, and any that reach it are refused.
 _HUGE = 1e145
@@ -22,12 +25,13 @@ def summarize_groups(
     response: str,
     groups: str | Sequence[str],
     covariates: str | Sequence[str] = (),
+    subset: Any = None,
+    missing: str = "drop",
 ) -> pd.DataFrame:
     """Reduce raw rows to the table that ``EBVarianceWLS.from_summary`` takes.
 
     The work runs in the frame's own engine, in two passes, and only one row a group is brought
-    into memory. As in a fit to the raw rows, a row is left out if its response, its group or one
-    of its covariates is missing, NaN or blank.
+    into memory.
 
     Parameters
     ----------
@@ -39,6 +43,10 @@ def summarize_groups(
         The column of group labels, or several whose combinations are the groups.
     covariates : str or list of str, optional
         Columns to carry along for the formula. Each must be constant within every group.
+    subset : str or array_like, optional
+        The rows to use: a boolean column's name or, unless the frame is lazy, a mask or labels.
+    missing : {"drop", "raise"}
+        What to do about a row whose response, group or covariate is missing, NaN or blank.
 
     Returns
     -------
@@ -55,6 +63,7 @@ def summarize_groups(
     >>> table.loc[1].round(6).to_dict()
     {'diameter': 0.998, 'nobs': 10.0, 'variance': 1.9e-05}
     """
+    check_choice("missing", missing, ("drop", "raise"))
     groups, covariates = _names(groups, "groups"), _names(covariates, "covariates")
     if not isinstance(response, str) or not groups or response in groups + covariates:
         raise ValueError("response must name one column, and groups at least one other.")
@@ -64,32 +73,28 @@ def summarize_groups(
     alias = {name: f"c{i}" for i, name in enumerate(dict.fromkeys(groups + covariates))}
     keys = [alias[name] for name in groups]
     carried = {name: alias[name] for name in covariates if name not in groups}
-    rows, factors = _factors_as_text(_select(data, {response: "y", **alias}))
-    rows = _complete_rows(rows, response, [*carried.values()])
+    rows, factors = _factors_as_text(_select(data, {response: "y", **alias}, subset))
+    rows = _with_float_response(rows, response)
+    if missing == "raise":
+        _refuse_gaps(rows, {response: "y", **alias})
+    rows = rows.filter(~_is_gap(rows, name, name not in keys) for name in ["y", *alias.values()])
     sums = _collect(_sums(rows, keys, [*carried.values()]), factors)
 
     codes = np.array([to_labels(sums[alias[name]], name).codes for name in groups])
     order = np.lexsort(codes[::-1])
     order = order[(codes[:, order] >= 0).all(axis=0)]
     sums = sums.iloc[order].set_index(keys, drop=False).rename_axis(groups)
-    if (twins := (np.diff(codes[:, order], axis=1) == 0).all(axis=0)).any():
-        raise ValueError(
-            f"Unicode spells {_name_groups(sums, np.flatnonzero(twins))} in two ways. Normalise "
-            "the labels to NFC."
-        )
+    each = Labels(np.arange(len(sums)), sums.index)
+    twins = (np.diff(codes[:, order], axis=1, append=-1) == 0).all(axis=0)
+    refuse(twins, each, "Unicode spells the label in two ways", "Normalise labels to NFC.")
     if sums.empty:
         raise ValueError(f"No row has a value in every one of {[response, *alias]}.")
-    if (infinite := ((sums["low"] <= -_HUGE) | (sums["high"] >= _HUGE)).to_numpy(bool)).any():
-        raise ValueError(
-            f"{response!r} is infinite, or too large to square, in {_name_groups(sums, infinite)}. "
-            "Correct or drop those rows."
-        )
+    infinite = ((sums["low"] <= -_HUGE) | (sums["high"] >= _HUGE)).to_numpy(bool)
+    fault = f"{response!r} is infinite, or too large to square,"
+    refuse(infinite, each, fault, "Correct or drop those rows.")
     for name, working in carried.items():
-        if (varies := sums[f"{working}_varies"].to_numpy(bool)).any():
-            raise ValueError(
-                f"{name!r} varies within {_name_groups(sums, varies)}, and a summary holds one "
-                "value for each group. Add it to groups, leave it out, or fit the raw rows."
-            )
+        remedy = "A group has one value here. Add it to groups, leave it out, or fit the raw rows."
+        refuse(sums[f"{working}_varies"].to_numpy(bool), each, f"{name!r} varies", remedy)
     mean, variance = _moments(sums)
     columns = {response: mean, **{name: sums[alias[name]].array for name in covariates}}
     nobs = sums["nobs"].to_numpy(np.int64)
@@ -103,15 +108,12 @@ def _names(names: Any, keyword: str) -> list[str]:
     return list(dict.fromkeys(listed))
 
 
-def _name_groups(sums: pd.DataFrame, chosen: Any) -> str:
-    return name_rows(sums.index, chosen, "group")
-
-
-def _select(data: Any, alias: dict[str, str]) -> nw.LazyFrame[Any]:
-    """The needed columns under their working names, without the rows that have a null."""
+def _select(data: Any, alias: dict[str, str], subset: Any) -> nw.LazyFrame[Any]:
+    """The subset's rows of the needed columns, under their working names."""
     if isinstance(data, Mapping):
         data = as_frame(data)
     if isinstance(data, pd.DataFrame):
+        subset = subset_mask(data, subset)
         levels = [name for name in alias if name in data.index.names and name not in data.columns]
         data = data.reset_index(levels) if levels else data
     frame = nw.from_native(data, pass_through=True)
@@ -121,20 +123,25 @@ def _select(data: Any, alias: dict[str, str]) -> nw.LazyFrame[Any]:
             f"{type(data).__name__}. Open a file with one of those libraries first."
         )
     schema = frame.collect_schema()
-    for name in alias:
-        if name not in schema:
-            raise unknown_column(name, pd.DataFrame(columns=schema.names()))
-    frame = frame.select(nw.col(name).alias(working) for name, working in alias.items())
+    needed = {subset: "wanted", **alias} if isinstance(subset, str) else alias
+    for name in needed.keys() - schema.keys():
+        raise unknown_column(name, pd.DataFrame(columns=schema.names()))
+    frame = frame.select(nw.col(name).alias(working) for name, working in needed.items())
     if frame.implementation.is_pandas() or _defeats_arrow(frame):
         frame = nw.from_native(as_frame(frame.to_native()))
-    return frame.lazy().drop_nulls()
+    if isinstance(subset, str) and schema[subset] == nw.Boolean:
+        return frame.lazy().drop_nulls(needed[subset]).filter(nw.col(needed[subset]))
+    if isinstance(subset, str) or (subset is not None and isinstance(frame, nw.LazyFrame)):
+        raise ValueError("subset must name a column of True and False, or mask an eager frame.")
+    if subset is not None:
+        mask: Any = subset_mask(pd.DataFrame(index=range(len(frame))), subset)
+        frame = frame[np.flatnonzero(mask)]
+    return frame.lazy()
 
 
 def _defeats_arrow(frame: Any) -> bool:
     """Arrow can neither take rows of string views nor keep a dictionary's order through a join."""
-    if not frame.implementation.is_pyarrow():
-        return False
-    kinds = map(str, frame.to_native().schema.types)
+    kinds = map(str, frame.to_native().schema.types) if frame.implementation.is_pyarrow() else ()
     return any(kind.startswith(("string_view", "dictionary")) for kind in kinds)
 
 
@@ -159,24 +166,30 @@ def _factors_as_text(rows: nw.LazyFrame[Any]) -> tuple[nw.LazyFrame[Any], dict[s
     return rows.with_columns(nw.col(name).cast(nw.String) for name in coded), factors
 
 
-def _complete_rows(rows: nw.LazyFrame[Any], response: str, carried: list[str]) -> nw.LazyFrame[Any]:
-    """Drop NaN and blanks, and make the response float64. Blank group labels go later."""
-    schema = rows.collect_schema()
-    problem = f"{response!r} must hold numbers, but its type is {schema['y']}. Convert it first."
-    if not (schema["y"].is_numeric() or schema["y"] in (nw.Boolean, nw.Object)):
-        raise ValueError(problem)
-    try:
-        rows = rows.with_columns(nw.col("y").cast(nw.Float64))
-    except (TypeError, ValueError) as error:
-        raise ValueError(problem) from error
-    conditions = [~nw.col(name).is_nan() for name, dtype in schema.items() if dtype.is_float()]
-    conditions += [
-        nw.col(name).cast(nw.String).str.strip_chars() != ""
-        for name in carried
-        if schema[name] in (nw.String, nw.Categorical, nw.Enum)
-    ]
-    rows = rows.filter(conditions) if conditions else rows
-    return rows.with_columns(nw.col("y").clip(-_HUGE, _HUGE))
+def _with_float_response(rows: nw.LazyFrame[Any], response: str) -> nw.LazyFrame[Any]:
+    kind = rows.collect_schema()["y"]
+    if kind.is_numeric() or kind in (nw.Boolean, nw.Object):
+        with contextlib.suppress(TypeError, ValueError):
+            return rows.with_columns(nw.col("y").cast(nw.Float64))
+    raise ValueError(f"{response!r} must hold numbers, but its type is {kind}. Convert it first.")
+
+
+def _is_gap(rows: nw.LazyFrame[Any], name: str, blanks: bool) -> nw.Expr:
+    """Null, NaN or, if asked for, blank. Blank group labels are cheaper to drop from the sums."""
+    kind, values = rows.collect_schema()[name], nw.col(name)
+    if kind.is_float():
+        return values.is_null() | values.is_nan()
+    if blanks and kind in (nw.String, nw.Categorical, nw.Enum):
+        return values.is_null() | (values.cast(nw.String).str.strip_chars() == "")
+    return values.is_null()
+
+
+def _refuse_gaps(rows: nw.LazyFrame[Any], alias: dict[str, str]) -> None:
+    gaps = {name: _is_gap(rows, name, True).cast(nw.Int64).sum() for name in alias.values()}
+    for name, count in zip(alias, _collect(rows.select(**gaps), {}).iloc[0], strict=True):
+        if count:
+            remedy = 'Fill those in, or leave them out with missing="drop".'
+            raise ValueError(f"{name!r} is missing in {int(count):,} of the rows. {remedy}")
 
 
 def _sums(rows: nw.LazyFrame[Any], keys: list[str], carried: list[str]) -> nw.LazyFrame[Any]:
@@ -184,6 +197,7 @@ def _sums(rows: nw.LazyFrame[Any], keys: list[str], carried: list[str]) -> nw.La
 
     The engines' own variances are not used: under a large offset some lose every digit.
     """
+    rows = rows.with_columns(nw.col("y").clip(-_HUGE, _HUGE))
     anchors = rows.group_by(keys + carried).agg(center=nw.col("y").mean())
     if carried:
         anchors = anchors.unique(keys, keep="any")
@@ -227,6 +241,6 @@ def _moments(sums: pd.DataFrame) -> tuple[Any, Any]:
     n, center, first, second, low, high = (
         sums[["nobs", "center", "first", "second", "low", "high"]].to_numpy(float).T
     )
-    tied = high - low <= 4 * np.finfo(float).eps * np.maximum(high, -low)
-    squares = np.where(tied, 0.0, np.maximum(second - first**2 / n, 0))
-    return center + first / n, squares / np.where(n > 1, n - 1, np.nan)
+    squares = np.clip(second - first**2 / n, 0, n * (high - low) ** 2 / 4)  # as the range allows
+    groups = Replicates(n, center + first / n, squares)
+    return groups.mean, np.where(groups.tied, 0, squares) / np.where(n > 1, n - 1, np.nan)

@@ -96,6 +96,39 @@ def test_gaps_ties_and_single_rows(engine):
     assert_array_equal(table.loc[["one", "plain", "tied"], "y"], [5, 3, 0.1])
 
 
+def test_a_subset_and_the_check_for_gaps_run_in_the_engine(engine):
+    columns = {
+        "g": ["a", "a", "a", "b", " ", "b", "b"],
+        "y": [1.0, 3.0, 9.0, 5.0, 2.0, np.nan, None],
+        "whole": [True, True, None, True, False, False, False],
+        "blank": [True] * 5 + [False] * 2,
+    }
+    data, options = engine(columns), {"response": "y", "groups": "g", "missing": "raise"}
+    assert summarize_groups(data, subset="whole", **options)["y"].to_dict() == {"a": 2, "b": 5}
+    for subset, message in [
+        (None, "'y' is missing in 2 of the rows"),
+        ("blank", "'g' is missing in 1 of the rows"),
+        ("y", "True and False"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            summarize_groups(data, subset=subset, **options)
+
+
+def test_a_lazy_frame_has_no_positions_to_mask():
+    with pytest.raises(ValueError, match="subset must name a column"):
+        summarize_groups(pl.LazyFrame(simulate()), response="y", groups="lab", subset=[True] * 600)
+
+
+def test_the_summary_and_the_raw_rows_agree_on_ties():
+    steps = np.random.default_rng(0).integers(0, 7, (300, 4))
+    steps[:200] *= 10**14
+    data = {"g": np.arange(300).repeat(4), "y": 1.5 + np.finfo(float).eps * 2 * steps.ravel()}
+    tied = summarize_groups(data, response="y", groups="g")["variance"] == 0
+    assert 0 < tied.sum() < 300
+    with pytest.warns(ebglm.EBWarning, match=f"^{tied.sum()} groups have tied"):
+        ebglm.EBVarianceWLS.from_formula("y ~ 1", data, groups="g").fit()
+
+
 def test_several_keys_awkward_names_and_small_integers(engine):
     data = engine(
         {
@@ -126,8 +159,8 @@ def test_dictionary_encoded_columns(engine):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"x": [1, 1, 2, 3]}, "'x' varies within group 'b'"),
-        ({"x": ["u", "v", "u", "v"]}, "'x' varies within groups 'a', 'b'"),
+        ({"x": [1, 1, 2, 3]}, "'x' varies in group 'b'"),
+        ({"x": ["u", "v", "u", "v"]}, "'x' varies in groups 'a', 'b'"),
         ({"y": [1, 2, -np.inf, np.inf]}, "'y' is infinite.* in group 'b'"),
         ({"y": ["1", "2", "3", "4"]}, "'y' must hold numbers"),
         ({"y": [np.nan] * 4}, "No row has a value"),
