@@ -12,13 +12,13 @@ from ebglm.effects.tables import log_odds_ratios, log_risk_ratios, risk_differen
 from ebglm.exceptions import ConvergenceWarning, EBWarning
 from ebglm.glm import EBOddsRatioRegression, EBOddsRatioResults, EBOddsRatioResultsWrapper
 from ebglm.inference import Prediction
+from ebglm.inference.influence import Influence
+from ebglm.inference.posterior import Posterior
 from ebglm.normal import (
     EBNormalBatchResults,
     EBNormalRegression,
     EBNormalResults,
     EBNormalResultsWrapper,
-    Influence,
-    Posterior,
 )
 from ebglm.pearson import EBPearson, EBPearsonResults, PearsonPrior
 from ebglm.reduction import summarize_groups

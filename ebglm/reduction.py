@@ -8,12 +8,12 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from ebglm.core.variances.replicates import Replicates
 from ebglm.design import Labels, as_frame, to_labels
 from ebglm.design.checks import refuse
 from ebglm.design.columns import unknown_column
 from ebglm.design.mask import subset_mask
 from ebglm.exceptions import check_choice
-from ebglm.variance.groups import Replicates
 
 # Responses are clipped here, so that no engine overflows, and any that reach it are refused.
 _HUGE = 1e145

@@ -5,12 +5,13 @@ Files that are there already stand for what users have stored, and are never wri
 """
 
 import json
+from functools import cache
 
 import numpy as np
 from statsmodels.genmod.families import links
 
 import ebglm
-from ebglm.storage import FORMAT_VERSION
+from ebglm.storage import FORMAT_VERSION, Saveable
 from tests.frames import trial
 from tests.support import DATA
 
@@ -66,8 +67,28 @@ RESULTS = {
     ).fit(),
     "moderated": lambda: ebglm.moderate_variances(trial()["v"] ** 3, 5),
     "odds-ratios": lambda: odds_ratios().fit(),
+    "odds-ratios-no-data": lambda: without_data(odds_ratios().fit()),
     "pearson": lambda: pearson().fit(),
+    "pearson-no-data": lambda: without_data(pearson().fit()),
+    "normal-log-response": lambda: ebglm.EBNormalRegression.from_formula(
+        "np.log(x) ~ year", trial(), se=0.1
+    ).fit(tau2=0.2),
 }
+
+
+def wide_without_rows():
+    model = ebglm.EBNormalRegression.from_formula("y ~ C(year % 15) * flag + x", trial(800), se="v")
+    return without_data(model.fit(cov_type="cluster"))
+
+
+@cache
+def one_of_each():
+    """Results that between them hold every kind of record."""
+    from tests import first_release
+
+    makers = [*RESULTS.values(), *first_release.RESULTS.values(), wide_without_rows]
+    old = [Saveable.load(path) for path in first_release.FOLDER.glob("*.pickle")]
+    return [make() for make in makers] + old
 
 
 def answers(name, res):

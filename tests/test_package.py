@@ -3,14 +3,35 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
 from tests.support import ROOT
 
-# A part may import only those before it, and the small modules that are not listed.
-LAYERS = ["design", "inference", "normal", "variance", "effects", "pearson", "allocation",
-          "reduction", "plots"]  # fmt: skip
+# A part may import only those on earlier lines, and the small modules that are not listed.
+LAYERS = [
+    ["core"],
+    ["design"],
+    ["inference"],
+    ["normal", "variance", "glm", "pearson", "effects", "allocation", "reduction"],
+    ["plots"],
+]
+
+
+def trees(part="*"):
+    files = [*ROOT.glob(f"ebglm/{part}/**/*.py"), *ROOT.glob(f"ebglm/{part}.py")]
+    return [ast.parse(file.read_bytes()) for file in files]
+
+
+def imported(part):
+    """The dotted names that a part imports."""
+    names = set()
+    for node in (node for tree in trees(part) for node in ast.walk(tree)):
+        if isinstance(node, ast.ImportFrom | ast.Import):
+            home = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names |= {home + name.name for name in node.names}
+    return names
 
 
 def test_import_loads_no_optional_package():
@@ -23,15 +44,19 @@ def test_import_loads_no_optional_package():
     assert not {"matplotlib", "statsmodels.api", "polars", "dask"} & set(loaded.stdout.split())
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_run_one_way(layer):
-    files = [*ROOT.glob(f"ebglm/{layer}/*.py"), *ROOT.glob(f"ebglm/{layer}.py")]
-    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
-    imported = {
-        f"{node.module}.{name.name}".split(".")[1]
-        for node in nodes
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("ebglm")
-        for name in node.names
-    }
-    assert imported
-    assert not imported & set(LAYERS[LAYERS.index(layer) + 1 :])
+@pytest.mark.parametrize(("depth", "part"), [(i, p) for i, row in enumerate(LAYERS) for p in row])
+def test_imports_run_one_way_and_no_model_imports_another(depth, part):
+    used = {name.split(".")[1] for name in imported(part) if name.startswith("ebglm.")}
+    assert used
+    assert used & {other for row in LAYERS[depth:] for other in row} <= {part}
+
+
+def test_the_core_knows_nothing_of_frames():
+    libraries = {name.split(".")[0] for name in imported("core")} - sys.stdlib_module_names
+    assert libraries == {"ebglm", "numpy", "scipy"}
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for tree in trees() for node in ast.walk(tree))
+    counts = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in counts.items() if count > 1] == []

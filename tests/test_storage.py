@@ -58,22 +58,11 @@ def round_trip(res):
     return pickle.loads(pickle.dumps(res))
 
 
-def wide_without_rows():
-    model = ebglm.EBNormalRegression.from_formula("y ~ C(year % 15) * flag + x", trial(800), se="v")
-    return saved.without_data(model.fit(cov_type="cluster"))
-
-
 def test_files_cover_every_record_and_name_no_class_of_ours_or_of_pandas():
-    makers = [*saved.RESULTS.values(), *first_release.RESULTS.values(), wide_without_rows]
-    results = [make() for make in makers]
-    results += [storage.Saveable.load(path) for path in first_release.FOLDER.glob("*.pickle")]
-    seen = set().union(*(words(pickle.dumps(res)) for res in results))
+    seen = set().union(*(words(pickle.dumps(res)) for res in saved.one_of_each()))
     assert set(storage.CLASSES) - seen == set()
     libraries = ("ebglm", "pandas", "formulaic", "scipy.stats", "statsmodels", "pytz")
-    assert {word for word in seen if word.startswith(libraries)} == {
-        "ebglm.storage",
-        "pandas",
-    }  # as pd
+    assert {word for word in seen if word.startswith(libraries)} == {"ebglm.storage", "pandas"}
     assert not [word for word in seen if word.startswith("_") and word.endswith(")")]
 
 

@@ -4,6 +4,11 @@
 that it marks as tuning ones, and reports on the others.
 """
 
+# Study "normal": the coefficients' hyperprior is Jeffreys' by the share JEFFREYS_DF / (k - p).
+JEFFREYS_DF = 2
+# Study "effects": in the exact model, the hyperpriors for old and new units taper past these tau2.
+UNITS_TAPER, NEW_UNITS_TAPER = 9.0, 100.0
+
 # Study "variance": a group's level, or its own effects, are allowed for below this p-value.
 LACK_OF_FIT_LEVEL = 0.25
 # With fewer groups than this, effects that vary would leave 3 df or fewer, and need more evidence.
@@ -32,3 +37,9 @@ NEIGHBOURHOOD, CLOSE_RELATION, DOUBTED_DF = 2.0, 0.6, 6.0
 # Study "effects": for a first stage, the prior is worth at most this share of the other groups' df,
 # and a variance on d df is widened by d / (d - FIRST_STAGE_DF_LOSS).
 FIRST_STAGE_PRIOR_SHARE, FIRST_STAGE_DF_LOSS = 1 / 3, 1.75
+
+# Study "pearson": the prior for n units' intervals is blurred by (BLUR + EXTRA / sqrt(n)) posterior
+# standard deviations, and rows raise it under themselves only against so many pseudo-units.
+PEARSON_BLUR, PEARSON_BLUR_EXTRA, PEARSON_PSEUDO_UNITS = 0.55, 2.0, 10
+# Study "real": the units that the prior's broad part is worth for estimates; for intervals, 1.
+PEARSON_BROAD_UNITS = 0.2

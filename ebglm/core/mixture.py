@@ -1,12 +1,13 @@
-"""Posteriors of true effects: normal given tau2, and so mixtures of normals over it."""
+"""The joint posterior of tau2 and the coefficients: normal in them at each node of tau2."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from ebglm.arrays import Floats, blocks
+from ebglm.arrays import Floats, Ints, blocks
 from ebglm.core.roots import solve
 from ebglm.progress import progress
 from ebglm.storage import stored
@@ -24,6 +25,18 @@ class Mixture:
     params: Floats
     root: Floats
 
+    @classmethod
+    def at(cls, points: Any, weights: Floats | None = None) -> "Mixture":
+        """From the regression at the nodes; without ``weights``, at the one node."""
+        weights = np.ones_like(points.tau2) if weights is None else weights
+        return cls(points.tau2, weights, points.params, points.root)
+
+    def above(self, least: float) -> "Mixture":
+        """For one outcome, without the nodes of less than this weight."""
+        kept = self.weights[0] > least
+        weights = self.weights[:, kept] / self.weights[:, kept].sum()
+        return Mixture(self.tau2[:, kept], weights, self.params[:, kept], self.root[:, kept])
+
     def regression(self, exog: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
         """In blocks of n rows, the mean and the variance (m x T x n) of the regression."""
         m, nodes, p = self.params.shape
@@ -37,15 +50,9 @@ class Mixture:
             fitted = (means @ exog[part].T).reshape(m, nodes, -1)
             yield part, fitted, np.einsum("mtan,mtan->mtn", along, along)
 
-    def units(
-        self, endog: Floats, exog: Floats, variance: Floats
-    ) -> Iterator[tuple[slice, Floats, Floats]]:
-        """In blocks, the mean and variance (m x T x n) of each true effect less its estimate."""
-        tau2 = self.tau2[..., None]
-        for part, fitted, error in self.regression(exog):
-            own = np.minimum(variance[:, None, part], 1e300)  # a missing cell's is infinite
-            shrink = own / (own + tau2)
-            yield part, shrink * (fitted - endog[:, None, part]), shrink * (tau2 + shrink * error)
+    def regression_variance(self, exog: Floats) -> Floats:
+        """The variance of the regression at each row (m x k), at the first node."""
+        return np.concatenate([error[:, 0] for _, _, error in self.regression(exog)], axis=1)
 
     def mean(self, values: Floats) -> Floats:
         """The average (m x n) over tau2 of values (m x T x n)."""
@@ -82,11 +89,24 @@ class Mixture:
         root = solve(shortfall, self.mean(each), each.min(axis=1), each.max(axis=1))
         return centre + scale * np.sinh(root)
 
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        """For one outcome, draws of the node and of the coefficients (size x p)."""
+        nodes = rng.choice(self.weights.shape[1], size, p=self.weights[0])
+        params = rng.standard_normal((size, self.params.shape[2]))
+        for node in np.unique(nodes):
+            drawn = nodes == node
+            params[drawn] = self.params[0, node] + params[drawn] @ self.root[0, node].T
+        return nodes, params
 
-def collect(
-    parts: Iterator[tuple[slice, Floats, Floats]],
-    reduce: Callable[[Floats, Floats], tuple[Floats, ...]],
-) -> list[Floats]:
-    """Reduce each block of means and variances over tau2, and join the blocks."""
-    reduced = [reduce(means, variances) for _, means, variances in parts]
-    return [np.concatenate(pieces, axis=-1) for pieces in zip(*reduced, strict=True)]
+
+@stored("beliefs")
+@dataclass(frozen=True)
+class Beliefs:
+    """The posterior of the prior, as it is needed once the data are gone.
+
+    ``units`` serves observed units, and ``new_units`` those with no data. Release 0.1.0 did not
+    keep the first for the normal model.
+    """
+
+    units: Mixture | None
+    new_units: Mixture

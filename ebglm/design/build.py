@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from ebglm.design.mask import RowMask, subset_mask
 from ebglm.design.nesting import renumber_within
 from ebglm.design.rank import check_rank
 from ebglm.design.record import Design, to_matrix
+from ebglm.design.response import Response
 from ebglm.design.scope import Scope, caller_variables
 from ebglm.design.size import MAX_CELLS, Limit
 from ebglm.design.suspects import warn_of_codes
@@ -60,10 +62,12 @@ def from_formula(
     parsed, limit = _parse(formula, frame, rows, response), Limit(spare, max_cells)
 
     variables, check_width = caller_variables(), functools.partial(limit.check_term, len(frame))
-    endog, endog_name = np.zeros(len(frame)), ""
+    endog, endog_name, left = np.zeros(len(frame)), "", None
     if parsed.response:
-        endog_name = parsed.response[0]
-        endog = _response(parsed.response, Evaluator(frame, Scope(), variables, check_width))
+        (endog_name, is_code), scope = parsed.response, Scope()
+        left = Response(parsed.response, scope)
+        endog = left.values(Evaluator(frame, scope, variables, check_width))
+        left = left if is_code else None
         rows.gaps.append((endog_name, np.isnan(endog)))
     evaluator = Evaluator(frame, Scope(), variables, check_width)
     factors = dict.fromkeys(factor for term in parsed.terms for factor in term)
@@ -98,6 +102,8 @@ def from_formula(
         labelled=True,
         coding=coding,
         frame=frame.copy(deep=False),
+        response=left,
+        constants=_constants(numbers or {}, rows),
         rows=kept,
     )
 
@@ -117,11 +123,13 @@ def _parse(formula: str, frame: pd.DataFrame, rows: RowMask, response: bool) -> 
     return parsed
 
 
-def _response(factor: Factor, evaluator: Evaluator) -> Floats:
-    value = evaluate(factor, evaluator, categorical=False)
-    if value.numbers is None or len(value.numbers) != 1:
-        raise ValueError(f"The response {factor[0]!r} must be one column of numbers.")
-    return value.numbers[0]
+def _constants(numbers: Mapping[str, Any], rows: RowMask) -> dict[str, float]:
+    """The keywords that were given one number, which is no column's name."""
+    return {
+        keyword: float(spec)
+        for keyword, spec in numbers.items()
+        if isinstance(spec, Real) and rows.sources[keyword] == keyword
+    }
 
 
 def _numeric_sources(
@@ -186,6 +194,7 @@ def from_arrays(
     numbers: Mapping[str, Any] | None = None,
     labels: Mapping[str, Any] | None = None,
     optional: Collection[str] = (),
+    subset: Any = None,
     missing: str = "drop",
     max_cells: float = MAX_CELLS,
     spare: int = 1,
@@ -216,7 +225,9 @@ def from_arrays(
     if not complete:
         rows.gaps += zip(names, np.isnan(matrix.T), strict=True)
 
-    kept = rows.settle(missing)
+    kept = rows.settle(
+        missing, None if subset is None else subset_mask(pd.DataFrame(index=index), subset)
+    )
     matrix = np.asfortranarray(matrix[kept])
     for name, values in () if complete else zip(names, matrix.T, strict=True):
         check_finite(values, name, rows.index)
@@ -238,6 +249,7 @@ def from_arrays(
         k_constant=k_constant,
         dropped=rows.dropped,
         labelled=bool(indexes),
-        frame=pd.DataFrame(index=index) if rows.dropped else None,
+        frame=None if isinstance(kept, slice) else pd.DataFrame(index=index),
+        constants=_constants(numbers, rows),
         rows=kept,
     )

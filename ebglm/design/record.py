@@ -15,6 +15,7 @@ from ebglm.design.columns import check_finite, name_rows, to_numbers, unmasked
 from ebglm.design.frames import from_foreign, is_labelled
 from ebglm.design.labels import Labels, grouping
 from ebglm.design.rank import spanning_coefficients
+from ebglm.design.response import Response
 from ebglm.design.size import check_new_rows
 from ebglm.storage import reduce_to_record, stored
 
@@ -36,6 +37,8 @@ class Design:
     coding : the formula's coding, if there was a formula.
     frame, rows : the caller's frame and the positions in it that stayed. Neither is saved.
     kept_constant : `constant`, once the rows that it comes from are gone.
+    response : how to evaluate the response again, if it is more than a column.
+    constants : the keywords that were given one number for all rows.
     """
 
     endog: Floats
@@ -54,6 +57,8 @@ class Design:
     frame: pd.DataFrame | None = field(default=None, repr=False)
     rows: Ints | slice = field(default_factory=lambda: slice(None), repr=False)
     kept_constant: Floats | None = None
+    response: Response | None = None
+    constants: dict[str, float] = field(default_factory=dict)
 
     def _to_record(self) -> dict[str, Any]:
         names = [f.name for f in dataclasses.fields(self) if f.name not in ("frame", "rows")]
@@ -82,6 +87,8 @@ class Design:
         """What naming and prediction need, and none of the data."""
         if self.coding is not None:
             self.coding.scope.settle_doubts()
+        if self.response is not None and self.response.scope is not None:
+            self.response.scope.settle_doubts()
         return dataclasses.replace(
             self,
             kept_constant=self.constant if len(self.endog) else self.kept_constant,

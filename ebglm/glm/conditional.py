@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Bools, Floats, Ints, blocks
+from ebglm.core.exact.likelihood import UnitLikelihood
 from ebglm.core.fourfold import SIGNS, cornfield, empirical_logit, logit_variance, shifts
 
 # Knots, as distances from a table's centre. Beyond the last the log-likelihood is a straight line.
@@ -22,14 +23,10 @@ _TERMS = 49
 
 
 @dataclass(frozen=True)
-class Tables:
-    """The conditional log-likelihoods of k tables, as functions of x = log odds ratio - centre.
+class Tables(UnitLikelihood):
+    """The conditional log-likelihoods of k tables, centred on the log odds ratio with 1/2 added.
 
-    Attributes
-    ----------
-    centre, variance : the log odds ratio with 1/2 added to each cell, and its variance (k).
-    falls_left, falls_right : whether the likelihood tends to 0 at minus and at plus infinity (k).
-    pieces : polynomial coefficients, from the constant up (6 x k x pieces).
+    ``pieces`` has the polynomials' coefficients, from the constant up (6 x k x pieces).
     """
 
     centre: Floats
@@ -38,15 +35,9 @@ class Tables:
     falls_right: Bools
     pieces: Floats
 
-    @property
-    def informative(self) -> Bools:
-        """Whether the margins allow more than one table; if not, the likelihood is constant."""
-        return self.falls_left | self.falls_right
-
-    def take(self, rows: slice) -> "Tables":
-        """Some of the tables."""
-        return Tables(self.centre[rows], self.variance[rows], self.falls_left[rows],
-                      self.falls_right[rows], self.pieces[:, rows])  # fmt: skip
+    def take(self, units: Ints | slice) -> "Tables":
+        falls = self.falls_left[units], self.falls_right[units]
+        return Tables(self.centre[units], self.variance[units], *falls, self.pieces[:, units])
 
     def _coefficients(self, piece: Ints, orders: slice = slice(None)) -> Floats:
         first = _PIECES * np.arange(len(piece)).reshape(-1, *[1] * (piece.ndim - 1))
@@ -96,8 +87,9 @@ def make_tables(cells: Floats) -> Tables:
     pieces = np.empty((6, len(centre), _PIECES))
     for part in blocks(len(centre), len(_KNOTS) * _TERMS):
         rows = order[part]
-        at_knots = _exact(cells[:, rows, None], least[rows, None], most[rows, None],
-                          centre[rows, None] + _KNOTS)  # fmt: skip
+        at_knots = _exact(
+            cells[:, rows, None], least[rows, None], most[rows, None], centre[rows, None] + _KNOTS
+        )
         pieces[:, rows] = _quintics(*at_knots)
     return Tables(centre, variance, least < 0, most > 0, pieces)
 

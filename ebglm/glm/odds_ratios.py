@@ -1,23 +1,26 @@
 """The exact conditional model for several 2 x 2 tables."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from ebglm import design as designs
 from ebglm.arrays import Floats
-from ebglm.core.exact import units as posterior
-from ebglm.core.exact.profile import MAX_TAU2, Points, TableProfile, runaway_direction
+from ebglm.core.analysis import Analysis
+from ebglm.core.exact.profile import ExactFit, ExactProfile
 from ebglm.core.fourfold import empirical_logit, logit_variance
+from ebglm.core.mixture import Beliefs
 from ebglm.design import Design
 from ebglm.design.arms import ARMS, CELLS, TABLE_FORMS, arm_columns, check_not_totals, table_cells
 from ebglm.design.checks import check_counts, refuse
+from ebglm.design.observe import observe
 from ebglm.exceptions import read_choice
 from ebglm.glm.conditional import Tables, make_tables
 from ebglm.glm.results import EBOddsRatioResults, EBOddsRatioResultsWrapper, OddsRatioFit
 from ebglm.inference import Covariance, EBModel, FixedCovariance
-from ebglm.normal.coefficients import DESCRIPTIONS, CorrectedCovariance
+from ebglm.inference.covariance import corrected_covariance
+from ebglm.inference.random_effects import read_tau2
 
 MAX_TABLES = 250_000  # each takes about 7 kB
 MAX_COUNT = 1e10  # past this, log factorials have too few digits left for their differences
@@ -37,8 +40,8 @@ class EBOddsRatioRegression(EBModel):
     treated, control : dict or tuple of array_like
         Each arm's counts: ``{"events": ..., "total": ...}``, ``{"events": ..., "non-events":
         ...}``, or a tuple of the events and the non-events.
-    missing : {"drop", "raise"}
-        What to do with a row that has a gap.
+    subset, missing, max_cells
+        As for :meth:`EBNormalRegression.from_formula`.
 
     Attributes
     ----------
@@ -59,14 +62,31 @@ class EBOddsRatioRegression(EBModel):
     """
 
     def __init__(
-        self, exog: Any = None, *, treated: Any, control: Any, missing: str = "drop"
+        self,
+        exog: Any = None,
+        *,
+        treated: Any,
+        control: Any,
+        subset: Any = None,
+        missing: str = "drop",
+        max_cells: float = designs.MAX_CELLS,
     ) -> None:
         cells = arm_columns(treated, control, TABLE_FORMS)
         events = cells["treated events"]
         if isinstance(events, str):
             raise ValueError(f"{events!r} names a column, which needs from_formula.")
-        design = designs.from_arrays(events, exog, numbers=cells, missing=missing, spare=0)
-        self._adopt(_with_response(design, treated, control))
+        design = designs.from_arrays(
+            events,
+            exog,
+            numbers=cells,
+            subset=subset,
+            missing=missing,
+            max_cells=max_cells,
+            spare=0,
+        )
+        design = _with_response(design)
+        check_not_totals(treated, control, _cells(design), design.sources)
+        self._adopt(design)
 
     @classmethod
     def from_formula(
@@ -103,22 +123,30 @@ class EBOddsRatioRegression(EBModel):
             response=False,
             spare=0,
         )
-        return cls._from_design(_with_response(design, treated, control))
+        design = _with_response(design)
+        check_not_totals(treated, control, _cells(design), design.sources)
+        return cls._from_design(design)
 
     def _adopt(self, design: Design) -> None:
         super()._adopt(design)
         self.cells = _cells(design)
         self.variance = logit_variance(self.cells + 0.5)
 
-    def _make_profile(self) -> TableProfile:
-        exog, tables = self.design.with_rows().exog, make_tables(self.cells)
+    def _likelihood(self, design: Design) -> Tables:
+        return make_tables(_cells(design))
+
+    def _observe(self, data: Any) -> Design:
+        return _with_response(observe(self.design, data, response=False))
+
+    def _analyse(self, tau2: float | None) -> Analysis:
+        tables = self._likelihood(self.design.with_rows())
         self._check_estimable(tables)
-        return TableProfile(tables, exog)
+        return Analysis(ExactProfile(tables, self.exog), tau2)
 
     def _check_estimable(self, tables: Tables) -> None:
         if not tables.informative.any():
             raise ValueError("No table has both events and non-events, and subjects in both arms.")
-        direction = runaway_direction(tables, self.exog)
+        direction = tables.runaway_direction(self.exog)
         if direction is None:
             return
         sizes = np.abs(direction) * np.linalg.norm(self.exog, axis=0)
@@ -154,35 +182,33 @@ class EBOddsRatioRegression(EBModel):
         """
         method = read_choice("method", method, ("ml", "reml"))
         cov_type = read_choice("cov_type", cov_type, ("corrected", "plugin"))
-        profile, which = self._make_profile(), int(method == "reml")
-        covariance: Covariance
-        if tau2 is None:
-            fitted = _estimate(profile, which)
-            belief, root, slope = posterior.integrate(profile, fitted.params[0])
-            covariance = CorrectedCovariance(root, DESCRIPTIONS["corrected"], slope)
-            if cov_type == "plugin":
-                covariance = _observed_covariance(profile, fitted)
-        elif 0 <= tau2 <= MAX_TAU2:
-            fitted = profile.at(np.array([float(tau2)]))
-            belief = posterior.make_posterior(profile, fitted, np.ones((2, 1)))
-            covariance = FixedCovariance(belief.new_units.root[0, 0], "tau2 is taken as known.")
+        analysis = self._analyse(read_tau2(tau2, ExactProfile.most_tau2))
+        profile, estimated = cast(ExactProfile, analysis.profile), tau2 is None
+        fitted = _estimate(analysis, method) if estimated else analysis.fit(method)
+        if cov_type == "plugin" and estimated:
+            covariance = _observed_covariance(fitted)
         else:
-            raise ValueError(f"tau2 must lie between 0 and {MAX_TAU2:g}; got {tau2!r}.")
+            covariance = corrected_covariance(analysis, fitted)
+        llf = (fitted.restricted if method == "reml" else fitted.loglike).item()
+        mixtures = [
+            analysis.mixture(target, 30 * self.exog.size) for target in ("units", "new units")
+        ]
         fit = OddsRatioFit(
             method=method,
             cov_type=cov_type,
             nobs=len(self.endog),
-            params=profile.to_params @ fitted.params[0],
+            params=fitted.params[0, 0],
             covariance=covariance,
-            llf=float(fitted.loglike[which, 0]),
-            tau2=float(fitted.tau2[0]),
-            tau2_se=_tau2_se(fitted) if tau2 is None else np.nan,
-            lr=_likelihood_ratio(profile, fitted, which) if tau2 is None else None,
-            informative=int(profile.tables.informative.sum()),
-            posterior=belief,
+            llf=llf,
+            tau2=fitted.tau2.item(),
+            tau2_se=_tau2_se(fitted) if estimated else np.nan,
+            lr=_likelihood_ratio(analysis, method, fitted.tau2.item(), llf) if estimated else None,
+            informative=int(profile.units.informative.sum()),
+            beliefs=Beliefs(*mixtures),
+            converged=profile.converged,
         )
         results = EBOddsRatioResults(self, fit)
-        results._profile = profile
+        results._analysis = analysis
         return results._wrapped()
 
 
@@ -190,7 +216,7 @@ def _cells(design: Design) -> Floats:
     return np.round(list(design.numbers.values()))
 
 
-def _with_response(design: Design, treated: Any, control: Any) -> Design:
+def _with_response(design: Design) -> Design:
     """Check the counts and keep them as cells, with the empirical log odds ratios as response."""
     if len(design.index) > MAX_TABLES:
         raise ValueError(
@@ -204,21 +230,21 @@ def _with_response(design: Design, treated: Any, control: Any) -> Design:
         fault = f"{name!r} is past the limit of {MAX_COUNT:g}"
         refuse(values > MAX_COUNT, design.index, fault, "Use log_odds_ratios() for such tables.")
     cells = np.round(table_cells(design.numbers, design.sources, design.index))
-    check_not_totals(treated, control, cells, design.sources)
     numbers = dict(zip((f"{arm} {part}" for arm in ARMS for part in CELLS), cells, strict=True))
     endog = empirical_logit(cells + 0.5)
     return dataclasses.replace(design, endog=endog, endog_name="log odds ratio", numbers=numbers)
 
 
-def _estimate(profile: TableProfile, which: int) -> Points:
+def _estimate(analysis: Analysis, method: str) -> ExactFit:
     remedy = "Give a value with fit(tau2=...); 0 fits a model without heterogeneity."
-    count, width = profile.tables.informative.sum(), profile.basis.shape[1]
+    profile = cast(ExactProfile, analysis.profile)
+    count, width = profile.units.informative.sum(), profile.exog.shape[1]
     if count <= width:
         raise ValueError(
             f"{count} informative tables are too few for {width} coefficients and tau2. {remedy}"
         )
-    fitted = profile.maximum(which)
-    if fitted.tau2[0] > 0.999 * MAX_TAU2:
+    fitted = analysis.fit(method)
+    if fitted.tau2 > 0.999 * profile.most_tau2:
         raise ValueError(
             "tau2 has no finite estimate: nearly every table has an empty cell, and they favour "
             f"different arms. {remedy}"
@@ -226,21 +252,19 @@ def _estimate(profile: TableProfile, which: int) -> Points:
     return fitted
 
 
-def _tau2_se(fitted: Points) -> float:
-    return float(-fitted.bend[0]) ** -0.5 if fitted.tau2[0] > 0 > fitted.bend[0] else np.nan
+def _tau2_se(fitted: ExactFit) -> float:
+    return float(-fitted.bend[0]) ** -0.5 if fitted.tau2.item() > 0 > fitted.bend[0] else np.nan
 
 
-def _observed_covariance(profile: TableProfile, fitted: Points) -> Covariance:
+def _observed_covariance(fitted: ExactFit) -> Covariance:
     drift = fitted.drift[0] * np.nan_to_num(_tau2_se(fitted))
-    inverse = fitted.inverse[0] + np.outer(drift, drift)
     description = "Standard errors are large-sample ones: with few tables intervals are too short."
-    return FixedCovariance(profile.to_params @ np.linalg.cholesky(inverse), description)
+    return FixedCovariance(np.column_stack([fitted.root[0, 0], drift]), description)
 
 
-def _likelihood_ratio(profile: TableProfile, fitted: Points, which: int) -> float:
+def _likelihood_ratio(analysis: Analysis, method: str, tau2: float, llf: float) -> float:
     """Twice the gain over tau2 = 0."""
-    gain = fitted.loglike[which, 0] - profile.at(np.zeros(1)).loglike[which, 0]
-    return 2 * max(float(gain), 0.0) if fitted.tau2[0] > 0 else 0.0
+    return 2 * max(llf - analysis.loglike(method, np.zeros(1)).item(), 0.0) if tau2 > 0 else 0.0
 
 
 EBOddsRatioResultsWrapper._model = EBOddsRatioRegression

@@ -2,25 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.core.exact.profile import MAX_TAU2, TableProfile
-from ebglm.core.exact.quadrature import NO_SPREAD
-from ebglm.core.exact.units import Posterior, full_posterior, plugin_posterior
-from ebglm.exceptions import check_alpha, check_choice
-from ebglm.inference import (
-    Covariance,
-    EBResults,
-    EBResultsWrapper,
-    Summary,
-    Transform,
-    make_table,
-)
+from ebglm.core.analysis import Analysis
+from ebglm.core.deletions import Deletions, WorkingModel, refit_each
+from ebglm.core.exact.profile import ExactProfile
+from ebglm.core.exact.units import ExactUnits
+from ebglm.core.mixture import Beliefs
+from ebglm.design import Design
+from ebglm.inference import Covariance, EBResultsWrapper, Summary, Transform
+from ebglm.inference.random_effects import RandomEffectResults
 from ebglm.storage import stored
 
 
@@ -39,11 +35,16 @@ class OddsRatioFit:
     tau2_se: float
     lr: float | None
     informative: int
-    posterior: Posterior
+    beliefs: Beliefs
+    converged: bool = True
 
 
-class EBOddsRatioResults(EBResults):
-    """What ``EBOddsRatioRegression.fit`` returns. Every estimate is a log odds ratio."""
+class EBOddsRatioResults(RandomEffectResults):
+    """What ``EBOddsRatioRegression.fit`` returns. Every estimate is a log odds ratio.
+
+    In `shrunken`, ``observed`` has 1/2 added to each cell, and ``weight`` is the share of the prior
+    variance that a table removes. Limits are quantiles, so an empty cell gives a lopsided interval.
+    """
 
     _title = "Empirical Bayes Odds Ratio Regression Results"
     _fit: OddsRatioFit
@@ -53,13 +54,41 @@ class EBOddsRatioResults(EBResults):
         self._prior_parameters = int(fit.lr is not None)
 
     @cached_property
-    def _profile(self) -> TableProfile:
-        return self.model._make_profile()
+    def _analysis(self) -> Analysis:
+        return self.model._analyse(self.tau2 if self._fit.lr is None else None)
 
     @property
-    def tau2(self) -> float:
-        """The variance of the true log odds ratios about the regression."""
-        return self._fit.tau2
+    def _profile(self) -> ExactProfile:
+        return cast(ExactProfile, self._analysis.profile)
+
+    def _units(self, new: Design | None = None) -> ExactUnits:
+        units = self._profile.units if new is None else self.model._likelihood(new)
+        exog = (new or self._design).exog
+        return ExactUnits(
+            units, exog, self.tau2, self.params, self._beliefs_for_scoring, new is None
+        )
+
+    @cached_property
+    def _working(self) -> WorkingModel:
+        at = self._profile.at(np.full((1, 1), self.tau2))
+        total = 1 / np.maximum(at.weights[:, 0], 1e-100)
+        resid = at.pull[:, 0] * total
+        return WorkingModel(self._design.exog, resid, total, self.tau2, self.params, at.root[0, 0])
+
+    @cached_property
+    def _deletions(self) -> Deletions:
+        def without(unit: int) -> tuple[float, Floats, Floats]:
+            others = np.delete(np.arange(self.nobs), unit)
+            units, exog = self._profile.units.take(others), self._design.exog[others]
+            if (
+                units.informative.sum() <= exog.shape[1]
+                or units.runaway_direction(exog) is not None
+            ):
+                raise ValueError("The other units do not determine the coefficients.")
+            fitted = Analysis(ExactProfile(units, exog), self._analysis.known).fit(self.method)
+            return fitted.tau2.item(), fitted.params[0, 0], fitted.root[0, 0]
+
+        return refit_each(self._working, without)
 
     def heterogeneity(self) -> pd.Series:
         """``tau2``, ``tau2_se``, and the likelihood-ratio test of tau2 = 0.
@@ -72,72 +101,6 @@ class EBOddsRatioResults(EBResults):
         pvalue = 1.0 if lr == 0 else special.chdtrc(1, lr) / 2
         values = {"tau2": fit.tau2, "tau2_se": fit.tau2_se, "lr": lr, "lr_pvalue": pvalue}
         return pd.Series({**values, "informative": fit.informative}, name="heterogeneity")
-
-    def tau2_conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
-        """The profile-likelihood interval for tau2. With sparse tables it may reach infinity."""
-        check_alpha(alpha)
-        return self._profile.interval(int(self.method == "reml"), alpha)
-
-    def profile_loglike(self, tau2: Any) -> Floats:
-        """The log-likelihood at given values of tau2; the restricted one for a REML fit."""
-        values = np.asarray(tau2, dtype=float)
-        if not np.all((values >= 0) & (values <= MAX_TAU2)):
-            raise ValueError(f"tau2 must lie between 0 and {MAX_TAU2:g}.")
-        curve = self._profile.at(values.ravel()).loglike[int(self.method == "reml")]
-        return curve.reshape(values.shape)
-
-    def shrunken(
-        self, alpha: float = 0.05, interval: str = "corrected", *, transform: Transform = None
-    ) -> pd.DataFrame:
-        """Each table's log odds ratio, shrunk toward the regression, with an interval for it.
-
-        Parameters
-        ----------
-        alpha : float
-            One minus the level.
-        interval : {"corrected", "plugin"}
-            The default integrates over tau2 and the coefficients; "plugin" takes them as known.
-            Both are posterior quantiles, so an empty cell gives a lopsided interval.
-        transform : callable, optional
-            A monotone function for all but ``weight`` and ``std_err``. ``np.exp`` gives odds
-            ratios.
-
-        Returns
-        -------
-        DataFrame
-            On the data's index: ``observed`` (with 1/2 added to each cell), ``fitted``, ``weight``
-            (the share of the prior variance that the table removes), ``estimate`` (the posterior
-            mean at the fitted prior), ``std_err``, ``lower`` and ``upper``.
-        """
-        check_alpha(alpha)
-        check_choice("interval", interval, ("corrected", "plugin"))
-        tables, design, fitted = self._profile.tables, self._design, self.fittedvalues
-        levels = np.array([alpha / 2, 1 - alpha / 2])
-        corrected = interval == "corrected"
-        estimate, variance, limits = plugin_posterior(
-            tables, fitted, self.tau2, levels[:0] if corrected else levels
-        )
-        weight = np.clip(1 - variance / self.tau2, 0, 1) if self.tau2 > NO_SPREAD else 0 * variance
-        if corrected:
-            mean, variance, limits = full_posterior(
-                tables, design.exog, self._fit.posterior, levels
-            )
-            variance = variance + (mean - estimate) ** 2
-        columns = {
-            "observed": design.endog,
-            "fitted": fitted,
-            "weight": weight * tables.informative,
-            "estimate": estimate,
-            "std_err": np.sqrt(variance),
-            "lower": np.minimum(limits[:, 0], estimate),
-            "upper": np.maximum(limits[:, 1], estimate),
-        }
-        return make_table(columns, design.index, transform, ("weight", "std_err"))
-
-    def _new_limits(self, exog: Floats, alpha: float) -> tuple[Floats, Floats]:
-        if self.cov_type == "corrected":
-            return self._fit.posterior.new_units.new_unit_limits(exog, alpha)
-        return self._prediction(exog, None).limits_with(self.tau2, alpha)
 
     def _prior_facts(self) -> dict[str, Any]:
         measures = self.heterogeneity()
@@ -159,13 +122,9 @@ class EBOddsRatioResults(EBResults):
             summary.add_note(
                 f"Tables with an empty row or column, which do not affect the fit: {idle:,}."
             )
-        if len(self.model.endog):
-            summary.add_frame("Shrunken estimates", self.shrunken(alpha, transform=transform))
-            summary.add_note(
-                f"The tables' {100 * (1 - alpha):g}% intervals allow for having estimated "
-                f"{'tau2 and ' * estimated}the coefficients. The observed values have 1/2 added "
-                "to each cell; the fit does not."
-            )
+        if self._has_rows:
+            remark = " The observed values have 1/2 added to each cell; the fit does not."
+            self._add_units(summary, alpha, transform, remark)
 
 
 @stored("odds-ratio-results")

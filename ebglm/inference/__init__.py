@@ -7,10 +7,11 @@ from ebglm.inference.cluster import cluster_covariance, clustered
 from ebglm.inference.covariance import Covariance, FixedCovariance, critical_value
 from ebglm.inference.model import EBModel
 from ebglm.inference.prediction import Prediction
-from ebglm.inference.results import EBResults, EBResultsWrapper
+from ebglm.inference.results import EBResults
 from ebglm.inference.summary import Summary
 from ebglm.inference.tables import make_table
 from ebglm.inference.transforms import Transform
+from ebglm.inference.wrapper import EBResultsWrapper
 
 __all__ = [
     "Covariance",

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats
+from ebglm.core.analysis import Analysis
 from ebglm.exceptions import check_alpha
 from ebglm.storage import stored
 
@@ -60,3 +61,35 @@ class FixedCovariance(Covariance):
 
     def joint(self, contrasts: Floats) -> tuple[float, float]:
         return 1.0, self.degrees
+
+
+def corrected_df(along: Floats, slope: Floats) -> Floats:
+    """Satterthwaite's df of contrasts, given as their products with the root (... x n x p+1)."""
+    along = along[..., :-1] / np.abs(along[..., :-1]).max(axis=-1, keepdims=True)
+    change = np.sum((along @ slope) * along, axis=-1) / np.sum(along**2, axis=-1)
+    return 1 / np.clip(change**2, 1e-15, 1)
+
+
+@stored("normal-covariance")
+@dataclass(frozen=True)
+class CorrectedCovariance(Covariance):
+    """The covariance that allows for the error in tau2; see `Analysis.corrected`."""
+
+    slope: Floats
+
+    def df(self, contrasts: Floats) -> Floats:
+        return corrected_df(contrasts @ self.root, self.slope)
+
+    def joint(self, contrasts: Floats) -> tuple[float, float]:
+        span = np.linalg.qr((contrasts @ self.root[:, :-1]).T)[0]
+        change = np.sum((span.T @ self.slope @ span) ** 2) / len(contrasts)
+        return 1.0, float(1 / np.clip(change, 1e-15, 1))
+
+
+def corrected_covariance(analysis: Analysis, fitted: Any) -> Covariance:
+    """The default covariance of one outcome's coefficients."""
+    if analysis.known is not None:
+        return FixedCovariance(fitted.root[0, 0], "tau2 is taken as known.")
+    root, slope = analysis.corrected(fitted.params[:, 0])
+    description = "Standard errors and degrees of freedom allow for having estimated tau2."
+    return CorrectedCovariance(root[0], description, slope[0])

@@ -1,16 +1,13 @@
 """Each unit's influence on the fit, by metafor's definitions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from ebglm.arrays import blocks
-from ebglm.core.gaussian.analysis import Analysis
-from ebglm.core.gaussian.classical import regression_variance
-from ebglm.core.gaussian.deletion import Deletions
-from ebglm.core.gaussian.sums import Profile
-from ebglm.design import Design
+from ebglm.arrays import Floats, blocks
+from ebglm.core.deletions import Deletions, WorkingModel
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,7 +28,7 @@ class Influence:
     dfbetas : DataFrame
         The scaled change in each coefficient.
     tau2_not_obsi, q_not_obsi : Series
-        tau2 and Cochran's Q without it.
+        tau2 without it and, for `EBNormalRegression`, Cochran's Q.
     params_not_obsi, bse_not_obsi : DataFrame
         The coefficients and their standard errors without it.
     """
@@ -70,36 +67,39 @@ class Influence:
         )
 
 
-def influence(design: Design, whole: Analysis, fitted: Profile, deleted: Deletions) -> Influence:
+def influence(
+    whole: WorkingModel,
+    deleted: Deletions,
+    bse_at: Callable[[Floats], Floats],
+    index: pd.Index,
+    names: list[str],
+) -> Influence:
     """Compare the whole fit with the fits that leave each unit out."""
-    exog, variance = whole.exog, whole.variance[0]
-    total = variance + fitted.tau2[0]
-    hat = regression_variance(fitted, exog)[0] / total
-    change = fitted.params[0] - deleted.params
+    exog, total, change = whole.exog, whole.total, whole.params - deleted.params
+    hat = np.sum((exog @ whole.root) ** 2, axis=1) / total
     tau2 = np.nan_to_num(deleted.tau2)
-    bse = np.vstack(
-        [
-            np.linalg.norm(whole.sums.at(tau2[None, part]).root[0], axis=2)
-            for part in blocks(len(tau2), whole.sums.work)
-        ]
-    )
-    left = np.where(hat < 1 - 1e-10, 1 - hat, np.nan)
+    bse = np.vstack([bse_at(tau2[part]) for part in blocks(len(tau2), 1000 + len(names) ** 2)])
+    room = np.where(hat < 1 - 1e-10, 1 - hat, np.nan)
     with np.errstate(invalid="ignore"):  # a row of zeros has no leverage
-        dffits = np.sum(change * exog, axis=1) / np.sqrt(hat * (variance + deleted.tau2))
-    series = (
-        hat,
-        100 / total / np.sum(1 / total),
-        (design.endog - exog @ fitted.params[0, 0]) / np.sqrt(left * total),
-        deleted.student,
-        dffits,
-        np.sum(np.linalg.solve(fitted.root[0, 0], change.T) ** 2, axis=0),
-        np.exp(fitted.log_det[0] - deleted.log_det),
-        deleted.tau2,
-        deleted.q,
-    )
-    frames = (change / bse, deleted.params, deleted.bse)
-    index = design.index.copy()
+        dffits = np.sum(change * exog, axis=1) / np.sqrt(hat * (total - whole.tau2 + deleted.tau2))
+    series = {
+        "hat_matrix_diag": hat,
+        "weight_percent": 100 / total / np.sum(1 / total),
+        "resid_studentized_internal": whole.resid / np.sqrt(room * total),
+        "resid_studentized_external": deleted.student,
+        "dffits": dffits,
+        "cooks_distance": np.sum(np.linalg.solve(whole.root, change.T) ** 2, axis=0),
+        "cov_ratio": np.exp(-2 * np.linalg.slogdet(whole.root)[1] - deleted.log_det),
+        "tau2_not_obsi": deleted.tau2,
+        "q_not_obsi": deleted.q,
+    }
+    frames = {
+        "dfbetas": change / bse,
+        "params_not_obsi": deleted.params,
+        "bse_not_obsi": deleted.bse,
+    }
+    index = index.copy()
     return Influence(
-        *(pd.Series(values, index, copy=True) for values in series),
-        *(pd.DataFrame(values, index, design.exog_names, copy=True) for values in frames),
+        **{name: pd.Series(values, index, copy=True) for name, values in series.items()},
+        **{name: pd.DataFrame(values, index, names, copy=True) for name, values in frames.items()},
     )

@@ -68,6 +68,9 @@ class EBModel(Model):
         self.endog, self.exog, self.k_constant = design.endog, design.exog, design.k_constant
         self.formula = design.coding.formula if design.coding else None
 
+    def _without_rows(self) -> Self:
+        return self._from_design(self.design.without_rows())
+
     def __repr__(self) -> str:
         what = repr(self.formula) if self.formula else f"{self.exog.shape[1]} coefficients"
         return f"<{type(self).__name__}: {what}, {len(self.endog):,} rows>"

@@ -1,14 +1,13 @@
-"""The base of the regressions' results, and the wrapper that labels them."""
+"""The base of the regressions' results."""
 
 import dataclasses
 from functools import cached_property
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pandas as pd
 from scipy import special
 from statsmodels.base.model import LikelihoodModelResults, LikelihoodResultsWrapper
-from statsmodels.base.wrapper import populate_wrapper
 from statsmodels.stats.contrast import (
     ContrastResults,
     MultiCompResult,
@@ -17,16 +16,17 @@ from statsmodels.stats.contrast import (
 )
 
 from ebglm.arrays import Bools, Floats
-from ebglm.design import Design, name_rows
+from ebglm.design import name_rows
 from ebglm.exceptions import warn
 from ebglm.inference import contrasts
+from ebglm.inference.base import FitResults
 from ebglm.inference.covariance import Covariance, FixedCovariance, critical_value
 from ebglm.inference.model import EBModel
 from ebglm.inference.prediction import Prediction
-from ebglm.inference.summary import Summary, Summary2
+from ebglm.inference.summary import Summary
 from ebglm.inference.tables import make_table
 from ebglm.inference.transforms import Transform, applies_to_differences
-from ebglm.storage import Saveable, read
+from ebglm.storage import read
 
 
 class Fit(Protocol):
@@ -46,7 +46,7 @@ class Fit(Protocol):
     def llf(self) -> float: ...
 
 
-class EBResults(LikelihoodModelResults):
+class EBResults(FitResults, LikelihoodModelResults):
     """The names that the results of every regression share with statsmodels'.
 
     Attributes
@@ -54,7 +54,8 @@ class EBResults(LikelihoodModelResults):
     params, bse, tvalues, pvalues
         The coefficients and their tests: Series if the data had labels, otherwise arrays.
     nobs, df_model, df_resid, llf, method, cov_type
-        As in statsmodels. Tests use each contrast's own df, not ``df_resid``.
+        As in statsmodels; under REML ``llf`` is the restricted one. Tests use each contrast's
+        own df, not ``df_resid``.
     """
 
     # A subclass sets _title and _prior_parameters, and writes _new_limits, _prior_facts and
@@ -62,13 +63,12 @@ class EBResults(LikelihoodModelResults):
     _title: ClassVar[str]
     _prior_parameters: int
     _wrapper: ClassVar[type]
-    model: Any
-    _fit: Any
 
     def __init__(self, model: EBModel, fit: Fit) -> None:
-        self.model, self._fit, self.k_constant, self.scale = model, fit, model.k_constant, 1.0
+        super().__init__(model, fit)
+        self.k_constant, self.scale = model.k_constant, 1.0
         self.params, self.nobs = fit.params, fit.nobs
-        self.method, self.cov_type = fit.method, fit.cov_type
+        self.cov_type = fit.cov_type
         self.df_model, self.df_resid = len(fit.params) - self.k_constant, fit.nobs - len(fit.params)
         self.use_t = not (
             isinstance(fit.covariance, FixedCovariance) and np.isinf(fit.covariance.degrees)
@@ -79,24 +79,12 @@ class EBResults(LikelihoodModelResults):
         return self._wrapper(self)
 
     @property
-    def _design(self) -> Design:
-        return self.model.design.with_rows()
+    def _parameters(self) -> int:
+        return len(self.params) + self._prior_parameters
 
     @property
-    def llf(self) -> float:
-        """The maximised log-likelihood; the restricted one under REML."""
-        return self._fit.llf
-
-    @property
-    def aic(self) -> float:
-        """Akaike's criterion, counting the coefficients and the prior's parameters."""
-        return -2 * self.llf + 2 * (len(self.params) + self._prior_parameters)
-
-    @property
-    def bic(self) -> float:
-        """Schwarz's criterion; under REML the sample size is ``df_resid``."""
-        size = self.df_resid if self.method == "reml" else self.nobs
-        return -2 * self.llf + float(np.log(size)) * (len(self.params) + self._prior_parameters)
+    def _sample_size(self) -> int:
+        return self.df_resid if self.method == "reml" else self.nobs
 
     @cached_property
     def normalized_cov_params(self) -> Floats:
@@ -324,25 +312,14 @@ class EBResults(LikelihoodModelResults):
         table.columns = [head, "std err", "df", letter, f"P>|{letter}|", *limits.split()]
         summary.add_frame("Coefficients", table, most=60)
         summary.add_note(self._fit.covariance.description)
-        if design.dropped:
-            summary.add_note(f"Rows left out for missing values: {design.dropped:,}.")
-        if transform is not None:
-            summary.add_note("Estimates and limits are transformed; standard errors are not.")
+        self._add_common_notes(summary, transform)
         if slopes is not None:
             summary.add_note(self._slopes_note(slopes))
         self._add_details(summary, alpha, transform)
         return summary
 
-    def summary2(self, alpha: float = 0.05, transform: Transform = None) -> Summary2:
-        """`summary` in statsmodels' second form, whose ``tables`` are DataFrames."""
-        return Summary2(self.summary(alpha, transform))
-
-    def remove_data(self) -> None:
-        """Drop everything held by row. Tests, prediction for new rows and the summary remain."""
-        # A new model, since other fits may share this one.
-        model = self.model._from_design(self.model.design.without_rows())
-        fit = dataclasses.replace(self._fit, covariance=self._fit.covariance.without_rows())
-        self.__dict__ = type(self)(model, fit).__dict__
+    def _fit_without_rows(self) -> Any:
+        return dataclasses.replace(self._fit, covariance=self._fit.covariance.without_rows())
 
     def save(self, fname: Any, remove_data: bool = False) -> None:
         """Write the results to a path or an open binary file, for this and later releases."""
@@ -351,74 +328,4 @@ class EBResults(LikelihoodModelResults):
     @classmethod
     def load(cls, fname: Any) -> Any:
         """Read saved results. The file is a pickle and can run code: open only files you trust."""
-        return read(fname, getattr(cls, "_wrapper", EBResultsWrapper))
-
-
-class EBResultsWrapper(Saveable, LikelihoodResultsWrapper):
-    """Puts labels on a results object's arrays, and stores it as its design and its fit.
-
-    Each results class has its own: ``@stored(tag) class Wrapper(EBResultsWrapper, wraps=Results)``.
-    ``_model`` is the model's class. If the model's module imports the results', it sets that.
-    """
-
-    _wrap_attrs: ClassVar = {**LikelihoodResultsWrapper._wrap_attrs, "df": "columns"}
-    _wraps: ClassVar[type[EBResults]]
-    _model: ClassVar[type[EBModel]]
-
-    def __init_subclass__(cls, wraps: type[EBResults]) -> None:
-        cls._wraps, wraps._wrapper = wraps, cls
-        populate_wrapper(cls, wraps)  # or conf_int would be statsmodels' uncorrected one
-        del cls.cov_params  # that one would label any square result as the coefficients
-
-    def cov_params(
-        self,
-        r_matrix: Any = None,
-        column: Any = None,
-        scale: float | None = None,
-        cov_p: Any = None,
-        other: Any = None,
-    ) -> Any:
-        """The covariance of the coefficients, of those in ``column``, or of ``r_matrix``'s rows.
-
-        ``column`` takes positions or names. The other arguments are statsmodels'.
-        """
-        results = self._results
-        names = pd.Index(results.model.exog_names)
-        if column is not None and np.asarray(column).dtype.kind in "UO":
-            column = (
-                names.get_loc(column) if np.ndim(column) == 0 else list(map(names.get_loc, column))
-            )
-        matrix = results.cov_params(r_matrix, column, scale, cov_p, other)
-        if r_matrix is not None or np.ndim(matrix) != 2 or not results.model.design.labelled:
-            return np.copy(matrix)[()]
-        names = names if column is None else names[column]
-        return pd.DataFrame(matrix, names, names.copy(), copy=True)
-
-    def _to_record(self) -> dict[str, Any]:
-        return {"design": self._results.model.design, "fit": self._results._fit}
-
-    @classmethod
-    def _from_record(cls, design: Design, fit: Fit) -> Self:
-        return cls(cls._wraps(cls._model._from_design(design), fit))
-
-    def save(self, fname: Any, remove_data: bool = False) -> None:
-        """Write the results to a path or an open binary file, for this and later releases.
-
-        As in statsmodels, ``remove_data`` first drops the rows from these results.
-        """
-        if remove_data:
-            self.remove_data()
-        super().save(fname)
-
-    def __repr__(self) -> str:
-        results = self._results
-        name, value = next(iter(results._prior_facts().items()))
-        what = repr(results.model.formula) if results.model.formula else results.model.endog_names
-        head = (
-            f"{type(results).__name__}: {what}, {results.nobs:,} observations, {name} {value:.4g}"
-        )
-        table = results.summary_frame().to_string(float_format="{:.4g}".format, max_rows=20)
-        return f"{head}\n{table}"
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
+        return read(fname, getattr(cls, "_wrapper", LikelihoodResultsWrapper))

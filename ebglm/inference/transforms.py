@@ -77,3 +77,12 @@ def applies_to_differences(transform: Callable[[Floats], Any]) -> bool:
     except (ArithmeticError, ValueError):  # it is undefined there, or has a parameter for each row
         return False
     return bool(is_geometric and (is_ratio or abs(values[4]) < 1e-12 * abs(steps[4])))
+
+
+def require_meaning_for_differences(transform: Transform) -> None:
+    """Refuse a transform that means nothing for a difference of two effects."""
+    if transform is not None and not applies_to_differences(transform):
+        raise ValueError(
+            "For a difference, only a transform like exp, or a change of units, has a meaning. "
+            "Transform draws() and take their difference."
+        )

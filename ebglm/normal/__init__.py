@@ -1,7 +1,5 @@
 """Many noisy estimates, shrunk toward a regression by a normal prior."""
 
-from ebglm.inference.influence import Influence
-from ebglm.inference.posterior import Posterior
 from ebglm.normal.many import EBNormalBatchResults
 from ebglm.normal.model import EBNormalRegression
 from ebglm.normal.results import EBNormalResults, EBNormalResultsWrapper
@@ -11,6 +9,4 @@ __all__ = [
     "EBNormalRegression",
     "EBNormalResults",
     "EBNormalResultsWrapper",
-    "Influence",
-    "Posterior",
 ]

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.core.gaussian.deletion import Deletions
+from ebglm.core.deletions import Deletions
 from ebglm.inference import make_table
 from ebglm.normal import edgeworth
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from ebglm.core.gaussian import tau2 as prior
-from ebglm.core.gaussian.analysis import Analysis
+from ebglm.core.gaussian.analysis import GaussianAnalysis
+from ebglm.core.gaussian.tau2 import q_profile_interval, standard_error
 from ebglm.storage import stored
 
 
@@ -27,21 +27,26 @@ class Heterogeneity:
     r2: float
 
 
-def heterogeneity(analysis: Analysis, method: str, tau2: float, moderated: bool) -> Heterogeneity:
+def heterogeneity(
+    analysis: GaussianAnalysis, method: str, tau2: float, moderated: bool
+) -> Heterogeneity:
     """R2 needs a ``moderated`` design, which has a constant and more."""
     sums, zero = analysis.sums, np.zeros((1, 1))
-    at_zero = sums.resolved_at(zero)
+    at_zero = sums.resolved(sums.at(zero))
     q, df = at_zero.rss.item(), sums.df_resid.item()
     typical = at_zero.typical_variance.item()
-    lower, upper = prior.q_profile_interval(sums, 0.05)[0].tolist()
+    lower, upper = q_profile_interval(sums, 0.05)[0].tolist()
     r2 = np.nan
-    if moderated:
+    estimated = analysis.known is None
+    if moderated and estimated:
         constant = np.ones((len(analysis.exog), 1))
-        total = Analysis(analysis.endog, constant, analysis.variance).fit(method).tau2.item()
+        total = (
+            GaussianAnalysis(analysis.endog, constant, analysis.variance).fit(method).tau2.item()
+        )
         r2 = 100 * max(1 - tau2 / total, 0.0) if total else 0.0
     return Heterogeneity(
         tau2=tau2,
-        tau2_se=prior.standard_error(sums, method, zero + tau2).item(),
+        tau2_se=standard_error(sums, method, zero + tau2).item() if estimated else np.nan,
         tau2_lower=lower,
         tau2_upper=upper,
         q=q,

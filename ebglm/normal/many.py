@@ -8,17 +8,19 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Bools, Floats, Ints
-from ebglm.core.gaussian import classical as intervals
 from ebglm.core.gaussian.analysis import analyses
+from ebglm.core.posterior import COLUMNS, UNTRANSFORMED
 from ebglm.design import check_finite, name_rows
 from ebglm.design.build import exog_matrix
 from ebglm.design.columns import align
 from ebglm.design.frames import from_foreign, is_labelled
+from ebglm.design.mask import subset_mask
 from ebglm.design.rank import check_rank
 from ebglm.design.record import to_matrix
 from ebglm.design.size import Limit
-from ebglm.exceptions import warn
+from ebglm.exceptions import check_alpha, check_choice, warn
 from ebglm.inference import Transform, critical_value, make_table
+from ebglm.inference.covariance import corrected_df
 from ebglm.memory import check_memory
 from ebglm.normal import coefficients
 from ebglm.normal.sampling import to_variance
@@ -42,7 +44,7 @@ class Outcomes:
     labelled: bool
 
 
-def gather(endog: Any, exog: Any, spread: dict[str, Any]) -> Outcomes:
+def gather(endog: Any, exog: Any, spread: dict[str, Any], subset: Any, missing: str) -> Outcomes:
     """Check the inputs of ``fit_many`` and pair them, by label where they have labels."""
     ((keyword, given),) = spread.items()
     labelled = [table.index for table in (endog, given, exog) if is_labelled(table)]
@@ -59,10 +61,17 @@ def gather(endog: Any, exog: Any, spread: dict[str, Any]) -> Outcomes:
     estimates = to_matrix(_by_unit(endog, tables[0], units, "endog"), outcomes, units)
     errors = _by_unit(given, tables[1], units, keyword)
     values = _errors_by_outcome(errors, keyword, units, outcomes)
+    matrix, terms = exog_matrix(exog, units, Limit())
+    if (wanted := subset_mask(pd.DataFrame(index=units), subset)) is not None:
+        estimates, values, matrix, units = (a[wanted] for a in (estimates, values, matrix, units))
+        k = len(units)
+    check_choice("missing", missing, ("drop", "raise"))
+    if missing == "raise":
+        absent = np.isnan(estimates) | np.isnan(values) | np.isnan(matrix.sum(axis=1))[:, None]
+        _refuse_cells(absent, "A value is missing", units, outcomes, 'use missing="drop"')
     estimates[np.isposinf(values)] = np.nan  # an estimate of infinite error says nothing
     _refuse_cells(np.isinf(estimates), "endog is infinite", units, outcomes)
     _refuse_cells(values <= 0, f"{keyword} must be positive, and is not", units, outcomes)
-    matrix, terms = exog_matrix(exog, units, Limit())
     check_finite(matrix, "exog", units)
     gaps = np.isnan(matrix).any(axis=1)
     estimates[gaps], matrix[gaps] = np.nan, 0
@@ -94,12 +103,14 @@ def _errors_by_outcome(errors: Any, keyword: str, units: pd.Index, outcomes: pd.
     return to_matrix(align(by_outcome, outcomes, f"{keyword}'s columns").T, outcomes, units)
 
 
-def _refuse_cells(wrong: Bools, fault: str, units: pd.Index, outcomes: pd.Index) -> None:
+def _refuse_cells(
+    wrong: Bools, fault: str, units: pd.Index, outcomes: pd.Index, remedy: str = "make them NaN"
+) -> None:
     if wrong.any():
         columns = np.flatnonzero(wrong.any(axis=0))
         raise ValueError(
             f"{fault} in {name_rows(outcomes, columns, 'outcome')}, first in "
-            f"{name_rows(units, wrong[:, columns[0]])}. Correct those cells, or make them NaN."
+            f"{name_rows(units, wrong[:, columns[0]])}. Correct those cells, or {remedy}."
         )
 
 
@@ -178,16 +189,17 @@ class EBNormalBatchResults(Saveable):
 
         Rows are units. Columns have two levels, so that ``table["estimate"]`` is units by outcomes.
         """
+        check_alpha(alpha)
         data = self.data
         check_memory(PER_SHRUNKEN_CELL * data.endog.size, "The shrunken table", _FEWER)
-        table = np.full((len(intervals.COLUMNS), *data.endog.shape), np.nan)
+        table = np.full((len(COLUMNS), *data.endog.shape), np.nan)
         for rows, analysis in analyses(data.endog, data.exog, data.variance):
             fitted = analysis.sums.at(self.estimates["tau2"][rows, None])
-            part = intervals.shrink(analysis, fitted, self.method, alpha=alpha)
+            part = analysis.units(fitted, self.method).table(alpha, "corrected")
             table[:, rows] = np.where(np.isinf(analysis.variance), np.nan, part)
-        flat = intervals.COLUMNS, table.reshape(len(table), -1)
-        values = make_table(flat, None, transform, intervals.UNTRANSFORMED).to_numpy().T
-        columns = pd.MultiIndex.from_product([intervals.COLUMNS, data.outcomes.to_flat_index()])
+        flat = COLUMNS, table.reshape(len(table), -1)
+        values = make_table(flat, None, transform, UNTRANSFORMED).to_numpy().T
+        columns = pd.MultiIndex.from_product([COLUMNS, data.outcomes.to_flat_index()])
         return pd.DataFrame(values.reshape(-1, len(data.units)).T, data.units.copy(), columns)
 
 
@@ -199,10 +211,10 @@ def fit(data: Outcomes, method: str, cov_type: str) -> EBNormalBatchResults:
     for rows, analysis in analyses(data.endog, data.exog, data.variance):
         fitted = analysis.fit(method)
         tau2[rows], params[rows] = fitted.tau2[:, 0], fitted.params[:, 0]
-        llf[rows] = analysis.loglike(fitted, method)
+        llf[rows] = analysis.llf(fitted, method)
         if cov_type == "corrected":
-            root, slope = coefficients.corrected(analysis, fitted.params[:, 0])
-            df[rows] = coefficients.corrected_df(root, slope)
+            root, slope = analysis.corrected(fitted.params[:, 0])
+            df[rows] = corrected_df(root, slope)
         else:
             root, common = coefficients.model_root(fitted, cov_type)
             df[rows] = common[:, None]

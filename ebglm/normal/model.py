@@ -6,17 +6,19 @@ from typing import Any, Self
 import numpy as np
 
 from ebglm import design as designs
-from ebglm.core.gaussian.analysis import Analysis
-from ebglm.core.gaussian.sums import Profile
-from ebglm.core.gaussian.tau2 import METHODS
+from ebglm.core.gaussian.analysis import METHODS, GaussianAnalysis
+from ebglm.core.gaussian.regression import WeightedFit
 from ebglm.core.variances.guard import read_switch
 from ebglm.design import Design
+from ebglm.design.observe import observe
 from ebglm.exceptions import read_choice
 from ebglm.inference import Covariance, EBModel, clustered
+from ebglm.inference.covariance import CorrectedCovariance
+from ebglm.inference.random_effects import read_tau2
 from ebglm.normal import coefficients, many
 from ebglm.normal.replicated import Replicated, VarianceChoice
 from ebglm.normal.results import EBNormalResults, EBNormalResultsWrapper, NormalFit
-from ebglm.normal.sampling import one_of, to_variance
+from ebglm.normal.sampling import known_variance, one_of
 
 
 class EBNormalRegression(EBModel):
@@ -37,8 +39,8 @@ class EBNormalRegression(EBModel):
     nobs : array_like or int, optional
         If each estimate is a mean, the number of rows behind it. The variances are then estimates
         too, and are moderated. They may be zero or missing, as that of one row is.
-    missing : {"drop", "raise"}
-        What to do with a row that has a gap.
+    subset, missing, max_cells
+        As for `from_formula`.
 
     Examples
     --------
@@ -57,10 +59,19 @@ class EBNormalRegression(EBModel):
         variance: Any = None,
         se: Any = None,
         nobs: Any = None,
+        subset: Any = None,
         missing: str = "drop",
+        max_cells: float = designs.MAX_CELLS,
     ) -> None:
         self._adopt(
-            designs.from_arrays(endog, exog, **_errors(variance, se, nobs), missing=missing)
+            designs.from_arrays(
+                endog,
+                exog,
+                **_errors(variance, se, nobs),
+                subset=subset,
+                missing=missing,
+                max_cells=max_cells,
+            )
         )
 
     @classmethod
@@ -109,8 +120,7 @@ class EBNormalRegression(EBModel):
         super()._adopt(design)
         self._replicated: Replicated | None = None
         if "nobs" not in design.numbers:
-            ((keyword, values),) = design.numbers.items()
-            self.variance = to_variance(keyword, values, design.sources[keyword], design.index)
+            self.variance = known_variance(design)
         elif len(design.endog):
             self._moderate("auto")
 
@@ -130,14 +140,20 @@ class EBNormalRegression(EBModel):
         other._moderate(choice)
         return other
 
-    def _analyse(self) -> Analysis:
-        return Analysis(self.endog[None], self.design.with_rows().exog, self.variance[None])
+    def _analyse(self, tau2: float | None) -> GaussianAnalysis:
+        exog = self.design.with_rows().exog
+        return GaussianAnalysis(self.endog[None], exog, self.variance[None], tau2)
+
+    def _observe(self, data: Any) -> Design:
+        estimated = "nobs" in self.design.sources
+        return observe(self.design, data, optional=("se", "variance") if estimated else ())
 
     def fit(
         self,
         method: str = "ml",
         cov_type: str = "corrected",
         *,
+        tau2: float | None = None,
         groups: Any = None,
         own_spread: bool | str = "auto",
     ) -> EBNormalResultsWrapper:
@@ -151,6 +167,8 @@ class EBNormalRegression(EBModel):
         cov_type : {"corrected", "plugin", "knapp-hartung", "cluster"}
             The default allows for having estimated tau2. "plugin" is metafor's default, and
             "cluster" is CR2 with its degrees of freedom.
+        tau2 : float, optional
+            Take the prior variance as known. With 0 this is the common-effect model.
         groups : str, array_like or Series, optional
             The clusters for "cluster". Without them each row is its own.
         own_spread : {"auto", True, False}
@@ -162,22 +180,24 @@ class EBNormalRegression(EBModel):
         EBNormalResults
         """
         method = read_choice("method", method, METHODS)
-        cov_type = read_choice("cov_type", cov_type, (*coefficients.DESCRIPTIONS, "cluster"))
+        cov_type = read_choice("cov_type", cov_type, (*coefficients.COV_TYPES, "cluster"))
         if groups is not None and cov_type != "cluster":
             raise ValueError('groups= is for cov_type="cluster"; the other types would ignore it.')
         own_spread = read_switch("own_spread", own_spread)
         if own_spread != "auto" and self._replicated is None:
             raise ValueError("own_spread= is for estimated variances. Give the model nobs= too.")
-        return self._under(own_spread)._fit(method, cov_type, groups)
+        return self._under(own_spread)._fit(method, cov_type, read_tau2(tau2), groups)
 
-    def _fit(self, method: str, cov_type: str, groups: Any) -> EBNormalResultsWrapper:
-        analysis, replicated = self._analyse(), self._replicated
+    def _fit(
+        self, method: str, cov_type: str, known: float | None, groups: Any
+    ) -> EBNormalResultsWrapper:
+        analysis, replicated = self._analyse(known), self._replicated
         fitted = analysis.fit(method)
         if cov_type == "cluster":
             covariance = self._cluster_covariance(fitted, groups)
         else:
             covariance = coefficients.covariance(analysis, fitted, cov_type)
-        if replicated and isinstance(covariance, coefficients.CorrectedCovariance):
+        if replicated and isinstance(covariance, CorrectedCovariance):
             resid, total = (
                 self.endog - self.exog @ fitted.params[0, 0],
                 self.variance + fitted.tau2[0],
@@ -185,7 +205,7 @@ class EBNormalRegression(EBModel):
             covariance = replicated.covariance(
                 covariance, self.exog, resid, total, fitted.root[0, 0]
             )
-        llf, tau2 = float(analysis.loglike(fitted, method)[0]), float(fitted.tau2[0, 0])
+        llf, tau2 = float(analysis.llf(fitted, method)[0]), float(fitted.tau2[0, 0])
         fit = NormalFit(
             method,
             cov_type,
@@ -194,13 +214,14 @@ class EBNormalRegression(EBModel):
             covariance,
             llf,
             tau2,
+            tau2_given=known is not None,
             variances=replicated.choice if replicated else None,
         )
         results = EBNormalResults(self, fit)
         results._analysis, results._fitted = analysis, fitted
         return results._wrapped()
 
-    def _cluster_covariance(self, fitted: Profile, groups: Any) -> Covariance:
+    def _cluster_covariance(self, fitted: WeightedFit, groups: Any) -> Covariance:
         sd = np.sqrt(self.variance + fitted.tau2[0])
         resid = self.endog - self.exog @ fitted.params[0, 0]
         return clustered(self.design, groups, resid, sd)
@@ -215,6 +236,8 @@ class EBNormalRegression(EBModel):
         se: Any = None,
         method: str = "ml",
         cov_type: str = "corrected",
+        subset: Any = None,
+        missing: str = "drop",
     ) -> many.EBNormalBatchResults:
         """Fit many outcomes on one design, each as `fit` would.
 
@@ -228,10 +251,14 @@ class EBNormalRegression(EBModel):
             Exactly one: k x m, k values for all outcomes, or a number. Frames pair by label.
         method, cov_type : str
             As for `fit`, without "cluster".
+        subset, missing
+            The units to use, and whether a missing cell is dropped or refused.
         """
         method = read_choice("method", method, METHODS)
-        cov_type = read_choice("cov_type", cov_type, coefficients.DESCRIPTIONS)
-        return many.fit(many.gather(endog, exog, one_of(variance, se)), method, cov_type)
+        cov_type = read_choice("cov_type", cov_type, coefficients.COV_TYPES)
+        return many.fit(
+            many.gather(endog, exog, one_of(variance, se), subset, missing), method, cov_type
+        )
 
 
 def _errors(variance: Any, se: Any, nobs: Any) -> dict[str, Any]:

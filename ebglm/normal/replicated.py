@@ -7,10 +7,10 @@ import numpy as np
 from ebglm.arrays import Floats
 from ebglm.core.sandwich import RAISED, raise_to_sandwich
 from ebglm.core.variances.guard import Guard, guard_estimates
-from ebglm.core.variances.moderation import Moderation, moderate
-from ebglm.core.variances.prior import Prior, Spread
+from ebglm.core.variances.moderation import Moderation, VarianceRule, moderate
+from ebglm.core.variances.prior import Spread
 from ebglm.design import Design, name_rows
-from ebglm.normal.coefficients import CorrectedCovariance
+from ebglm.inference.covariance import CorrectedCovariance
 from ebglm.storage import stored
 
 
@@ -21,17 +21,17 @@ class VarianceChoice:
 
     own_spread: bool | str
     guard: Guard
-    prior: Prior
+    rule: VarianceRule
 
     def describe(self) -> str:
         return (
-            f"The variances are estimates, moderated on {self.prior.df:.3g} prior df. "
+            f"The variances are estimates, moderated on {self.rule.prior.df:.3g} prior df. "
             + self.guard.describe(self.own_spread, "unit")
         )
 
 
-def read_spread(design: Design) -> Spread:
-    """The sums of squares of each unit's rows. A unit with no variance has no df."""
+def read_spread(design: Design) -> tuple[Floats, Floats]:
+    """The sample variance of each unit's rows, and its df. A unit with no variance has no df."""
     keyword = "se" if "se" in design.numbers else "variance"
     nobs, values = design.numbers["nobs"], design.numbers[keyword]
     for source, wrong, rule in (
@@ -43,13 +43,8 @@ def read_spread(design: Design) -> Spread:
             rows = name_rows(design.index, wrong)
             raise ValueError(f"{design.sources[source]!r} {rule} in {rows}. Correct or drop them.")
     df = np.where(np.isnan(values), 0, nobs - 1)
-    if not df.any():
-        raise ValueError(
-            f"No unit has both {design.sources['nobs']!r} above 1 and a value of "
-            f"{design.sources[keyword]!r}, so the sampling variance cannot be estimated."
-        )
     of_mean = np.where(df > 0, values, 0) ** (2 if keyword == "se" else 1)
-    return Spread.of_variances(of_mean * nobs, df)
+    return of_mean * nobs, df
 
 
 @dataclass(frozen=True)
@@ -63,15 +58,26 @@ class Replicated:
     @classmethod
     def of(cls, design: Design, choice: VarianceChoice | bool | str) -> "Replicated":
         """From the keyword ``own_spread``, or from the choice that an earlier fit made."""
-        spread, prior = read_spread(design), None
+        variances, df = read_spread(design)
         if isinstance(choice, VarianceChoice):
-            own_spread, guard, prior = choice.own_spread, choice.guard, choice.prior
+            spread = Spread(variances * df, df, variances * df)
         else:
-            own_spread, guard = choice, guard_estimates(choice, design.endog, spread, design.exog)
-        spread = spread.about(guard.relative_variances(design.exog))
-        moderation = moderate(spread, "ml", prior, guard.share)
-        choice = VarianceChoice(own_spread, guard, moderation.prior)
-        return cls(choice, moderation, design.numbers["nobs"])
+            if not df.any():
+                raise ValueError(
+                    f"No unit has both {design.sources['nobs']!r} above 1 and a variance, so the "
+                    "sampling variance cannot be estimated."
+                )
+            spread = Spread.of_variances(variances, df)
+            guard = guard_estimates(choice, design.endog, spread, design.exog)
+            about_trend = spread.about(guard.relative_variances(design.exog))
+            choice = VarianceChoice(
+                choice, guard, moderate(about_trend, "ml", share=guard.share).rule
+            )
+        spread = spread.about(choice.guard.relative_variances(design.exog))
+        return cls(choice, Moderation(choice.rule, spread), design.numbers["nobs"])
+
+    def widening(self, weight: Floats, alpha: float) -> Floats:
+        return self.moderation.widening(self.nobs, weight, alpha)
 
     @property
     def variance(self) -> Floats:

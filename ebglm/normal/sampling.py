@@ -33,6 +33,12 @@ def to_variance(keyword: str, values: Floats, name: str, index: pd.Index) -> Flo
     return values * values if keyword == "se" else values
 
 
+def known_variance(design: Design) -> Floats:
+    """The variances of a design that has one of the two keywords."""
+    ((keyword, values),) = design.numbers.items()
+    return to_variance(keyword, values, design.sources[keyword], design.index)
+
+
 def doubts(design: Design, variance: Floats, scores: Floats, cov_type: str) -> list[str]:
     """Notes on signs that the variances are not what the model takes them for.
 

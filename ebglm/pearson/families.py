@@ -1,5 +1,6 @@
 """The seven sampling families: each checks its columns and reduces them to a kernel's rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,7 +45,7 @@ def _require_positive(design: Design, keyword: str | None) -> Floats:
 
 
 @dataclass(frozen=True)
-class Rows:
+class Observations:
     """Every row of a design for its kernel.
 
     ``shown`` is what frequency tables count; it is ``y * stretch`` unless the kernel is discrete.
@@ -64,8 +65,10 @@ class Family:
 
     name: str
     kernel: Kernel
+    reduce: Callable[[Design, str | None], Observations]
     keywords: tuple[str, ...]
     parameter: str
+    needs_constant: bool = True
 
     def check_keywords(self, given: list[str]) -> None:
         """Refuse another family's constant, and the lack of this one's."""
@@ -73,51 +76,66 @@ class Family:
             if keyword not in self.keywords:
                 owner = next(name for name, f in FAMILIES.items() if keyword in f.keywords)
                 raise ValueError(f"{keyword}= belongs to family={owner!r}, not {self.name!r}.")
-        if len(given) > 1 or (not given and self.name not in ("poisson", "uniform")):
+        if len(given) > 1 or (not given and self.needs_constant):
             wanted = " and ".join(f"{keyword}=" for keyword in self.keywords)
             one = "exactly one of " * (len(self.keywords) > 1)
             raise ValueError(f"family={self.name!r} needs {one}{wanted}.")
 
-    def rows(self, design: Design) -> Rows:
+    def read(self, design: Design) -> Observations:
         """Check the response and the constant against the family's range, and reduce them."""
-        x, ones = design.endog, np.ones(len(design.endog))
         keyword = next((name for name in self.keywords if name in design.numbers), None)
-        require(design, None, np.abs(x) <= LARGEST, f"be in units that keep it below {LARGEST:g}")
-        if self.name == "poisson":
-            x = require_counts(design, None)
-            exposure = _require_positive(design, keyword) if keyword else ones
-            return Rows(x / exposure, exposure, x)
-        if self.name == "binomial":
-            x, trials = require_counts(design, None), require_counts(design, keyword, least=1)
-            require(design, None, x <= trials, f"be at most {design.sources['trials']!r}")
-            return Rows(x / trials, trials, x)
-        if self.name == "normal":
-            return Rows(x, _require_positive(design, keyword) ** (-2 if keyword == "se" else -1), x)
-        if self.name == "normal-variance":
-            square = np.minimum(np.abs(x - design.numbers["mean"]), LARGEST) ** 2
-            rule = "differ from the mean (a tie would make the likelihood unbounded)"
-            require(design, None, square > 0, rule)
-            rule = (
-                f"be in units that put its squared deviation between {SMALLEST:g} and {LARGEST:g}"
-            )
-            require(design, None, (square >= SMALLEST) & (square <= LARGEST), rule)
-            return Rows(square, ones / 2, square, log_jacobian=np.log(square) / 2)
-        _require_positive(design, None)
-        if self.name == "uniform":
-            return Rows(x, ones, x)
-        known = _require_positive(design, keyword)
-        return Rows(x / known, known / 2 if keyword == "df" else known, x, known, -np.log(known))
+        rule = f"be in units that keep it below {LARGEST:g}"
+        require(design, None, np.abs(design.endog) <= LARGEST, rule)
+        return self.reduce(design, keyword)
+
+
+def _poisson(design: Design, keyword: str | None) -> Observations:
+    counts = require_counts(design, None)
+    exposure = _require_positive(design, keyword) if keyword else np.ones(len(counts))
+    return Observations(counts / exposure, exposure, counts)
+
+
+def _binomial(design: Design, keyword: str | None) -> Observations:
+    counts, trials = require_counts(design, None), require_counts(design, keyword, least=1)
+    require(design, None, counts <= trials, f"be at most {design.sources['trials']!r}")
+    return Observations(counts / trials, trials, counts)
+
+
+def _normal(design: Design, keyword: str | None) -> Observations:
+    precision = _require_positive(design, keyword) ** (-2 if keyword == "se" else -1)
+    return Observations(design.endog, precision, design.endog)
+
+
+def _normal_variance(design: Design, keyword: str | None) -> Observations:
+    square = np.minimum(np.abs(design.endog - design.numbers["mean"]), LARGEST) ** 2
+    require(
+        design, None, square > 0, "differ from the mean (a tie would make the likelihood unbounded)"
+    )
+    rule = f"be in units that put its squared deviation between {SMALLEST:g} and {LARGEST:g}"
+    require(design, None, (square >= SMALLEST) & (square <= LARGEST), rule)
+    return Observations(square, np.full(len(square), 0.5), square, log_jacobian=np.log(square) / 2)
+
+
+def _uniform(design: Design, keyword: str | None) -> Observations:
+    x = _require_positive(design, None)
+    return Observations(x, np.ones(len(x)), x)
+
+
+def _gamma(design: Design, keyword: str | None) -> Observations:
+    x, known = _require_positive(design, None), _require_positive(design, keyword)
+    shape = known / 2 if keyword == "df" else known
+    return Observations(x / known, shape, x, known, -np.log(known))
 
 
 FAMILIES = {
     family.name: family
     for family in (
-        Family("poisson", Poisson(), ("exposure",), "rate"),
-        Family("binomial", Binomial(), ("trials",), "probability"),
-        Family("gamma", Gamma(), ("shape",), "scale"),
-        Family("uniform", Uniform(), (), "upper end"),
-        Family("normal", Normal(), ("variance", "se"), "mean"),
-        Family("normal-variance", Gamma(), ("mean",), "variance"),
-        Family("chi-square", Gamma(), ("df",), "variance"),
+        Family("poisson", Poisson(), _poisson, ("exposure",), "rate", needs_constant=False),
+        Family("binomial", Binomial(), _binomial, ("trials",), "probability"),
+        Family("gamma", Gamma(), _gamma, ("shape",), "scale"),
+        Family("uniform", Uniform(), _uniform, (), "upper end", needs_constant=False),
+        Family("normal", Normal(), _normal, ("variance", "se"), "mean"),
+        Family("normal-variance", Gamma(), _normal_variance, ("mean",), "variance"),
+        Family("chi-square", Gamma(), _gamma, ("df",), "variance"),
     )
 }

@@ -62,6 +62,11 @@ class Kernel(ABC):
     def error(self, w: Floats) -> Floats:
         return w**-0.5
 
+    def variance(self, value: float, w: Floats) -> Floats:
+        """The sampling variance of each row's estimate when L has this value, to first order."""
+        ends = self.unstable(self.stable(np.array([value])) + np.array([-1e-4, 1e-4]))
+        return (np.diff(ends) / 2e-4) ** 2 / w
+
     def least(self, y: Floats) -> Floats:
         """The least L under which each row is possible."""
         return np.full_like(y, self.limits[0])

@@ -14,8 +14,11 @@ from ebglm.pearson.sample import Sample
 from ebglm.pearson.space import Space
 
 
-def climb(grid: Grid, space: Space, start: Floats, units: Floats) -> tuple[float, Floats]:
-    """The local maximum above a point of the box, and its place. ``units`` scales the steps."""
+def climb(grid: Grid, space: Space, start: Floats, units: Floats) -> tuple[float, Floats, bool]:
+    """The local maximum above a point of the box, its place, and whether the search ended there.
+
+    ``units`` scales the steps.
+    """
     low, high = (space.bounds.T - start) / units
     base = grid.of_curves(space.from_box(start[None]))[0]
 
@@ -26,19 +29,32 @@ def climb(grid: Grid, space: Space, start: Floats, units: Floats) -> tuple[float
         return values[0], (values[1:] - values[0]) / steps
 
     found = optimize.minimize(
-        loss, np.zeros(4), jac=True, method="L-BFGS-B", bounds=optimize.Bounds(low, high),
+        loss,
+        np.zeros(4),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=optimize.Bounds(low, high),
         options={"ftol": 1e-6, "gtol": 1e-3, "maxfun": 80, "maxls": 8},
-    )  # fmt: skip
-    return base - found.fun, np.clip(start + units * found.x, *space.bounds.T)
+    )
+    return base - found.fun, np.clip(start + units * found.x, *space.bounds.T), found.status != 1
 
 
 def _evolve(grid: Grid, space: Space, population: Floats) -> Floats:
     """A seeded global search, for a likelihood that peaks wherever a spike meets an observation."""
     return optimize.differential_evolution(
-        lambda points: -grid.of_curves(space.from_box(points.T)), space.bounds,
-        strategy="randtobest1bin", maxiter=60, tol=0, atol=0.003, recombination=0.9,
-        init=population, polish=False, updating="deferred", vectorized=True, seed=0,
-    ).x  # fmt: skip
+        lambda points: -grid.of_curves(space.from_box(points.T)),
+        space.bounds,
+        strategy="randtobest1bin",
+        maxiter=60,
+        tol=0,
+        atol=0.003,
+        recombination=0.9,
+        init=population,
+        polish=False,
+        updating="deferred",
+        vectorized=True,
+        seed=0,
+    ).x
 
 
 def _curve(mean: float, sd: float, end: float, tail: float) -> Curves:
@@ -60,8 +76,10 @@ def _landmarks(sample: Sample, conjugate: PearsonPrior) -> Iterator[Curves]:
         yield _curve(mean, np.sqrt(0.8 * (mean - low) * (high - mean)), low, -0.8)
 
 
-def fit_curve(grid: Grid, space: Space, draws: Draws, conjugate: PearsonPrior) -> PearsonPrior:
-    """The most likely curve, climbing from the best draws of each of four shapes."""
+def fit_curve(
+    grid: Grid, space: Space, draws: Draws, conjugate: PearsonPrior
+) -> tuple[PearsonPrior, bool]:
+    """The most likely curve, from the best draws of each of four shapes, and if it converged."""
     curves = space.from_scores(draws.points)
     points = space.to_box(curves)
     deviations = points - draws.weights @ points
@@ -71,16 +89,17 @@ def fit_curve(grid: Grid, space: Space, draws: Draws, conjugate: PearsonPrior) -
     starts = list(points[order[np.unique(kinds[order], return_index=True)[1]]])
     if not grid.sample.kernel.smooth:
         starts.append(_evolve(grid, space, points[order[:96]]))
-    height, point = max((climb(grid, space, start, units) for start in starts), key=lambda c: c[0])
+    peaks = [climb(grid, space, start, units) for start in starts]
     for start in map(space.to_box, _landmarks(grid.sample, conjugate)):
-        if grid.of_curves(space.from_box(start))[0] > height - 3:
-            height, point = max(
-                (height, point), climb(grid, space, start[0], units), key=lambda c: c[0]
-            )
+        if grid.of_curves(space.from_box(start))[0] > max(peak[0] for peak in peaks) - 3:
+            peaks.append(climb(grid, space, start[0], units))
+    height, point, converged = max(peaks, key=lambda peak: peak[0])
     if grid.of_point(grid.sample.pooled) >= height - 1e-3:
-        return point_mass(grid.sample.pooled)
+        return point_mass(grid.sample.pooled), True
+    # A climb that ran out of steps has still converged if a fresh one gains next to nothing.
+    converged = converged or climb(grid, space, point, units)[0] < height + 0.1
     mean, sd, tilt, tail = np.ravel(space.from_box(point[None]))
-    return from_curve(mean, sd, tilt, tail, grid.limits)
+    return from_curve(mean, sd, tilt, tail, grid.limits), bool(converged)
 
 
 def fit_conjugate(grid: Grid, space: Space) -> PearsonPrior:
@@ -97,9 +116,12 @@ def fit_conjugate(grid: Grid, space: Space) -> PearsonPrior:
     centres = [0.0, space.locate(sample.pooled)]
     start = min((np.array([c, s]) for c in centres for s in np.arange(least + 1, 12)), key=loss)
     found = optimize.minimize(
-        loss, start, method="Nelder-Mead", bounds=[space.bounds[0], (least, 30)],
+        loss,
+        start,
+        method="Nelder-Mead",
+        bounds=[space.bounds[0], (least, 30)],
         options={"initial_simplex": start + 0.3 * np.eye(3, 2), "xatol": 1e-8, "fatol": np.inf},
-    )  # fmt: skip
+    )
     if found.x[1] < least + 0.5 or sample.pooled in kernel.limits:
         return point_mass(sample.pooled)
     return kernel.conjugate(*parameters(found.x))

@@ -1,16 +1,19 @@
 """The model: observations from a known family, whose parameters follow a Pearson curve."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from ebglm.design import Design, from_arrays, from_formula
-from ebglm.exceptions import check_choice, read_choice
+from ebglm.design.observe import observe
+from ebglm.exceptions import ConvergenceWarning, check_choice, read_choice, warn
+from ebglm.inference.base import NOT_CONVERGED
 from ebglm.pearson.families import FAMILIES, require, require_counts
 from ebglm.pearson.moments import fit_moments
 from ebglm.pearson.results import EBPearsonResults, PearsonFit
-from ebglm.pearson.sample import Sample, distinct_rows
+from ebglm.pearson.sample import Distinct, Sample
 from ebglm.pearson.search import Search
 
 _FEWEST = 5
@@ -49,6 +52,8 @@ class EBPearson:
         The family's known constant: one number, or one for each row. The exposure defaults to 1.
     freq_weights : array_like, optional
         How many units each row stands for. A row of weight 0 is shrunken but not fitted.
+    subset : array_like, optional
+        A mask of the rows to use, or their labels.
     missing : {"drop", "raise"}
         What to do about rows with a missing value.
 
@@ -74,11 +79,14 @@ class EBPearson:
         mean: Any = None,
         df: Any = None,
         freq_weights: Any = None,
+        subset: Any = None,
         missing: str = "drop",
     ) -> None:
         constants = _constants(family, exposure, trials, shape, variance, se, mean, df)
         numbers = constants | {"freq_weights": freq_weights}
-        self._adopt(from_arrays(endog, numbers=numbers, missing=missing, spare=0), family)
+        self._adopt(
+            from_arrays(endog, numbers=numbers, subset=subset, missing=missing, spare=0), family
+        )
 
     @classmethod
     def from_formula(
@@ -100,8 +108,8 @@ class EBPearson:
     ) -> Self:
         """Make the model from a formula such as ``"count ~ 1"`` and a frame.
 
-        The keywords are those of the class, and each may also name a column. ``subset`` is a
-        Boolean mask or a list of row labels. The prior takes no covariates.
+        The keywords are those of the class, and each may also name a column. The prior takes no
+        covariates.
         """
         constants = _constants(family, exposure, trials, shape, variance, se, mean, df)
         numbers = constants | {"freq_weights": freq_weights}
@@ -124,8 +132,10 @@ class EBPearson:
     def _adopt(self, design: Design, family: str) -> None:
         self.design, self.family, self.endog = design, family, design.endog
         self.formula = design.coding.formula if design.coding else None
-        self._family = FAMILIES[family]
-        self._rows = self._family.rows(design)
+        self._family, self.nobs = FAMILIES[family], 0
+        if not len(design.endog):  # remove_data() has dropped them
+            return
+        self._rows = self._family.read(design)
         weighted = "freq_weights" in design.numbers
         weights = require_counts(design, "freq_weights") if weighted else np.ones(len(self.endog))
         self.freq_weights, self.nobs = weights, int(weights.sum())
@@ -136,14 +146,21 @@ class EBPearson:
             )
         if family == "binomial" and self._rows.w[weights > 0].max() < 4:
             require(design, "trials", weights == 0, "reach 4 somewhere to identify four moments")
-        self._y, self._w, self._places = distinct_rows(self._rows.y, self._rows.w)
-        count = np.bincount(self._places, weights).astype(float)
+        self._distinct = y, w, places = Distinct.of(self._rows.y, self._rows.w)
+        count = np.bincount(places, weights).astype(float)
         used = count > 0
-        self._sample = Sample(self._family.kernel, self._y[used], self._w[used], count[used])
+        self._sample = Sample(self._family.kernel, y[used], w[used], count[used])
 
     def __repr__(self) -> str:
         what = repr(self.formula or self.design.endog_name)
         return f"<EBPearson: {what}, {self.family}, {self.nobs:,} observations>"
+
+    def _without_rows(self) -> Self:
+        return self._from_design(self.design.without_rows(), self.family)
+
+    def _observe(self, data: Any) -> Design:
+        sources = {key: name for key, name in self.design.sources.items() if key != "freq_weights"}
+        return observe(replace(self.design, sources=sources), data)
 
     @cached_property
     def _search(self) -> Search:
@@ -174,7 +191,7 @@ class EBPearson:
         check_choice("estimates", estimates, ("auto", "curve"))
         if strict and method != "moments":
             raise ValueError('strict=True applies to method="moments" only.')
-        fallback = None
+        fallback, converged = None, True
         if method == "moments":
             if self.family == "binomial":
                 enough = (self._rows.w >= 4) | (self.freq_weights == 0)
@@ -184,8 +201,10 @@ class EBPearson:
         elif method == "conjugate":
             prior = self._search.conjugate
         else:
-            prior = self._search.most_likely
-        return EBPearsonResults(self, PearsonFit(method, prior, fallback, estimates))
+            prior, converged = self._search.most_likely
+            if not converged:
+                warn(NOT_CONVERGED, ConvergenceWarning)
+        return EBPearsonResults(self, PearsonFit(method, prior, fallback, estimates, converged))
 
 
 EBPearsonResults._model = EBPearson

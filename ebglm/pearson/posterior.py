@@ -20,7 +20,7 @@ from ebglm.pearson.prior import REAL_LINE, Quantiles, cell_masses
 _MOST_SHARING, _WORK = 512, 2**20
 
 
-class Posterior(NamedTuple):
+class RowPosteriors(NamedTuple):
     """By row. ``log_marginal`` omits the kernel's ``peak``; ``quantiles`` is levels by rows."""
 
     log_marginal: Floats
@@ -105,7 +105,7 @@ def posterior(
     levels: Sequence[float] = (),
     between: Range = REAL_LINE,
     fineness: int = 1,
-) -> Posterior:
+) -> RowPosteriors:
     """Each row's posterior, with quantiles at ``levels`` and the probability of ``between``."""
     position, error, least = kernel.stable(y), kernel.error(w), kernel.least(y)
     order, starts, sizes = _windows(position, error)
@@ -140,4 +140,4 @@ def posterior(
         out[3, rows] = np.where(within > 1e-200, np.minimum(within / total, 1), 0)
         if len(levels):
             out[4:, rows] = _quantiles(weights, edges, least[rows], levels)
-    return Posterior(out[0], out[1], out[2], out[3], out[4:])
+    return RowPosteriors(out[0], out[1], out[2], out[3], out[4:])

@@ -13,12 +13,18 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats
+from ebglm.core.constants import (
+    PEARSON_BLUR,
+    PEARSON_BLUR_EXTRA,
+    PEARSON_BROAD_UNITS,
+    PEARSON_PSEUDO_UNITS,
+)
+from ebglm.pearson.curves import scores
 from ebglm.pearson.grid import Grid
 from ebglm.pearson.prior import Quantiles, cell_masses
+from ebglm.pearson.sample import Sample
 
-_PSEUDO_UNITS = 10  # a few stray rows must not raise the prior under themselves
 _ROUNDS = 20
-_BROAD_UNITS = 0.2  # the units that the broad part is worth; with the margin, 1
 
 
 def _broad(grid: Grid, position: Floats, sizes: Floats) -> Floats:
@@ -39,14 +45,14 @@ def predictive_prior(grid: Grid, average: Floats, margin: bool) -> Quantiles:
     mean = average @ position
     variance = average @ (position - mean) ** 2
     posterior_sd = sample.typical_error * np.sqrt(variance / (variance + sample.typical_error**2))
-    blur = (0.55 + 2 / np.sqrt(sample.size)) * posterior_sd  # set by simulation
+    blur = (PEARSON_BLUR + PEARSON_BLUR_EXTRA / np.sqrt(sample.size)) * posterior_sd
     widths = np.maximum(blur, 0.7 * sizes + 1e-9 * sample.spread)[:, None]
 
     cuts = np.r_[-np.inf, edges[1:-1], np.inf]
     if not margin and variance:  # draw the blurred curve in, to the variance that it had
         cuts = mean + (cuts - mean) * np.sqrt(1 + blur**2 / variance)
     start = average @ cell_masses((cuts - position[:, None]) / widths)
-    start += _broad(grid, position, sizes) * (1 if margin else _BROAD_UNITS) / sample.size
+    start += _broad(grid, position, sizes) * (1 if margin else PEARSON_BROAD_UNITS) / sample.size
     masses = _adjust(grid, start / start.sum(), position, widths)
 
     below, above = np.r_[0, np.cumsum(masses)], np.r_[np.cumsum(masses[::-1])[::-1], 0]
@@ -60,5 +66,21 @@ def _adjust(grid: Grid, start: Floats, position: Floats, widths: Floats) -> Floa
     expected, masses = near @ start * grid.sample.size, start
     for _ in range(_ROUNDS):
         found = near @ grid.posterior_counts(masses)
-        masses = start * (found + _PSEUDO_UNITS) / (expected + _PSEUDO_UNITS)
+        masses = start * (found + PEARSON_PSEUDO_UNITS) / (expected + PEARSON_PSEUDO_UNITS)
     return masses
+
+
+def for_new_rows(prior: Quantiles, sample: Sample) -> Quantiles:
+    """The prior on a fixed set of scores, with tails for a new unit far beyond those seen.
+
+    Past the last hundredth of a unit on either side, it falls exponentially on the stable scale.
+    """
+    kernel, z = sample.kernel, scores(1024)
+    position = kernel.stable(np.interp(z, *prior))
+    last = -special.ndtri(0.01 / sample.size)
+    ends = np.interp([-last, last], z, position)
+    depth = np.maximum(special.log_ndtr(-last) - special.log_ndtr(-np.abs(z)), 0)
+    reach = depth * (1 / 3 if kernel.logarithmic else 3 * sample.spread)
+    position = np.where(z < -last, np.minimum(position, ends[0] - reach), position)
+    position = np.where(z > last, np.maximum(position, ends[1] + reach), position)
+    return Quantiles(z, kernel.unstable(position))

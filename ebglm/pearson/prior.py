@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import special, stats
 
 from ebglm.arrays import Floats
+from ebglm.core.roots import solve
 from ebglm.pearson.curves import TYPE_V_TOLERANCE, Curves, Range, scores, snap, type_iv
 from ebglm.storage import stored
 
@@ -34,12 +35,17 @@ class _TypeIV(stats.rv_continuous):
         return self._both(x, power, drift, True)[0]
 
     def _invert(self, level: Floats, power: Floats, drift: Floats, upper: bool) -> Floats:
-        """Bisection on arcsinh(x), which reaches any tail."""
-        guess = np.zeros(np.shape(level))
-        for step in 2.0 ** np.arange(6, -46, -1):
-            short = self._both(np.sinh(guess), power, drift, upper)[0] < level
-            guess += np.where(short == upper, -step, step)
-        return np.sinh(guess)
+        """The root in arcsinh(x), which reaches any tail."""
+        sign = 1 if upper else -1
+
+        def excess(u: Floats) -> tuple[Floats, Floats]:
+            mass, density = self._both(np.sinh(u), power, drift, upper)
+            ratio = np.log(np.maximum(mass, 1e-300) / level)
+            # Far from the root, where the tail is too rough to be followed, the bracket is halved.
+            slope = -density / (np.cosh(u) * np.maximum(mass, 1e-300)) * (np.abs(ratio) < 5)
+            return sign * ratio, slope
+
+        return np.sinh(solve(excess, np.zeros(np.shape(level)), -128.0, 128.0))
 
     def _ppf(self, level: Floats, power: Floats, drift: Floats) -> Floats:
         return self._invert(level, power, drift, False)
@@ -96,11 +102,15 @@ _STANDARD = {
 }
 
 
+@stored("quantiles")
 class Quantiles(NamedTuple):
     """A distribution as a table of normal scores and quantiles, linear between its rows."""
 
     scores: Floats
     values: Floats
+
+    def _to_record(self) -> dict[str, Any]:
+        return self._asdict()
 
     def probability(self, low: float, high: float) -> float:
         """The probability between two values."""

@@ -1,7 +1,7 @@
 """A fitted Pearson prior, and what it says of each row."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,18 +9,30 @@ import pandas as pd
 
 from ebglm.arrays import Floats
 from ebglm.design import Design
-from ebglm.exceptions import check_alpha, check_choice
-from ebglm.inference import Summary, Transform, make_table
-from ebglm.inference.summary import Summary2
+from ebglm.exceptions import check_choice
+from ebglm.inference import Summary, Transform
+from ebglm.inference.shrinkage import ShrinkageResults
 from ebglm.pearson.curves import Range
 from ebglm.pearson.frequencies import expected_frequencies
 from ebglm.pearson.moments import FALLBACKS
-from ebglm.pearson.posterior import Posterior, posterior
+from ebglm.pearson.predictive import for_new_rows
 from ebglm.pearson.prior import PearsonPrior, Quantiles, point_mass
+from ebglm.pearson.sample import Distinct
+from ebglm.pearson.units import PearsonUnits
 from ebglm.storage import Saveable, stored
 
 _MOST_COUNTS, _BINS, _MOST_BINS = 40, 20, 1000
-_NEAR, _FAR = 0.1, 0.3  # in lengths of an interval
+
+
+@stored("pearson-kept")
+@dataclass(frozen=True)
+class Kept:
+    """What the rows were needed for, once they are removed. ``predictive`` is by purpose."""
+
+    nobs: int
+    llf: float
+    conjugate: PearsonPrior
+    predictive: dict[str, Quantiles]
 
 
 @stored("pearson-fit")
@@ -35,6 +47,8 @@ class PearsonFit:
     prior: PearsonPrior
     fallback: str | None
     estimates: str = "curve"
+    converged: bool = True
+    kept: Kept | None = None
 
 
 def _check_limits(lower: Any, upper: Any) -> Range:
@@ -46,19 +60,8 @@ def _check_limits(lower: Any, upper: Any) -> Range:
     return limits
 
 
-def _reach_limit(end: Floats, length: Floats, limit: float) -> Floats:
-    """Move intervals' ends onto a limit of the parameter if they are near it, by degrees.
-
-    Equal tails always leave the limit out, though units may sit on it. An end far from it stays.
-    """
-    if np.isinf(limit):
-        return end
-    gap = np.abs(end - limit) / np.maximum(length, 1e-300)
-    return np.where(gap < _FAR, limit + (end - limit) * np.interp(gap, (_NEAR, _FAR), (0, 1)), end)
-
-
 @stored("pearson-results")
-class EBPearsonResults(Saveable):
+class EBPearsonResults(Saveable, ShrinkageResults):
     """The results of :meth:`EBPearson.fit`.
 
     Attributes
@@ -80,8 +83,9 @@ class EBPearsonResults(Saveable):
     _model: ClassVar[Any]  # EBPearson, which sets it
 
     def __init__(self, model: Any, fit: PearsonFit) -> None:
-        self.model, self._fit, self.nobs = model, fit, model.nobs
-        self.prior, self.method, self.fallback = fit.prior, fit.method, fit.fallback
+        super().__init__(model, fit)
+        self.prior, self.fallback = fit.prior, fit.fallback
+        self.nobs = fit.kept.nobs if fit.kept else model.nobs
 
     def _to_record(self) -> dict[str, Any]:
         return {"design": self.model.design, "family": self.model.family, "fit": self._fit}
@@ -99,19 +103,43 @@ class EBPearsonResults(Saveable):
     def _repr_html_(self) -> str:
         return self.summary().as_html()
 
-    def _table(self, interval: str) -> Quantiles:
-        check_choice("interval", interval, ("corrected", "plugin"))
-        return self.prior._table if interval == "plugin" else self.model._search.for_intervals
+    @property
+    def _with_rows(self) -> Any:
+        """The model, for whatever needs its rows."""
+        self.model.design.with_rows()
+        return self.model
 
-    def _posterior(self, prior: Quantiles, **wanted: Any) -> Posterior:
-        """The posterior of each row of the data."""
-        model = self.model
-        found = posterior(model._family.kernel, model._y, model._w, prior, **wanted)
-        return Posterior(*(part.take(model._places, axis=-1) for part in found))
+    @property
+    def _estimates_from_curve(self) -> bool:
+        return self._fit.estimates == "curve" or self.method != "ml"
 
-    @cached_property
-    def _plugin(self) -> Posterior:
-        return self._posterior(self.prior._table)
+    @property
+    def _estimand(self) -> str:
+        return f"{self.model._family.parameter.capitalize()} ({self.model.design.endog_name})"
+
+    def _predictive(self, purpose: str) -> Quantiles:
+        """The prior that allows for the fit's error, for the fitted rows."""
+        search = self._with_rows._search
+        return search.for_intervals if purpose == "intervals" else search.for_estimates
+
+    def _for_new_rows(self, purpose: str) -> Quantiles:
+        if self._fit.kept:
+            return self._fit.kept.predictive[purpose]
+        return for_new_rows(self._predictive(purpose), self.model._sample)
+
+    def _units(self, new: Design | None = None) -> PearsonUnits:
+        family = self.model._family
+        if new is None:
+            rows, predictive = self._with_rows._distinct, self._predictive
+        else:
+            observed = family.read(new)
+            rows, predictive = Distinct.of(observed.y, observed.w), cache(self._for_new_rows)
+        options = self._estimates_from_curve, self._fit.estimates == "curve"
+        return PearsonUnits(family.kernel, rows, self.prior, predictive, *options)
+
+    def _fit_without_rows(self) -> PearsonFit:
+        tables = {purpose: self._for_new_rows(purpose) for purpose in ("intervals", "estimates")}
+        return replace(self._fit, kept=Kept(self.nobs, self.llf, self.conjugate_prior, tables))
 
     @property
     def params(self) -> pd.Series:
@@ -125,15 +153,16 @@ class EBPearsonResults(Saveable):
     @property
     def conjugate_prior(self) -> PearsonPrior:
         """The family's usual two-parameter prior, fitted by maximum likelihood."""
-        return self.model._search.conjugate
+        return self._fit.kept.conjugate if self._fit.kept else self.model._search.conjugate
 
     @cached_property
     def llf(self) -> float:
         """The log-likelihood of the data under the fitted prior."""
-        rows, kernel = self.model._rows, self.model._family.kernel
+        if self._fit.kept:
+            return self._fit.kept.llf
+        rows, kernel, units = self.model._rows, self.model._family.kernel, self._units()
         # Errors add up over the rows, so their leading term is removed by extrapolation.
-        coarse = self._plugin.log_marginal
-        fine = self._posterior(self.prior._table, fineness=2).log_marginal
+        coarse, fine = (units.under(self.prior._table, fineness=n).log_marginal for n in (1, 2))
         by_row = fine + (fine - coarse) / 3 + kernel.peak(rows.y, rows.w) + rows.log_jacobian
         return float(by_row @ self.model.freq_weights)
 
@@ -144,80 +173,8 @@ class EBPearsonResults(Saveable):
         return 4 if self.method != "conjugate" and self.fallback in (None, "truncated") else 2
 
     @property
-    def aic(self) -> float:
-        """Akaike's criterion, counting the parameters that the method estimated."""
-        return -2 * self.llf + 2 * self._parameters
-
-    @property
-    def bic(self) -> float:
-        """Schwarz's criterion."""
-        return -2 * self.llf + float(np.log(self.nobs)) * self._parameters
-
-    def shrunken(
-        self, alpha: float = 0.05, interval: str = "corrected", *, transform: Transform = None
-    ) -> pd.DataFrame:
-        """Each row's parameter, estimated with the help of the others.
-
-        Parameters
-        ----------
-        alpha : float
-            One less the coverage of the intervals.
-        interval : {"corrected", "plugin"}
-            ``"corrected"`` allows for the error of the fit and for a prior that is no Pearson
-            curve, whatever ``method`` was. ``"plugin"`` treats the fitted prior as known.
-        transform : callable, optional
-            A monotone function, such as ``np.sqrt``, for every column but ``std_err``.
-
-        Returns
-        -------
-        DataFrame
-            On the data's index: ``observed`` (the row's own unbiased estimate), ``fitted`` (the
-            prior mean), ``estimate`` (a posterior mean; see ``estimates`` in
-            :meth:`EBPearson.fit`), ``std_err`` (its root mean squared error), ``lower`` and
-            ``upper``.
-        """
-        check_alpha(alpha)
-        rows, kernel = self.model._rows, self.model._family.kernel
-        found = self._posterior(self._table(interval), levels=(alpha / 2, 1 - alpha / 2))
-        estimate, (lower, upper) = found.mean, found.quantiles
-        if interval == "corrected":
-            estimate = self._corrected_estimates(found)
-            lower, upper = self._corrected_limits(found, estimate)
-        columns = {
-            "observed": next(kernel.powers(rows.y, rows.w)),
-            "fitted": np.full(len(estimate), self.prior.mean()),
-            "estimate": estimate,
-            "std_err": np.sqrt(found.variance + (found.mean - estimate) ** 2),
-            "lower": lower,
-            "upper": upper,
-        }
-        return make_table(columns, self.model.design.index, transform, ["std_err"])
-
-    @property
-    def _estimates_from_curve(self) -> bool:
-        return self._fit.estimates == "curve" or self.method != "ml"
-
-    @cached_property
-    def _averaged(self) -> Posterior:
-        return self._posterior(self.model._search.for_estimates)
-
-    def _corrected_estimates(self, found: Posterior) -> Floats:
-        """Posterior means, held near ``found``: a curve can end short of a clear outlier."""
-        mean = (self._plugin if self._estimates_from_curve else self._averaged).mean
-        reach = 2 * np.sqrt(found.variance)
-        return np.clip(mean, found.mean - reach, found.mean + reach)
-
-    def _corrected_limits(self, found: Posterior, estimate: Floats) -> tuple[Floats, Floats]:
-        """The quantiles, stretched to hold the estimate, and toward a limit that a row lies on."""
-        y, (least, most) = self.model._rows.y, self.model._family.kernel.limits
-        lower = np.minimum(found.quantiles[0], estimate)
-        upper = np.maximum(found.quantiles[1], estimate)
-        low: Floats | float = least
-        high: Floats | float = most
-        if self._fit.estimates != "curve":
-            low = _reach_limit(lower, upper - lower, least)
-            high = _reach_limit(upper, upper - lower, most)
-        return np.where(y == least, low, lower), np.where(y == most, high, upper)
+    def _sample_size(self) -> int:
+        return self.nobs
 
     def posterior_probability(
         self, lower: float | None = None, upper: float | None = None, interval: str = "corrected"
@@ -226,8 +183,10 @@ class EBPearsonResults(Saveable):
 
         A limit left out is infinite. ``interval`` is as in :meth:`shrunken`.
         """
-        found = self._posterior(self._table(interval), between=_check_limits(lower, upper))
-        return pd.Series(found.probability, index=self.model.design.index, name="probability")
+        units = self._units()
+        check_choice("interval", interval, units.intervals)
+        found = units.under(units.prior_for(interval), between=_check_limits(lower, upper))
+        return pd.Series(found.probability, index=self._design.index.copy(), name="probability")
 
     def prior_probability(
         self, lower: float | None = None, upper: float | None = None, interval: str = "corrected"
@@ -241,7 +200,9 @@ class EBPearsonResults(Saveable):
             if self.prior.type == "point":
                 return float(low <= self.prior.loc <= high)
             return float(self.prior.cdf(high) - self.prior.cdf(low))
-        return self._table(interval).probability(low, high)
+        check_choice("interval", interval, PearsonUnits.intervals)
+        table = self._predictive if self._has_rows else self._for_new_rows
+        return table("intervals").probability(low, high)
 
     def _bins(self, bins: Any) -> tuple[Floats, pd.Index]:
         """The edges of the frequency table, and its index."""
@@ -261,8 +222,12 @@ class EBPearsonResults(Saveable):
                 margin = (high - low or abs(high) or 1) / 1000
                 bins = np.linspace(low - margin, high + margin, bins + 1)
         edges = np.asarray(bins)
-        if not (edges.ndim == 1 and edges.dtype.kind in "fiu" and 2 <= len(edges) <= _MOST_BINS + 1
-                and (edges[1:] > edges[:-1]).all()):  # fmt: skip
+        if not (
+            edges.ndim == 1
+            and edges.dtype.kind in "fiu"
+            and 2 <= len(edges) <= _MOST_BINS + 1
+            and (edges[1:] > edges[:-1]).all()
+        ):
             raise ValueError(f"bins must be a number up to {_MOST_BINS}, or their rising edges.")
         return edges.astype(float), pd.IntervalIndex.from_breaks(edges, name=name)
 
@@ -283,19 +248,23 @@ class EBPearsonResults(Saveable):
             ``constant``, when all rows share one parameter (for counts, the Poisson). The family
             ``"normal-variance"`` tabulates squared deviations from the mean.
         """
-        model, rows = self.model, self.model._rows
+        model, rows = self.model, self._with_rows._rows
         edges, index = self._bins(bins)
         priors = [self.prior, self.conjugate_prior, point_mass(model._sample.pooled)]
         expected = expected_frequencies(
-            model._family.kernel, rows.w, rows.stretch, model.freq_weights,
-            [prior._table for prior in priors], edges,
-        )  # fmt: skip
+            model._family.kernel,
+            rows.w,
+            rows.stretch,
+            model.freq_weights,
+            [prior._table for prior in priors],
+            edges,
+        )
         places = np.searchsorted(edges, rows.shown)
         observed = np.bincount(places, model.freq_weights, len(edges) + 1)[1:-1]
         columns = dict(zip(["pearson", "conjugate", "constant"], expected, strict=True))
         return pd.DataFrame({"observed": observed.astype(np.int64), **columns}, index=index)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def summary(self, alpha: float = 0.05, transform: Transform = None) -> Summary:
         """The prior, the fitted frequencies and the shrunken estimates, as text, HTML or LaTeX."""
         model, moments = self.model, self.params
         left = {
@@ -309,15 +278,10 @@ class EBPearsonResults(Saveable):
         right = {"Prior type": self.prior.type, "Prior for the": model._family.parameter}
         right |= {f"Prior {name}": value for name, value in moments.items()}
         summary = Summary("Empirical Bayes with a Pearson Prior", left, right)
-        frequencies = self.fitted_frequencies().round(2)
-        if isinstance(frequencies.index, pd.IntervalIndex):
-            first, digits = (1, 15) if model._family.kernel.discrete else (0, 5)
-            frequencies = frequencies.rename(
-                index=lambda b: f"{b.left + first:.{digits}g} to {b.right:.{digits}g}"
-            )
-        summary.add_frame("Fitted frequencies", frequencies)
-        table = self.shrunken(alpha).drop(columns="fitted")
-        summary.add_frame(f"Shrunken estimates with {100 * (1 - alpha):g}% intervals", table)
+        if self._has_rows:
+            summary.add_frame("Fitted frequencies", self._shown_frequencies())
+            table = self.shrunken(alpha, transform=transform).drop(columns="fitted")
+            summary.add_frame(f"Shrunken estimates with {100 * (1 - alpha):g}% intervals", table)
         summary.add_note(f"The prior is {self.prior}.")
         if self.fallback:
             summary.add_note(FALLBACKS[self.fallback])
@@ -326,10 +290,20 @@ class EBPearsonResults(Saveable):
             "having estimated the prior"
             + ("." if self._estimates_from_curve else ", and so do the estimates.")
         )
-        if model.design.dropped:
-            summary.add_note(f"Rows dropped for missing values: {model.design.dropped:,}.")
+        self._add_common_notes(summary, transform)
         return summary
 
-    def summary2(self, alpha: float = 0.05) -> Summary2:
-        """The summary in statsmodels' second form, whose ``tables`` are DataFrames."""
-        return Summary2(self.summary(alpha))
+    def _shown_frequencies(self) -> pd.DataFrame:
+        frequencies = self.fitted_frequencies().round(2)
+        if not isinstance(frequencies.index, pd.IntervalIndex):
+            return frequencies
+        first, digits = (1, 15) if self.model._family.kernel.discrete else (0, 5)
+        return frequencies.rename(
+            index=lambda b: f"{b.left + first:.{digits}g} to {b.right:.{digits}g}"
+        )
+
+    def save(self, fname: Any, remove_data: bool = False) -> None:
+        """Write the results to a path or an open binary file, for this and later releases."""
+        if remove_data:
+            self.remove_data()
+        super().save(fname)

@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,10 +15,17 @@ _MOST_ROWS = 1500
 _MOST_LEVELS = 24
 
 
-def distinct_rows(y: Floats, w: Floats) -> tuple[Floats, Floats, Ints]:
+class Distinct(NamedTuple):
     """The distinct pairs in order of y, and the place of each row among them."""
-    pairs, places = np.unique(y + 1j * w, return_inverse=True)
-    return pairs.real.copy(), pairs.imag.copy(), places
+
+    y: Floats
+    w: Floats
+    places: Ints
+
+    @classmethod
+    def of(cls, y: Floats, w: Floats) -> "Distinct":
+        pairs, places = np.unique(y + 1j * w, return_inverse=True)
+        return cls(pairs.real.copy(), pairs.imag.copy(), places)
 
 
 def weighted_quantiles(ordered: Floats, count: Floats, levels: ArrayLike) -> Floats:

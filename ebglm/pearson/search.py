@@ -31,9 +31,10 @@ class Search:
         return rescaled(self._conjugate, self.shift, self.unit)
 
     @cached_property
-    def most_likely(self) -> PearsonPrior:
-        curve = fit_curve(self.grid, self.space, self._draws, self._conjugate)
-        return rescaled(curve, self.shift, self.unit)
+    def most_likely(self) -> tuple[PearsonPrior, bool]:
+        """The curve, and whether its search converged."""
+        curve, converged = fit_curve(self.grid, self.space, self._draws, self._conjugate)
+        return rescaled(curve, self.shift, self.unit), converged
 
     def _predictive(self, margin: bool) -> Quantiles:
         z, values = predictive_prior(self.grid, self._draws.weights @ self._draws.masses, margin)

@@ -14,7 +14,6 @@ from matplotlib.transforms import ScaledTranslation
 
 from ebglm.arrays import Floats
 from ebglm.inference import Transform
-from ebglm.pearson.families import FAMILIES
 
 # Okabe and Ito's colours. Series also differ in marker, dashes or lightness.
 BLUE, SKY, ORANGE, GREY, PALE = "#0072B2", "#9CCFEE", "#D55E00", "#707070", "#D4D4D4"
@@ -22,26 +21,18 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 CROWD = 300  # past this many units, marks are small and translucent, and are saved as pixels
 LONGEST = 36  # characters in a unit's label
 
-NORMAL, ODDS, PEARSON = "EBNormalRegression", "EBOddsRatioRegression", "EBPearson"
-VARIANCE, MODERATED = "EBVarianceWLS", "moderate_variances"
 
-
-def check_results(res: Any, plot: str, *sources: str) -> str:
-    """Which of the sources made these results. Others are refused, as are those without data."""
+def require(res: Any, plot: str, method: str) -> None:
+    """Refuse anything but the results of one fit that offer a method, and still have their data."""
+    is_batch = hasattr(res, "shrunken") and not hasattr(res, "posterior")
+    if is_batch or not hasattr(res, method):
+        hint = " Call its fit() first." * hasattr(res, "fit")
+        raise TypeError(
+            f"{plot}() takes the results of one fit that offer {method}(); got "
+            f"{type(res).__name__.removesuffix('Wrapper')}.{hint}"
+        )
     if hasattr(res, "model"):
-        kinds = [kind.__name__ for kind in type(res.model).__mro__]
-        if hasattr(res.model, "design"):
-            res.model.design.with_rows()
-    else:
-        kinds = [MODERATED] * hasattr(res, "group_variances")
-    for source in sources:
-        if source in kinds:
-            return source
-    hint = " Call its fit() first." * hasattr(res, "fit")
-    raise TypeError(
-        f"{plot}() takes the results of one fit of {' or '.join(sources)}; got "
-        f"{type(res).__name__}.{hint}"
-    )
+        res.model.design.with_rows()
 
 
 def axes(ax: Axes | None, width: float = 6.4, height: float = 4.4) -> Axes:
@@ -196,9 +187,7 @@ def log_scale(axis: Axis) -> None:
 
 def response_axis(axis: Axis, res: Any, transform: Transform) -> str:
     """The name of the axis of the estimates, which is made logarithmic for ratios."""
-    name = res.model.design.endog_name
-    if hasattr(res.model, "family"):
-        name = f"{FAMILIES[res.model.family].parameter.capitalize()} ({name})"
+    name = res._estimand
     if transform is None:
         return name
     if transform is np.exp:

@@ -1,4 +1,4 @@
-"""Checks of the normal model: small-study effects, the prior, and single units."""
+"""Checks of a fit: small-study effects, the prior, and single units."""
 
 from typing import Any
 
@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from ebglm.core.exact.profile import MAX_TAU2
+from ebglm.arrays import Floats
 from ebglm.exceptions import check_alpha
 from ebglm.inference import Transform, critical_value, make_table
 from ebglm.plots import canvas
-from ebglm.plots.canvas import BLUE, GREY, NORMAL, ODDS, ORANGE, PALE
+from ebglm.plots.canvas import BLUE, GREY, ORANGE, PALE
 from ebglm.variance.diagnostics import expected_scores
 
 OPEN_END = 25.0  # how far to draw tau2 of log odds ratios when its interval has no upper limit
@@ -34,7 +34,7 @@ def funnel(
     Parameters
     ----------
     res : results
-        Of `EBNormalRegression` or `EBOddsRatioRegression`.
+        Of any model that shrinks.
     alpha : float
         The share of units expected outside a funnel.
     transform : callable, optional
@@ -48,12 +48,13 @@ def funnel(
     -------
     Figure
     """
-    canvas.check_results(res, "funnel", NORMAL, ODDS)
-    z, se = critical_value(alpha), np.sqrt(res.model.variance)
-    centre = 0.0 if res.df_model else float(np.asarray(res.fittedvalues)[0])
-    x = make_table({"x": np.asarray(res.resid) + centre}, None, transform)["x"].to_numpy()
+    canvas.require(res, "funnel", "shrunken")
+    resid, se, tau2, index = _residuals(res)
+    z, moderated = critical_value(alpha), bool(getattr(res, "df_model", 0))
+    centre = 0.0 if moderated else float(np.ravel(res._units().fitted)[0])
+    x = make_table({"x": resid + centre}, None, transform)["x"].to_numpy()
     grid = np.linspace(0, 1.05 * se.max(), 101)
-    own, total = z * grid, z * np.sqrt(grid**2 + res.tau2)
+    own, total = z * grid, z * np.sqrt(grid**2 + tau2)
     edges = make_table(
         {
             "centre": centre + 0 * grid,
@@ -82,8 +83,8 @@ def funnel(
         ax.plot(edges[side], grid, "--", color=ORANGE, zorder=4, gid=side, label=label)
     ax.plot(edges["centre"], grid, color=GREY, linewidth=1, gid="centre")
     ax.set_ylim(grid[-1], 0)
-    canvas.name_points(ax, x, se, res.model.design.index, np.abs(_scores(res)), labels)
-    return canvas.finish(ax, f"Residual of {name}" if res.df_model else name, "Standard error")
+    canvas.name_points(ax, x, se, index, np.abs(resid) / np.sqrt(se**2 + tau2), labels)
+    return canvas.finish(ax, f"Residual of {name}" if moderated else name, "Standard error")
 
 
 def likelihood(res: Any, *, alpha: float = 0.05, ax: Axes | None = None) -> Figure:
@@ -94,7 +95,7 @@ def likelihood(res: Any, *, alpha: float = 0.05, ax: Axes | None = None) -> Figu
     Parameters
     ----------
     res : results
-        Of `EBNormalRegression` or `EBOddsRatioRegression`.
+        Of any regression.
     alpha : float
         One minus the level of the interval.
     ax : Axes, optional
@@ -104,13 +105,14 @@ def likelihood(res: Any, *, alpha: float = 0.05, ax: Axes | None = None) -> Figu
     -------
     Figure
     """
-    source = canvas.check_results(res, "likelihood", NORMAL, ODDS)
+    canvas.require(res, "likelihood", "profile_loglike")
     method = "q-profile" if res.method in ("dl", "pm") else "profile"
-    low, high = res.tau2_conf_int(alpha, method) if source == NORMAL else res.tau2_conf_int(alpha)
-    end = high or np.median(res.model.variance)
+    low, high = res.tau2_conf_int(alpha, method)
+    end = high or np.median(_residuals(res)[1] ** 2)
     start, stop = max(low - 0.3 * (end - low), 0), end + 0.3 * (end - low)
-    if source == ODDS:
-        stop = min(stop if high < np.inf else max(OPEN_END, 3 * res.tau2), MAX_TAU2)
+    stop = min(
+        stop if high < np.inf else max(OPEN_END, 3 * res.tau2), res._analysis.profile.most_tau2
+    )
     # Even steps in tau, since the curve turns fastest near 0.
     roots = np.linspace(min(start, res.tau2) ** 0.5, max(stop, res.tau2) ** 0.5, 100)
     grid = np.sort(np.append(roots**2, res.tau2))
@@ -154,7 +156,7 @@ def normal_scores(
     Parameters
     ----------
     res : results
-        Of `EBNormalRegression` or `EBOddsRatioRegression`.
+        Of any regression.
     alpha : float
         One minus the level of the band, which holds point by point and takes the fit as known.
     labels : int
@@ -166,13 +168,17 @@ def normal_scores(
     -------
     Figure
     """
-    canvas.check_results(res, "normal_scores", NORMAL, ODDS)
-    scores = pd.Series(_scores(res), res.model.design.index).sort_values(kind="stable")
+    canvas.require(res, "normal_scores", "deviations")
+    resid, se, tau2, index = _residuals(res)
+    scores = pd.Series(resid / np.sqrt(se**2 + tau2), index).sort_values(kind="stable")
     return draw_scores(ax, scores, alpha, labels, "Standardised residual")
 
 
-def _scores(res: Any) -> np.ndarray:
-    return np.asarray(res.resid) / np.sqrt(res.model.variance + res.tau2)
+def _residuals(res: Any) -> tuple[Floats, Floats, float, pd.Index]:
+    """Each unit's distance from the prior's mean and its standard error; tau2; and the labels."""
+    units = res._units()
+    resid, se = np.ravel(units.observed - units.fitted), np.sqrt(np.ravel(units.variance))
+    return resid, se, float(np.squeeze(units.tau2)), res._unit_index(res.model.design)
 
 
 def draw_scores(ax: Axes | None, scores: pd.Series, alpha: float, labels: int, name: str) -> Figure:
@@ -207,7 +213,7 @@ def influence(res: Any, *, labels: int = 3, ax: Axes | None = None) -> Figure:
     Parameters
     ----------
     res : results
-        Of `EBNormalRegression`.
+        Of any regression.
     labels : int
         How many units to name, from those with the largest Cook's distances.
     ax : Axes, optional
@@ -217,7 +223,7 @@ def influence(res: Any, *, labels: int = 3, ax: Axes | None = None) -> Figure:
     -------
     Figure
     """
-    canvas.check_results(res, "influence", NORMAL)
+    canvas.require(res, "influence", "get_influence")
     table = res.get_influence().summary_frame()[["hat_diag", "student_resid", "cooks_d"]]
     lost = table.isna().any(axis=1).to_numpy()
     if lost.all():

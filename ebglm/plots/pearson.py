@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ebglm.plots import canvas
-from ebglm.plots.canvas import BLUE, GREY, ORANGE, PALE, PEARSON
+from ebglm.plots.canvas import BLUE, GREY, ORANGE, PALE
 
 TAIL = 0.002  # the probability left undrawn beyond each end
 REACH = 6  # but a heavy tail is cut this many interquartile ranges past its quartile
@@ -32,7 +32,7 @@ def prior(res: Any, *, conjugate: bool = True, ax: Axes | None = None) -> Figure
     -------
     Figure
     """
-    canvas.check_results(res, "prior", PEARSON)
+    canvas.require(res, "prior", "prior_probability")
     curves = [(res.prior, "prior", f"Pearson prior, type {res.prior.type}", BLUE, "-")]
     if conjugate:
         curves.append((res.conjugate_prior, "conjugate", "Conjugate prior", ORANGE, "--"))
@@ -77,7 +77,7 @@ def frequencies(res: Any, bins: Any = None, *, ax: Axes | None = None) -> Figure
     -------
     Figure
     """
-    canvas.check_results(res, "frequencies", PEARSON)
+    canvas.require(res, "frequencies", "fitted_frequencies")
     table = res.fitted_frequencies(bins)
     index = table.index
     ax = canvas.axes(ax)
@@ -98,7 +98,14 @@ def frequencies(res: Any, bins: Any = None, *, ax: Axes | None = None) -> Figure
         ("conjugate", "Conjugate prior", ORANGE, "^--"),
         ("pearson", "Pearson prior", BLUE, "o-"),
     ):
-        ax.plot(x, table[name], marks, color=colour, markersize=5 * (len(x) <= 50), gid=name,
-                label=label)  # fmt: skip
+        ax.plot(
+            x,
+            table[name],
+            marks,
+            color=colour,
+            markersize=5 * (len(x) <= 50),
+            gid=name,
+            label=label,
+        )
     ax.yaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     return canvas.finish(ax, str(index.name), "Frequency")

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from ebglm.inference import Transform, make_table
 from ebglm.plots import canvas
-from ebglm.plots.canvas import LITERAL, NORMAL, ODDS, ORANGE, VARIANCE
+from ebglm.plots.canvas import LITERAL, ORANGE
 from ebglm.plots.moderator import trace
 
 HALF_WIDTH = 0.35  # of the bands at a factor's level
@@ -32,7 +32,7 @@ def bubble(
     Parameters
     ----------
     res : results
-        Of `EBNormalRegression`, `EBOddsRatioRegression` or `EBVarianceWLS`.
+        Of any regression.
     x : str, optional
         A numeric or categorical column that the formula uses, such as "dose" for
         ``y ~ bs(dose, df=4)``, or a column of ``exog``. It may be left out if there is only one.
@@ -49,14 +49,11 @@ def bubble(
     -------
     Figure
     """
-    source = canvas.check_results(res, "bubble", NORMAL, ODDS, VARIANCE)
+    canvas.require(res, "bubble", "get_prediction")
     design = res.model.design
     along = trace(design, x)
     curve = res.get_prediction(along.exog, transform=False).summary_frame(alpha, transform)
-    if source == VARIANCE:
-        weight = 1 / (res.tau2 + 1 / (np.asarray(res.weights) * design.numbers.get("nobs", 1)))
-    else:
-        weight = 1 / (res.model.variance + res.tau2)
+    weight = res._row_weights
     observed = make_table({"y": design.endog}, None, transform)["y"].to_numpy()
     ax = canvas.axes(ax)
     ylabel = canvas.response_axis(ax.yaxis, res, transform)
@@ -71,7 +68,7 @@ def bubble(
         curve = curve.loc[curve.index.repeat(3)]
     canvas.bubbles(ax, values, observed, weight, "observed", "Observed (area: weight)")
     ax.plot(grid, curve["mean"], color=ORANGE, lw=2, zorder=4, gid="fitted", label="Regression")
-    level, new = canvas.percent(alpha), "row" if source == VARIANCE else "true effect"
+    level, new = canvas.percent(alpha), res._new_value
     ax.fill_between(
         grid,
         curve["mean_ci_lower"],

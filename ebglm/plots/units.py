@@ -9,11 +9,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from ebglm.exceptions import check_choice
-from ebglm.inference import Transform, critical_value, make_table
+from ebglm.inference import Transform, make_table
 from ebglm.plots import canvas, rows
-from ebglm.plots.canvas import CROWD, GREY, NORMAL, ODDS, ORANGE, PEARSON, VARIANCE
-
-SOURCES = NORMAL, ODDS, VARIANCE, PEARSON
+from ebglm.plots.canvas import CROWD, GREY, ORANGE
 
 
 def forest(
@@ -35,7 +33,7 @@ def forest(
     Parameters
     ----------
     res : results
-        Of `EBNormalRegression`, `EBOddsRatioRegression`, `EBVarianceWLS` or `EBPearson`.
+        Of any model that shrinks.
     alpha, interval, transform
         As for ``res.shrunken``. With ``np.exp`` the axis is logarithmic.
     sort : bool, optional
@@ -51,21 +49,23 @@ def forest(
     -------
     Figure
     """
-    source = canvas.check_results(res, "forest", *SOURCES)
+    canvas.require(res, "forest", "shrunken")
     table = res.shrunken(alpha, interval, transform=transform)
-    if source == VARIANCE:
-        own = res.group_means(alpha, transform=transform)
-        table[["own_lower", "own_upper"]] = own[["lower", "upper"]].to_numpy()
-    elif source != PEARSON:
-        half = critical_value(alpha) * np.sqrt(res.model.variance)
-        limits = {"own_lower": res.model.endog - half, "own_upper": res.model.endog + half}
-        table[list(limits)] = make_table(limits, None, transform).to_numpy()
+    own = np.reshape(res._own_limits(alpha), (2, -1))
+    if not np.isnan(own).all():
+        limits = ["own_lower", "own_upper"]
+        table[limits] = make_table((tuple(limits), own), None, transform).to_numpy()
     if units is not None:
         table = _select(table, units)
     named = len(table) <= rows.MOST_NAMED
     if sort or (sort is None and not named):
         table = table.sort_values("estimate", ascending=False, kind="stable")
-    pooled = named and source in (NORMAL, ODDS) and res.k_constant and not res.df_model
+    pooled = (
+        named
+        and getattr(res, "_new_value", "") == "true effect"
+        and res.k_constant
+        and not res.df_model
+    )
     ax = rows.named_axes(ax, len(table) + 2 * pooled) if named else canvas.axes(ax, height=5.2)
     xlabel = canvas.response_axis(ax.xaxis, res, transform)
     legend = "Observed", f"Shrunken, {canvas.percent(alpha)} interval", _target(table)
@@ -132,7 +132,7 @@ def shrinkage(
     Parameters
     ----------
     res : results
-        Of `EBNormalRegression`, `EBOddsRatioRegression`, `EBVarianceWLS` or `EBPearson`.
+        Of any model that shrinks.
     kind : {"auto", "scatter", "ladder"}
         Draw both estimates against the fitted value, or join each unit's observed, shrunken and
         fitted values across three columns. "auto" takes the ladder when most fitted values repeat.
@@ -147,7 +147,7 @@ def shrinkage(
     -------
     Figure
     """
-    canvas.check_results(res, "shrinkage", *SOURCES)
+    canvas.require(res, "shrinkage", "shrunken")
     check_choice("kind", kind, ("auto", "scatter", "ladder"))
     table = res.shrunken(transform=transform)
     values = table[["observed", "estimate", "fitted"]].to_numpy()

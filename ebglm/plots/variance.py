@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from ebglm.exceptions import check_choice
 from ebglm.plots import canvas, rows
-from ebglm.plots.canvas import GREY, MODERATED, ORANGE, VARIANCE
+from ebglm.plots.canvas import GREY, ORANGE
 from ebglm.plots.checks import draw_scores
 
 
@@ -35,7 +35,7 @@ def variances(
     -------
     Figure
     """
-    canvas.check_results(res, "variances", VARIANCE, MODERATED)
+    canvas.require(res, "variances", "group_variances")
     check_choice("kind", kind, ("auto", "forest", "scatter"))
     table = res.group_variances(alpha).dropna(subset="estimate").assign(fitted=res.prior_scale)
     named = len(table) <= rows.MOST_NAMED
@@ -97,6 +97,6 @@ def variance_scores(
     -------
     Figure
     """
-    canvas.check_results(res, "variance_scores", VARIANCE, MODERATED)
+    canvas.require(res, "variance_scores", "probability_scores")
     scores = res.probability_scores()["score"]
     return draw_scores(ax, scores, alpha, labels, "Observed variance, as a normal score")

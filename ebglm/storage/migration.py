@@ -153,3 +153,28 @@ def _needs(
 
 def _callers_object(saved: str | bytes) -> Fields:
     return {"@": "callers-object", "module" if isinstance(saved, str) else "pickled": saved}
+
+
+@upgrades("normal-fit")
+def _normal_fit(fields: Fields) -> Fields:
+    """Only the posterior for units with no data was kept."""
+    new_units = fields.pop("new_units")
+    beliefs = new_units and {"@": "beliefs", "units": None, "new_units": new_units}
+    return {**fields, "beliefs": beliefs}
+
+
+@upgrades("odds-ratio-fit")
+def _odds_ratio_fit(fields: Fields) -> Fields:
+    """The two posteriors shared their nodes, and differed in their weights."""
+    posterior = fields.pop("posterior")
+    units = {**posterior["new_units"], "weights": posterior["unit_weights"][None]}
+    return {
+        **fields,
+        "beliefs": {"@": "beliefs", "units": units, "new_units": posterior["new_units"]},
+    }
+
+
+@upgrades("moderated-variances")
+def _moderated_variances(fields: Fields) -> Fields:
+    """The fields had their private names."""
+    return {name.removeprefix("_"): value for name, value in fields.items()}

@@ -123,6 +123,7 @@ def check_groups(groups: Groups, rows: Rows, plain: tuple[Groups, Rows], blocks:
         effects = within.effects_score() if blocks else -math.inf
         if (chance := float(special.ndtr(-effects))) < cutoff:
             score, pvalue = max(score, effects + constants.EFFECTS_SCORE_PREMIUM), chance
+            trend = None  # any weights would then change which average of the effects is estimated
         blocked = blocks and not few
     share = own_share(score, tied)
     return Guard(share, trend, level, within_score, pvalue, int(tied.sum()), blocked)

@@ -4,6 +4,7 @@ Matrices are in the basis that makes the weighted design orthonormal, where the 
 is the identity. A vector stands for a diagonal matrix.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -169,7 +170,10 @@ def sandwich_covariance(
 
 
 def clustered_covariance(
-    rows: Rows | OwnMeans, mean_weights: Floats, weights: Floats
+    rows: Rows | OwnMeans,
+    mean_weights: Floats,
+    weights: Floats,
+    blame: Callable[[int, Floats], str],
 ) -> Covariance:
     """CR2 with the groups as clusters. A group's mean and deviations stand in for its rows."""
     if isinstance(rows, OwnMeans):
@@ -182,5 +186,10 @@ def clustered_covariance(
         for chosen, block in rows.by_size(mean_weights, weights)
     ]
     codes, stacked = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    whitened = cluster_covariance(stacked[:, :-1], stacked[:, -1], codes)
+    whitened = cluster_covariance(
+        stacked[:, :-1],
+        stacked[:, -1],
+        codes,
+        blame=lambda code, along: blame(code, rows.basis @ along),
+    )
     return replace(whitened, root=rows.basis @ whitened.root, basis=rows.basis @ whitened.basis)

@@ -8,18 +8,20 @@ import numpy as np
 
 from ebglm.arrays import Floats
 from ebglm.core.constants import LACK_OF_FIT_LEVEL
+from ebglm.core.mixture import Mixture
 from ebglm.core.variances.guard import Guard, guard_estimates
 from ebglm.core.variances.likelihood import LEAST_DF
-from ebglm.core.variances.moderation import Moderation
+from ebglm.core.variances.moderation import Moderation, VarianceRule
 from ebglm.core.variances.prior import Prior, Spread
+from ebglm.core.variances.replicates import EPS
 from ebglm.inference import Covariance
 from ebglm.storage import stored
 from ebglm.variance import covariance as covariances
 from ebglm.variance.checks import check_groups
 from ebglm.variance.diagnostics import Significance
-from ebglm.variance.groups import EPS, Groups
+from ebglm.variance.groups import Groups
 from ebglm.variance.levels import SATURATED, Levels
-from ebglm.variance.means import own_mean_noise
+from ebglm.variance.mean_intervals import own_mean_noise
 from ebglm.variance.moments import LIKELIHOODS, estimate_prior
 from ebglm.variance.regression import Iteration, Rounding, Weighting, loglike, own_spread
 from ebglm.variance.rows import OwnMeans, Rows
@@ -40,6 +42,7 @@ class Options:
     between: bool | str = "auto"
     link: Any = None
     own_spread: bool | str = True
+    tau2: float | None = None
 
     def wants_levels(self, test: Significance | str, guard: Guard) -> bool:
         """Whether to fit random levels, given the test for them or the reason why there is none."""
@@ -53,6 +56,17 @@ class Options:
         return bool(self.between)
 
 
+@stored("level-prior")
+@dataclass(frozen=True)
+class LevelPrior:
+    """What scores a new group: the fit with levels, its posterior, and the variances' rule."""
+
+    tau2: float
+    params: Floats
+    beliefs: Mixture
+    rule: VarianceRule
+
+
 @stored("variance-fit")
 @dataclass(frozen=True)
 class VarianceFit:
@@ -60,6 +74,7 @@ class VarianceFit:
 
     ``lack_of_fit`` is the test for random levels, or the reason why there is none. A new row's
     error about the regression has the squared scale ``new_variance`` and the df ``new_df``.
+    ``levels`` is worked out when the data that it needs are removed.
     """
 
     options: Options
@@ -76,6 +91,7 @@ class VarianceFit:
     converged: bool
     spread: Spread | None
     guard: Guard = field(default_factory=Guard)
+    levels: LevelPrior | None = None
 
     @property
     def method(self) -> str:
@@ -192,7 +208,7 @@ class Regression:
         """Any covariance but the corrected one for random levels. The rows hold the fit."""
         rows, estimator, cov_type = self.rows, self.options.estimator, self.options.cov_type
         if cov_type == "cluster":
-            return covariances.clustered_covariance(rows, mean_weights, weights)
+            return covariances.clustered_covariance(rows, mean_weights, weights, self.groups.blame)
         if cov_type == "sandwich":
             return covariances.sandwich_covariance(
                 rows, moderation, mean_weights, weights, tau2 or 0
@@ -235,7 +251,9 @@ class Regression:
         )
         if random:
             moderation = random.moderation
-            tau2, mean_weights, weights = random.solve(moderation.prior, options.method)
+            tau2, mean_weights, weights = random.solve(
+                moderation.prior, options.method, options.tau2
+            )
             llf = random.loglike(mean_weights)
         else:
             moderation, weights = self._weigh()
@@ -245,7 +263,7 @@ class Regression:
             )
         params, corrected = rows.params, options.cov_type == "corrected"
         if random and corrected:
-            covariance, new_tau2 = random.covariance(self.guard)
+            covariance, new_tau2 = random.covariance(self.guard, options.tau2)
         else:
             covariance = self._covariance(moderation, mean_weights, weights, tau2)
             new_tau2 = tau2 or 0.0
@@ -253,21 +271,21 @@ class Regression:
         share = prior.scale / (prior.scale + new_tau2)
         noise = share * prior.omega
         if corrected:
-            noise += share**2 / moderation.likelihood.dfs(prior.omega)[0]
-            noise += (1 - share) ** 2 / random.df if random else 0
+            noise += share**2 / moderation.rule.scale_df
+            noise += (1 - share) ** 2 / random.df if random and options.tau2 is None else 0
         return VarianceFit(
-            options,
-            int(rows.nobs.sum()),
-            len(weights),
-            params,
-            covariance,
-            float(llf),
-            moderation.prior,
-            tau2,
-            test,
-            prior.scale + new_tau2,
-            1 / noise if noise else np.inf,
-            moderation.converged,
-            moderation.spread,
-            self.guard,
+            options=options,
+            nobs=int(rows.nobs.sum()),
+            ngroups=len(weights),
+            params=params,
+            covariance=covariance,
+            llf=float(llf),
+            prior=moderation.prior,
+            tau2=tau2,
+            lack_of_fit=test,
+            new_variance=prior.scale + new_tau2,
+            new_df=1 / noise if noise else np.inf,
+            converged=moderation.converged,
+            spread=moderation.spread,
+            guard=self.guard,
         )

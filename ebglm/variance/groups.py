@@ -3,47 +3,13 @@
 A covariate that is constant within groups has no deviations, so it costs nothing by row.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ebglm.arrays import Bools, Floats, Ints, blocks
-from ebglm.core.variances.prior import Spread
-
-EPS = float(np.finfo(float).eps)
-
-
-@dataclass(frozen=True)
-class Replicates:
-    """The response by group: the count, the mean and the sum of squares about it."""
-
-    nobs: Floats
-    mean: Floats
-    squares: Floats
-
-    @classmethod
-    def of(cls, endog: Floats, codes: Ints) -> "Replicates":
-        nobs = np.bincount(codes).astype(float)
-        mean = np.bincount(codes, endog) / nobs
-        deviations = endog - mean[codes]
-        rounding = np.bincount(codes, deviations) / nobs
-        deviations -= rounding[codes]
-        return cls(nobs, mean + rounding, np.bincount(codes, deviations**2).astype(float))
-
-    @property
-    def tied(self) -> Bools:
-        """Groups whose replicates are equal, or differ by a range of 4 eps times their size."""
-        return (self.nobs > 1) & (self.squares <= 8 * (self.nobs - 1) * (EPS * self.mean) ** 2)
-
-    def spread(self) -> Spread:
-        """The spread about each group's own mean."""
-        df, tied = self.nobs - 1, self.tied
-        if not df.any():
-            raise ValueError(
-                "No group has replicates, so no group has a variance of its own. Name a coarser "
-                "grouping with groups=."
-            )
-        return Spread.of(self.squares, df, tied)
+from ebglm.arrays import Floats, Ints, blocks
+from ebglm.core.variances.replicates import EPS, Replicates
 
 
 @dataclass(frozen=True)
@@ -54,6 +20,7 @@ class Groups:
     ``columns`` gives their places in the design. ``deviations`` (m + 1 x R) has ``lengths`` entries
     for each group in turn. If m = 0 that is one entry, the root of the group's sum of squares.
     ``grain`` is the variance of rounding the response, as judged from its smallest gap.
+    ``blame`` names a group that alone determines a combination of the coefficients.
     """
 
     replicates: Replicates
@@ -62,6 +29,7 @@ class Groups:
     deviations: Floats
     lengths: Ints
     grain: float
+    blame: Callable[[int, Floats], str] = lambda group, coefficients: ""
 
     @property
     def varying(self) -> int:
@@ -71,6 +39,12 @@ class Groups:
     def mean_exog(self) -> Floats:
         """Each group's mean row of the design (k x p), with the columns in the caller's order."""
         return self.means[np.argsort(self.columns)].T
+
+    def squares_about(self, params: Floats) -> Floats:
+        """Each group's sum of squared residuals about their own mean, at given coefficients."""
+        slopes = params[self.columns[len(self.columns) - self.varying :]]
+        resid = self.deviations[-1] - slopes @ self.deviations[:-1]
+        return np.add.reduceat(resid**2, np.cumsum(self.lengths) - self.lengths)
 
     @property
     def saturated(self) -> bool:

@@ -1,7 +1,7 @@
 """A random level for each group: the test for one, its variance and the covariance it brings.
 
-The variances then come from within the groups alone. Their means are units of the normal model,
-and the deviations enter it as a few more units, too imprecise for tau2 to change their weight.
+The variances then come from within the groups alone. Their means are normal units, and the
+deviations add what they say about the coefficients, whatever tau2 is.
 """
 
 import math
@@ -10,7 +10,8 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.core.gaussian.analysis import Analysis
+from ebglm.core.gaussian.analysis import GaussianAnalysis
+from ebglm.core.gaussian.sums import make_sums
 from ebglm.core.variances.guard import Guard
 from ebglm.core.variances.moderation import Moderation
 from ebglm.core.variances.prior import Prior
@@ -27,7 +28,8 @@ SATURATED = "the formula already gives each group its own level"
 class Levels:
     """The model with random levels, for rows that hold the unweighted fit."""
 
-    def __init__(self, rows: Rows, moderation: Moderation, rank: int) -> None:
+    def __init__(self, groups: Groups, rows: Rows, moderation: Moderation, rank: int) -> None:
+        self.groups = groups
         self.rows, self.moderation, self.noise = rows, moderation, moderation.noise
         self._rank = rank  # of the covariates' deviations
         self.df = len(rows.nobs) - (len(rows.params) - rank)
@@ -44,10 +46,10 @@ class Levels:
         if not groups.has_spread or rows.nobs.sum() <= len(rows.nobs) + rank:
             return "no group has replicates to spare"
         if within is None:
-            return cls(rows, weighting.moderate(groups.replicates.spread()), rank)
+            return cls(groups, rows, weighting.moderate(groups.replicates.spread()), rank)
         start = within.residuals(np.ones(len(rows.nobs)))
         moderation = Iteration(within, Rounding.of(groups), weighting).run(start, weights)
-        return cls(rows, moderation, rank)
+        return cls(groups, rows, moderation, rank)
 
     def _errors(self, prior: Prior) -> tuple[Floats, Floats]:
         """The weights of the deviations, and the sampling variances of the means."""
@@ -85,19 +87,20 @@ class Levels:
         statistic = float(relative @ squares) / trace
         return Significance(statistic, float(special.fdtrc(*dfs, statistic)), dfs)
 
-    def analysis(self, prior: Prior) -> Analysis:
-        """The normal model of the residuals. Its first k units are the groups' means."""
-        table, (weights, variances) = self.rows.means.copy(), self._errors(prior)
-        if self._rank:
-            vast = 1e10 * (variances.max() + np.max(table[-1] ** 2))
-            extra = self.rows.condensed_deviations(weights, self._rank)
-            table = np.hstack([table, extra * math.sqrt(vast)])
-            variances = np.append(variances, np.full(self._rank, vast))
-        return Analysis(table[-1:], table[:-1].T, variances[None])
+    def analysis(self, prior: Prior, tau2: float | None) -> GaussianAnalysis:
+        """The normal model of the groups' means, with ``tau2`` known if it is given."""
+        rows, (weights, variances) = self.rows, self._errors(prior)
+        fixed = rows.condensed_deviations(weights, self._rank) if self._rank else None
+        sums = make_sums(rows.means[-1:], rows.means[:-1].T, variances[None], fixed)
+        endog, exog = self.groups.means[-1:], self.groups.mean_exog
+        return GaussianAnalysis(
+            endog, exog, variances[None], tau2, sums.rebased(rows.params, rows.basis)
+        )
 
-    def solve(self, prior: Prior, method: str) -> tuple[float, Floats, Floats]:
-        """Estimate tau2 and solve the rows. Returns it and the weights of means and deviations."""
-        tau2 = float(self.analysis(prior).fit(tau2_method(method)).tau2[0, 0])
+    def solve(self, prior: Prior, method: str, tau2: float | None) -> tuple[float, Floats, Floats]:
+        """Solve at tau2 or its estimate. Returns it, and the weights of means and deviations."""
+        if tau2 is None:
+            tau2 = float(self.analysis(prior, None).fit(tau2_method(method)).tau2.item())
         weights, variances = self._errors(prior)
         self.rows.solve(1 / (variances + tau2), weights)
         return tau2, 1 / (variances + tau2), weights
@@ -109,26 +112,26 @@ class Levels:
         prior, trend = self.moderation.prior, self.moderation.spread.trend
         return loglike(prior, rows.within_squares, rows.nobs - 1, trend) + means.sum() / 2
 
-    def covariance(self, guard: Guard) -> tuple[Covariance, float]:
+    def covariance(self, guard: Guard, known: float | None) -> tuple[Covariance, float]:
         """Kenward and Roger's terms for the REML tau2, which is returned too.
 
         The deviations add the terms for their weights. The means need none: their variances
         already have the excess of t, and the estimate of tau2 makes up for errors in them.
         """
         rows = self.rows
-        tau2, mean_weights, weights = self.solve(self.moderation.adjusted, "reml")
+        tau2, mean_weights, weights = self.solve(self.moderation.adjusted, "reml", known)
         matrix, separate, shared = corrected(rows, self.noise, np.zeros_like(mean_weights))
-        second, third, trace = self._sensitivity(mean_weights)
-        values, vectors = np.linalg.eigh(matrix + 4 / trace * (third - second @ second))
-        model = WeightsCovariance(
-            rows.basis @ vectors * np.sqrt(np.maximum(values, 1)),
-            "Standard errors and degrees of freedom allow for having estimated tau2 and the "
-            "groups' variances.",
-            rows.basis,
-            separate,
-            (shared, second / math.sqrt(trace)),
-            float(min(3, self.df)),
-        )
+        estimates: tuple[Floats, ...]
+        estimates, least_df, what = (shared,), 0.0, "the groups' variances"
+        if known is None:
+            second, third, trace = self._sensitivity(mean_weights)
+            matrix = matrix + 4 / trace * (third - second @ second)
+            estimates, least_df = (shared, second / math.sqrt(trace)), float(min(3, self.df))
+            what = f"tau2 and {what}"
+        values, vectors = np.linalg.eigh(matrix)
+        root = rows.basis @ vectors * np.sqrt(np.maximum(values, 1))
+        description = f"Standard errors and degrees of freedom allow for having estimated {what}."
+        model = WeightsCovariance(root, description, rows.basis, separate, estimates, least_df)
         if not guard.acts:
             return model, tau2
         return guarded_covariance(rows, model, mean_weights, weights, guard.effects_vary), tau2

@@ -1,68 +1,29 @@
-"""The data of a model, and its fit through a link, by Gauss-Newton steps of the linear fit."""
+"""The fit of a model, through any link by Gauss-Newton steps of the linear fit."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ebglm.arrays import Floats, Ints
+from ebglm.arrays import Floats
 from ebglm.core.variances.guard import Guard
-from ebglm.variance.fitting import Options, Regression, VarianceFit
-from ebglm.variance.groups import Groups, Replicates
+from ebglm.variance.data import GroupedData
+from ebglm.variance.fitting import Options, VarianceFit
 
 MAX_STEPS = 100
 
 
-@dataclass(frozen=True)
-class Data:
-    """Rows with their groups' codes or, without codes, one row for each group and its mean."""
-
-    endog: Floats
-    exog: Floats
-    codes: Ints | None
-    replicates: Replicates
-
-    def groups(self, link: Any = None, params: Any = None) -> Groups:
-        """The data by group. With a link, those of the linear model for a step from ``params``."""
-        endog, exog = self.endog, self.exog
-        if link is not None:
-            linear = exog @ params
-            endog, exog = endog - link.inverse(linear), exog * link.inverse_deriv(linear)[:, None]
-        if self.codes is None:
-            groups = Groups.of_means(self.replicates, endog, exog)
-        else:
-            groups = Groups.of_rows(self.replicates, endog, exog, self.codes)
-        return groups if link is None else replace(groups, grain=self.plain.grain)
-
-    @cached_property
-    def plain(self) -> Groups:
-        """The data by group, without any link."""
-        return self.groups()
-
-    def regression(
-        self, options: Options, guard: Guard | None, params: Floats, weights: Floats | None = None
-    ) -> Regression:
-        """The linear model, or with a link the one for a step from ``params``."""
-        if options.link is None:
-            return Regression(self.groups(), options, guard)
-        return Regression(self.groups(options.link, params), options, guard, weights, self.plain)
-
-
-def fit(data: Data, options: Options) -> VarianceFit:
-    """Fit the model."""
+def fit(data: GroupedData, options: Options, guard: Guard | None = None) -> VarianceFit:
+    """Fit the model. A ``guard`` that is given is not tested again."""
     if options.link is None:
-        return Regression(data.groups(), options).fit()
+        return data.regression(options, guard).fit()
     try:
         with np.errstate(over="raise", divide="raise", invalid="raise"):
-            plain, guard, params = (
-                replace(options, between=False),
-                Guard(),
-                _start(data, options.link),
-            )
-            if options.own_spread is not True and options.estimator == "iterated":
+            plain, params = replace(options, between=False, tau2=None), _start(data, options.link)
+            if guard is None and options.own_spread is not True and options.estimator == "iterated":
                 params = _gauss_newton(data, plain, Guard(share=0.0), params).params
                 guard = data.regression(options, None, params).guard
+            guard = guard or Guard()
             result = _gauss_newton(data, plain, guard, params)
             if options.wants_levels(result.lack_of_fit, guard):
                 levels = _gauss_newton(data, replace(options, between=True), guard, result.params)
@@ -72,9 +33,9 @@ def fit(data: Data, options: Options) -> VarianceFit:
     return replace(result, options=options)
 
 
-def _start(data: Data, link: Any) -> Floats:
+def _start(data: GroupedData, link: Any) -> Floats:
     """The regression of the linked means, drawn a little toward their centre, where they exist."""
-    means = data.replicates.mean[slice(None) if data.codes is None else data.codes]
+    means = data.replicates.mean[data.codes]
     means = 0.9 * means + 0.1 * np.median(means)
     with np.errstate(all="ignore"):
         linear = link(means)
@@ -85,7 +46,7 @@ def _start(data: Data, link: Any) -> Floats:
     return np.linalg.lstsq(data.exog[valid] / size, linear[valid], rcond=None)[0] / size
 
 
-def _gauss_newton(data: Data, options: Options, guard: Guard, params: Floats) -> VarianceFit:
+def _gauss_newton(data: GroupedData, options: Options, guard: Guard, params: Floats) -> VarianceFit:
     link = options.link
 
     def misfit(params: Floats) -> float:

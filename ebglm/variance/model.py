@@ -10,16 +10,19 @@ import pandas as pd
 from ebglm import design as designs
 from ebglm.core.variances.guard import read_switch
 from ebglm.design import MAX_CELLS, Design, Labels
-from ebglm.design.checks import check_counts
+from ebglm.design.checks import check_counts, numbers
+from ebglm.design.observe import find, observe
 from ebglm.exceptions import ConvergenceWarning, check_choice, read_choice, warn
 from ebglm.inference import EBModel
+from ebglm.inference.base import NOT_CONVERGED
+from ebglm.inference.random_effects import read_tau2
 from ebglm.variance import link as linked
+from ebglm.variance.data import GroupedData
 from ebglm.variance.default_groups import same_covariates
 from ebglm.variance.fitting import COV_TYPES, ESTIMATORS, Options
-from ebglm.variance.groups import Replicates
 from ebglm.variance.moderation import check_not_negative, warn_of_ties
 from ebglm.variance.moments import METHODS
-from ebglm.variance.results import NOT_CONVERGED, EBVarianceWLSResults, EBVarianceWLSResultsWrapper
+from ebglm.variance.results import EBVarianceWLSResults, EBVarianceWLSResultsWrapper
 
 
 class EBVarianceWLS(EBModel):
@@ -33,8 +36,8 @@ class EBVarianceWLS(EBModel):
         The design, with its constant if one is wanted. By default, a constant alone.
     groups : array_like, optional
         Each row's group. By default, rows with the same covariates form a group.
-    missing : {"drop", "raise"}
-        What to do with rows that have missing values.
+    subset, missing, max_cells
+        As for `from_formula`.
 
     Notes
     -----
@@ -58,9 +61,23 @@ class EBVarianceWLS(EBModel):
     """
 
     def __init__(
-        self, endog: Any, exog: Any = None, *, groups: Any = None, missing: str = "drop"
+        self,
+        endog: Any,
+        exog: Any = None,
+        *,
+        groups: Any = None,
+        subset: Any = None,
+        missing: str = "drop",
+        max_cells: float = MAX_CELLS,
     ) -> None:
-        design = designs.from_arrays(endog, exog, labels={"groups": groups}, missing=missing)
+        design = designs.from_arrays(
+            endog,
+            exog,
+            labels={"groups": groups},
+            subset=subset,
+            missing=missing,
+            max_cells=max_cells,
+        )
         self._adopt(_checked(design))
 
     @classmethod
@@ -93,9 +110,13 @@ class EBVarianceWLS(EBModel):
             The largest design matrix to build.
         """
         design = designs.from_formula(
-            formula, data, labels={"groups": groups}, subset=subset, missing=missing,
+            formula,
+            data,
+            labels={"groups": groups},
+            subset=subset,
+            missing=missing,
             max_cells=max_cells,
-        )  # fmt: skip
+        )
         return cls._from_design(_checked(design))
 
     @classmethod
@@ -124,40 +145,33 @@ class EBVarianceWLS(EBModel):
         subset, missing, max_cells
             As in `from_formula`.
         """
-        frame = designs.as_frame(data)
-        counts, variances = (
-            pd.Series(
-                designs.to_numbers(values, values.name, frame.index), frame.index, name=values.name
-            )
-            for values in (
-                designs.column(frame, nobs, "nobs"),
-                designs.column(frame, variance, "variance"),
-            )
-        )
-        # A count below 1 is refused below, and must not slip away as a row with a gap.
-        variances = variances.mask((counts.to_numpy() < 2) & variances.isna().to_numpy(), 0.0)
         design = designs.from_formula(
-            formula, frame, numbers={"nobs": counts, "variance": variances}, subset=subset,
-            missing=missing, max_cells=max_cells, spare=0,
-        )  # fmt: skip
-        counts = design.numbers["nobs"] = check_counts(
-            design.numbers["nobs"], design.sources["nobs"], design.index, least=1
+            formula,
+            data,
+            numbers=_summaries(designs.as_frame(data), nobs, variance),
+            subset=subset,
+            missing=missing,
+            max_cells=max_cells,
+            spare=0,
         )
-        check_not_negative(design.numbers["variance"], design.sources["variance"], design.index)
-        if counts.sum() <= design.exog.shape[1]:
+        design = _with_row_groups(design)
+        if design.numbers["nobs"].sum() <= design.exog.shape[1]:
             raise ValueError("No group has replicates, and there are as many coefficients as rows.")
-        groups = Labels(np.arange(len(counts)), design.index)
-        return cls._from_design(_checked(replace(design, labels={"groups": groups})))
+        return cls._from_design(_checked(design))
 
     @cached_property
-    def _data(self) -> linked.Data:
-        design = self.design.with_rows()
-        if "nobs" not in design.numbers:
-            codes = design.labels["groups"].codes
-            return linked.Data(design.endog, design.exog, codes, Replicates.of(design.endog, codes))
-        nobs = design.numbers["nobs"]
-        replicates = Replicates(nobs, design.endog, design.numbers["variance"] * (nobs - 1))
-        return linked.Data(design.endog, design.exog, None, replicates)
+    def _data(self) -> GroupedData:
+        return GroupedData(self.design.with_rows())
+
+    def _observe(self, data: Any) -> Design:
+        sources = self.design.sources
+        if "nobs" not in sources:
+            return _with_groups(observe(self.design, data, labels=["groups"]))
+        frame = designs.as_frame(data)
+        numbers = _summaries(
+            frame, *(find(self.design, frame, key) for key in ("nobs", "variance"))
+        )
+        return _with_row_groups(observe(self.design, frame, given=numbers))
 
     def fit(
         self,
@@ -167,6 +181,7 @@ class EBVarianceWLS(EBModel):
         cov_type: str = "corrected",
         between: bool | str = "auto",
         own_spread: bool | str = "auto",
+        tau2: float | None = None,
         link: Any = None,
     ) -> EBVarianceWLSResultsWrapper:
         """Estimate the prior, the groups' variances and the coefficients.
@@ -188,6 +203,8 @@ class EBVarianceWLS(EBModel):
             Whether a group's own spread sets its weight under the iterated estimator. "auto" blends
             it with the pooled variance as far as skewness, ties or effects that vary by group call
             for. True gives the thesis's weights outright, and False pools the variances.
+        tau2 : float, optional
+            Give the groups random levels of this known variance.
         link : statsmodels link, optional
             Such as ``statsmodels.genmod.families.links.Log()``. It applies to the mean; the
             errors stay normal on the scale of the response.
@@ -202,6 +219,12 @@ class EBVarianceWLS(EBModel):
         between, own_spread = read_switch("between", between), read_switch("own_spread", own_spread)
         if own_spread is False and estimator != "iterated":
             raise ValueError(f'own_spread=False needs estimator="iterated"; got {estimator!r}.')
+        if (tau2 := read_tau2(tau2)) is not None:
+            if between is False:
+                raise ValueError(
+                    "tau2= is the variance of the levels that between=False rules out."
+                )
+            between = True
         if between is True and estimator != "iterated":
             raise ValueError(f'between=True needs estimator="iterated"; got {estimator!r}.')
         link = link() if isinstance(link, type) else link
@@ -210,13 +233,41 @@ class EBVarianceWLS(EBModel):
                 f"link must come from statsmodels.genmod.families.links, like Log(); got {link!r}."
             )
         fit = linked.fit(
-            self._data, Options(method, estimator, cov_type, between, link, own_spread)
+            self._data, Options(method, estimator, cov_type, between, link, own_spread, tau2)
         )
         results = EBVarianceWLSResults(self, fit)
         warn_of_ties(results._ties, method)
         if not fit.converged:
             warn(NOT_CONVERGED, ConvergenceWarning)
         return results._wrapped()
+
+
+def _summaries(frame: pd.DataFrame, nobs: Any, variance: Any) -> dict[str, pd.Series]:
+    """The columns of counts and variances. A group of under two rows needs no variance."""
+    (counts, count_name), (variances, name) = (
+        numbers(frame, nobs, "nobs"),
+        numbers(frame, variance, "variance"),
+    )
+    variances[(counts < 2) & np.isnan(variances)] = 0
+    return {
+        "nobs": pd.Series(counts, frame.index, name=count_name),
+        "variance": pd.Series(variances, frame.index, name=name),
+    }
+
+
+def _with_row_groups(design: Design) -> Design:
+    """A checked design of summaries, in which each row is a group."""
+    given, names = design.numbers, design.sources
+    counts = check_counts(given["nobs"], names["nobs"], design.index, least=1)
+    check_not_negative(given["variance"], names["variance"], design.index)
+    groups = Labels(np.arange(len(counts)), design.index)
+    return replace(design, numbers=given | {"nobs": counts}, labels={"groups": groups})
+
+
+def _with_groups(design: Design) -> Design:
+    if "groups" in design.labels:
+        return design
+    return replace(design, labels={"groups": same_covariates(design)})
 
 
 def _checked(design: Design) -> Design:
@@ -231,9 +282,7 @@ def _checked(design: Design) -> Design:
         raise ValueError(
             f"{design.endog_name!r} reaches {size:.3g}, too extreme to work with. Rescale it."
         )
-    if "groups" in design.labels:
-        return design
-    return replace(design, labels={"groups": same_covariates(design)})
+    return _with_groups(design)
 
 
 EBVarianceWLSResultsWrapper._model = EBVarianceWLS

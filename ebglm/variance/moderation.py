@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,9 @@ from ebglm.arrays import Bools, Floats
 from ebglm.core.variances.likelihood import Likelihood
 from ebglm.core.variances.prior import Prior, Spread
 from ebglm.design import check_finite, name_rows, to_numbers
+from ebglm.design.checks import refuse
 from ebglm.design.columns import align
+from ebglm.design.mask import subset_mask
 from ebglm.exceptions import check_alpha, check_choice, read_choice, warn
 from ebglm.inference import make_table
 from ebglm.storage import Saveable, stored
@@ -102,9 +104,14 @@ class PriorResults:
         observed = spread.trend * spread.squares / np.where(spread.df > 0, spread.df, np.nan)
         estimate = spread.moderated(prior)
         table = self._by_group(
-            {"df": spread.df, "observed": observed, "estimate": estimate, "lower": lower,
-             "upper": upper}
-        )  # fmt: skip
+            {
+                "df": spread.df,
+                "observed": observed,
+                "estimate": estimate,
+                "lower": lower,
+                "upper": upper,
+            }
+        )
         table.insert(0, "nobs", self._group_nobs)
         return table
 
@@ -163,6 +170,16 @@ class ModeratedVariances(Saveable, PriorResults):
     _index: pd.Index | None
     _missing: Bools | None
 
+    def _to_record(self) -> dict[str, Any]:
+        kept = {"prior": self._prior, "spread": self._spread, "index": self._index}
+        return {"method": self.method, **kept, "missing": self._missing}
+
+    @classmethod
+    def _from_record(
+        cls, method: str, prior: Prior, spread: Spread, index: Any, missing: Any
+    ) -> Self:
+        return cls(method, prior, spread, index, missing)
+
     _own_spread = property(lambda self: self._spread)
     _group_nobs = property(lambda self: self._spread.df + 1)
 
@@ -199,7 +216,9 @@ def check_not_negative(values: Floats, name: str, index: pd.Index) -> None:
         )
 
 
-def moderate_variances(variances: Any, df: Any, method: str = "ml") -> ModeratedVariances:
+def moderate_variances(
+    variances: Any, df: Any, method: str = "ml", *, subset: Any = None, missing: str = "drop"
+) -> ModeratedVariances:
     """Draw many sample variances toward a common value, by as much as their spread warrants.
 
     Parameters
@@ -212,6 +231,10 @@ def moderate_variances(variances: Any, df: Any, method: str = "ml") -> Moderated
     method : {"ml", "reml", "moments", "log-moments", "cube-root", "hui-berger", "limma"}
         How to estimate the prior. "limma" gives the numbers of limma 3.54's ``squeezeVar``, which
         later releases give with ``legacy=TRUE``.
+    subset : array_like, optional
+        A mask of the groups to use, or their labels.
+    missing : {"drop", "raise"}
+        Whether a missing value is left out of the fit, or refused.
 
     Returns
     -------
@@ -239,14 +262,20 @@ def moderate_variances(variances: Any, df: Any, method: str = "ml") -> Moderated
         to_numbers(align(column, index, name), name, index)
         for name, column in (("variances", variances), ("df", df))
     )
-    missing = None
+    check_choice("missing", missing, ("drop", "raise"))
+    if subset is not None:
+        wanted = subset_mask(pd.DataFrame(index=index), subset)
+        values, df, index = values[wanted], df[wanted], index[wanted]
+        labels = None if labels is None else index
+    absent = None
     most = values.max()
     if not (values.min() > 0 and df.min() > 0 and most + df.max() < np.inf):
         for name, column in (("variances", values), ("df", df)):
             check_finite(column, name, index)
             check_not_negative(column, name, index)
-        missing = np.isnan(df) | (np.isnan(values) & (df > 0))
-        df[missing] = 0
+        absent = np.isnan(df) | (np.isnan(values) & (df > 0))
+        refuse(absent & (missing == "raise"), index, "A value is missing", 'Use missing="drop".')
+        df[absent] = 0
         values[df == 0] = 0
         if not df.any():
             raise ValueError("No variance has positive df: there are no replicates to fit to.")
@@ -255,4 +284,4 @@ def moderate_variances(variances: Any, df: Any, method: str = "ml") -> Moderated
         raise ValueError(f"The variances reach {most:.3g}, too extreme to work with. Rescale them.")
     spread = Spread.of_variances(values, df)
     warn_of_ties(0 if spread.filled is spread.squares else int(spread.tied.sum()), method)
-    return ModeratedVariances(method, estimate_prior(spread, method), spread, labels, missing)
+    return ModeratedVariances(method, estimate_prior(spread, method), spread, labels, absent)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import optimize, special
 
 from ebglm.arrays import Floats, Ints
+from ebglm.core.search import highest_peak
 from ebglm.core.variances.likelihood import Likelihood, Point
 from ebglm.core.variances.prior import Prior, Spread
 
@@ -105,10 +106,12 @@ def _hui_berger(likelihood: Likelihood) -> Prior:
     def to_omega(u: Floats) -> Floats:  # spreads out both ends of [0, 1/2)
         return 0.5 - 0.5 / (1 + likelihood.bend * np.expm1(u))
 
+    def climb(_: Ints, start: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        bounds = low.item(), high.item()
+        found = optimize.minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-10})
+        return np.array([[found.x]]), np.array([[-found.fun]])
+
     grid = np.arange(0, 25 - math.log(likelihood.bend), 0.25)
     values = likelihood.value(*point(to_omega(grid)))
-    top = int(values.argmax())
-    bounds = grid[max(top - 1, 0)], grid[min(top + 1, len(grid) - 1)]
-    best = optimize.minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-10})
-    u = best.x if -best.fun > values[0] + 1e-9 else 0.0
-    return Point(*map(float, np.ravel(point(to_omega(np.array([u])))))).prior
+    best = highest_peak(grid, values[None, None], climb, margin=1e-9)[0]
+    return Point(*map(float, np.ravel(point(to_omega(best))))).prior

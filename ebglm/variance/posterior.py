@@ -3,14 +3,14 @@
 import math
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from ebglm.arrays import Floats
+from ebglm.core import rules
 from ebglm.core.roots import solve
+from ebglm.core.search import accepted_range
 from ebglm.core.variances.likelihood import Likelihood
 from ebglm.core.variances.prior import Prior, Spread
-
-_POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(12)
 
 
 def _profile(likelihood: Likelihood, omega: Floats, adjusted: bool) -> tuple[Floats, Floats]:
@@ -24,21 +24,12 @@ def _omega_limits(
 ) -> tuple[Floats, float]:
     """The least and greatest omega whose profile is within ``drop`` of the top, and that cutoff."""
     top = likelihood.maximise(adjusted).omega
-    grid = np.sort(np.append(likelihood.grid(max(most, top)), top))
-    values = _profile(likelihood, grid, adjusted)[1]
-    cutoff = values[np.searchsorted(grid, top)] - drop
 
-    def excess(omega: float) -> float:
-        return _profile(likelihood, np.array([omega]), adjusted)[1][0] - cutoff
+    def height(omega: Floats) -> Floats:
+        return _profile(likelihood, omega, adjusted)[1]
 
-    first, last = np.flatnonzero(values >= cutoff)[[0, -1]]
-    limits = [
-        optimize.brentq(excess, grid[inside], grid[outside], xtol=1e-14, rtol=1e-10)
-        if 0 <= outside < len(grid)
-        else grid[inside]
-        for inside, outside in ((first, first - 1), (last, last + 1))
-    ]
-    return np.array(limits), cutoff
+    limits = accepted_range(height, likelihood.grid(max(most, top)), top, drop)
+    return limits, height(np.array([top]))[0] - drop
 
 
 def profile_intervals(likelihood: Likelihood, adjusted: bool, alpha: float) -> Floats:
@@ -100,15 +91,13 @@ def _matched_posterior(spread: Spread) -> tuple[Floats, Floats]:
     likelihood = Likelihood(*spread.informative())
     limits = _omega_limits(likelihood, True, 6.0, likelihood.most_omega(adjusted=True))[0]
     low, high = np.log(limits + likelihood.bend)
-    width = np.exp(low + (high - low) * (_POINTS + 1) / 2)
-    omega = width - likelihood.bend
+    log_width, weights = rules.legendre(low, high, 12)
+    omega = np.exp(log_width) - likelihood.bend
     log_scale, values = _profile(likelihood, omega, True)
-    mass = np.exp(values - values.max()) * _WEIGHTS * width
+    mass = rules.masses(values + log_width, weights)
     first, second = np.zeros((2, len(spread.df)))
     unit = likelihood.pooled
-    nodes = zip(
-        mass / mass.sum(), omega, np.exp(log_scale), likelihood.scale_df(omega), strict=True
-    )
+    nodes = zip(mass, omega, np.exp(log_scale), likelihood.scale_df(omega), strict=True)
     for share, own, scale, scale_df in nodes:
         total, count = scale + own * spread.squares, 1 + own * spread.df
         (bias, noise), scale_noise = _log_moments(count / own), _log_moments(scale_df)[1]
@@ -128,13 +117,11 @@ def hierarchical_variances(spread: Spread, omega: float) -> Floats:
     likelihood = Likelihood(*spread.informative())
     if likelihood.total_df <= 2:
         raise ValueError("The posterior mean of a variance needs more than 2 df over all groups.")
-    point, u = np.array([omega]), np.linspace(-8, 8, 321)
-    offset = np.sinh(u) * np.sqrt(2 / likelihood.scale_df(point))
-    u, offset = u[np.abs(offset) < 200], offset[np.abs(offset) < 200]
-    centre = likelihood.best_scale(point)
-    values = likelihood.value(np.full(len(u), omega), centre + offset)
-    mass = np.exp(values - values.max()) * np.cosh(u)
-    scale = np.exp(centre + offset) @ mass / mass.sum()
+    point = np.array([omega])
+    centre, width = likelihood.best_scale(point), np.sqrt(2 / likelihood.scale_df(point))
+    log_scale, weights = rules.stretched(centre - 200, centre, centre + 200, width, 320)
+    values = likelihood.value(np.full(len(weights), omega), log_scale)
+    scale = np.exp(log_scale) @ rules.masses(values, weights)
     count = 1 + omega * (spread.df - 2)
     means = np.full(len(count), np.inf)
     return np.divide(scale + omega * spread.squares, count, out=means, where=count > 0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ebglm.arrays import Floats
 from ebglm.core.variances.likelihood import LEAST_DF, Likelihood, Point
-from ebglm.core.variances.moderation import Moderation, moderate
+from ebglm.core.variances.moderation import Moderation, VarianceRule, moderate
 from ebglm.core.variances.prior import Prior, Spread
 from ebglm.progress import rounds
 from ebglm.variance.groups import Groups
@@ -130,9 +130,9 @@ class Iteration:
             self.likelihood = Likelihood(*self.spread.informative(), LEAST_DF)
         same = self.adjusted and not self.student
         adjusted = point if same else self.likelihood.maximise(adjusted=True)
-        return Moderation(
-            point.prior, adjusted.prior, self.spread, self.likelihood, self.share, converged
-        )
+        dfs = self.likelihood.dfs(adjusted.omega)
+        rule = VarianceRule(point.prior, adjusted.prior, self.share, self.spread.pooled, *dfs)
+        return Moderation(rule, self.spread, converged)
 
 
 def own_spread(groups: Groups, rows: Rows) -> Spread:

@@ -1,46 +1,40 @@
 """The results of `EBVarianceWLS`."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.core.constants import LACK_OF_FIT_LEVEL
-from ebglm.core.gaussian.classical import COLUMNS, UNTRANSFORMED, shrink
-from ebglm.core.variances.guard import guard_estimates
-from ebglm.core.variances.moderation import Moderation, Noise, moderate
+from ebglm.core.deletions import Deletions, WorkingModel, refit_each
+from ebglm.core.gaussian.analysis import GaussianAnalysis
+from ebglm.core.gaussian.units import GaussianUnits
+from ebglm.core.variances.moderation import Moderation
 from ebglm.core.variances.prior import Spread
-from ebglm.design import check_finite, to_numbers
-from ebglm.exceptions import check_alpha, check_choice
-from ebglm.inference import (
-    EBResults,
-    EBResultsWrapper,
-    Prediction,
-    Summary,
-    Transform,
-    critical_value,
-    make_table,
-)
+from ebglm.core.variances.replicates import Replicates
+from ebglm.design import Design
+from ebglm.inference import EBResultsWrapper, Prediction, Summary, Transform, critical_value
 from ebglm.inference.contrasts import contrast_df
+from ebglm.inference.random_effects import RandomEffectResults
 from ebglm.storage import stored
-from ebglm.variance import means
+from ebglm.variance import link as linked
+from ebglm.variance.data import GroupedData
 from ebglm.variance.diagnostics import Significance
-from ebglm.variance.fitting import Regression, VarianceFit
-from ebglm.variance.groups import Replicates
-from ebglm.variance.levels import tau2_method
-from ebglm.variance.moderation import PriorResults, warn_of_ties
-from ebglm.variance.moments import LIKELIHOODS, estimate_prior
-
-NOT_CONVERGED = "The fit did not converge, so its estimates and intervals are not to be trusted."
+from ebglm.variance.fitting import LevelPrior, Regression, VarianceFit
+from ebglm.variance.levels import Levels, tau2_method
+from ebglm.variance.moderation import PriorResults
+from ebglm.variance.notes import levels_note, weights_note
+from ebglm.variance.own_means import OwnMeanResults
 
 
-class EBVarianceWLSResults(PriorResults, EBResults):
+class EBVarianceWLSResults(PriorResults, OwnMeanResults, RandomEffectResults):
     """A fitted `EBVarianceWLS`, with statsmodels' names for the coefficients and their tests.
+
+    Its units are the groups' true means. If ``between="auto"`` did not choose random levels,
+    `shrunken` and its kin fit them, so that limits still allow for levels too small to detect.
+    ``llf`` is the log-likelihood of the rows under every method.
 
     Attributes
     ----------
@@ -48,8 +42,6 @@ class EBVarianceWLSResults(PriorResults, EBResults):
         As given to ``fit``.
     ngroups : int
         The number of groups.
-    converged : bool
-        If False, ``fit`` has warned, and the summary says so.
     between : bool
         Whether the groups were given random levels.
     tau2 : float
@@ -59,25 +51,28 @@ class EBVarianceWLSResults(PriorResults, EBResults):
     """
 
     _title = "Empirical Bayes Variance WLS Results"
+    _new_value = "row"
     _fit: VarianceFit
 
     def __init__(self, model: Any, fit: VarianceFit) -> None:
         super().__init__(model, fit)
         self.estimator, self.ngroups = fit.options.estimator, fit.ngroups
-        self.converged, self.between = fit.converged, fit.tau2 is not None
-        self.tau2, self._prior_parameters = fit.tau2 or 0.0, 2 + self.between
+        self.between = fit.tau2 is not None
+        self._prior_parameters = 2 + (self.between and fit.options.tau2 is None)
         self._prior, self._link = fit.prior, fit.options.link
         self.own_share = 1.0 if fit.own_means else fit.guard.share
 
     @property
-    def llf(self) -> float:
-        """The log-likelihood of the rows at the estimates, under every method."""
-        return self._fit.llf
+    def _sample_size(self) -> int:
+        return self.nobs
 
     @property
-    def bic(self) -> float:
-        """Schwarz's criterion, counting rows."""
-        return self.aic + (np.log(self.nobs) - 2) * (len(self.params) + self._prior_parameters)
+    def _tau2_method(self) -> str:
+        return tau2_method(self.method)
+
+    @property
+    def _group_name(self) -> str:
+        return self.model.design.sources.get("groups", "groups")
 
     @property
     def _group_index(self) -> pd.Index:
@@ -111,6 +106,14 @@ class EBVarianceWLSResults(PriorResults, EBResults):
     @cached_property
     def weights(self) -> Floats:
         """The weight of each row's error: the reciprocal of its group's estimated variance."""
+        return self._group_weights[self._design.labels["groups"].codes]
+
+    @property
+    def _row_weights(self) -> Floats:
+        return 1 / (self.tau2 + 1 / (self.weights * self._design.numbers.get("nobs", 1)))
+
+    @property
+    def _group_weights(self) -> Floats:
         spread = self._spread
         if self.estimator == "sample-variance":
             variances = spread.squares / spread.df
@@ -118,7 +121,7 @@ class EBVarianceWLSResults(PriorResults, EBResults):
             variances = self._prior.moderate(spread.squares, self._replicates.nobs)
         else:
             variances = spread.working(self._prior, self.own_share)
-        return 1 / variances[self._design.labels["groups"].codes]
+        return 1 / variances
 
     def lack_of_fit(self) -> Significance:
         """Test whether the groups' means stray from the regression by more than their errors.
@@ -129,149 +132,106 @@ class EBVarianceWLSResults(PriorResults, EBResults):
             raise ValueError(f"There is no test of lack of fit, because {test}.")
         return test
 
-    def shrunken(
-        self, alpha: float = 0.05, interval: str = "corrected", transform: Transform = None
-    ) -> pd.DataFrame:
-        """Each group's true mean, shrunk toward the regression, under random levels.
-
-        If ``between="auto"`` did not choose them, they are fitted here, so that the limits still
-        allow for levels too small to detect.
-
-        Parameters
-        ----------
-        alpha : float
-            One less the coverage.
-        interval : {"corrected", "plugin", "cox", "blup", "prasad-rao", "robust"}
-            As for `EBNormalRegression`. "robust" needs covariates that are constant in groups.
-        transform : callable, optional
-            Applied to estimates and limits.
-
-        Returns
-        -------
-        DataFrame
-            By group: ``observed``, ``fitted``, ``weight`` (on the group's own mean),
-            ``estimate``, ``std_err``, ``lower`` and ``upper``.
-        """
+    @cached_property
+    def _levels(self) -> Levels:
+        """The model with random levels, which is fitted here if "auto" did not choose it."""
         if self._fit.options.between is False or self.estimator != "iterated":
-            raise ValueError('shrunken() needs the default estimator, and between="auto" or True.')
-        regression = self._regression()
-        if isinstance(levels := regression.levels(), str):
+            raise ValueError(
+                'Shrunken levels need the default estimator, and between="auto" or True.'
+            )
+        if isinstance(levels := self._regression().levels(), str):
             raise ValueError(f"There are no levels to shrink, because {levels}. See group_means().")
-        if interval == "robust" and regression.groups.varying:
-            raise ValueError('interval="robust" needs covariates that are constant within groups.')
-        method, k = tau2_method(self.method), self.ngroups
-        analysis = levels.analysis(levels.moderation.prior)
-        table = shrink(analysis, analysis.fit(method), method, interval, alpha)[:, 0, :k]
-        if interval == "corrected":
-            weight, estimate = table[COLUMNS.index("weight")], table[COLUMNS.index("estimate")]
-            nobs = self._replicates.nobs
-            table[-2:] = levels.moderation.widen(estimate, table[-2:], weight, nobs, alpha)
-        offset = self._replicates.mean - analysis.endog[0, :k]
-        columns = {
-            name: values if name in UNTRANSFORMED else values + offset
-            for name, values in zip(COLUMNS, table, strict=True)
-        }
-        return make_table(columns, self._group_index, transform, UNTRANSFORMED)
+        return levels
 
     @cached_property
-    def _own_means(self) -> Moderation:
-        """The model in which each group has its own mean."""
-        spread, method = self._replicates.spread(), self.method
-        if not self._ties:  # or the fit has said so
-            warn_of_ties(int(self._replicates.tied.sum()), method)
-        return moderate(
-            spread, method, None if method in LIKELIHOODS else estimate_prior(spread, method)
+    def _analysis(self) -> GaussianAnalysis:
+        return self._levels.analysis(self._levels.moderation.prior, self._fit.options.tau2)
+
+    def _level_prior(self) -> LevelPrior:
+        if self._fit.levels:
+            return self._fit.levels
+        fitted = self._analysis.fit(self._tau2_method)
+        beliefs = self._analysis.mixture("units", self._analysis.exog.size)
+        return LevelPrior(
+            fitted.tau2.item(), fitted.params[0, 0], beliefs, self._levels.moderation.rule
         )
+
+    def _unit_index(self, design: Design) -> pd.Index:
+        return design.labels["groups"].levels
+
+    def _units(self, new: Design | None = None) -> GaussianUnits:
+        if new is None:
+            own, moderation = self._replicates, self._levels.moderation
+            units = self._analysis.units(self._analysis.fit(self._tau2_method), self._tau2_method)
+        else:
+            data = GroupedData(new)
+            own, (units, moderation) = data.replicates, self._new_groups(data)
+        widening = partial(moderation.widening, own.nobs)
+        offset = own.mean - units.observed
+        return replace(units, observed=own.mean[None], offset=offset, widening=widening)
+
+    def _new_groups(self, data: GroupedData) -> tuple[GaussianUnits, Moderation]:
+        """New groups' means, with variances from their spread about the fitted regression."""
+        prior, groups, own = (
+            self._level_prior(),
+            data.groups(self._link, self.params),
+            data.replicates,
+        )
+        squares = groups.squares_about(prior.params)
+        trend = self._fit.guard.relative_variances(data.plain.mean_exog)
+        moderation = Moderation(prior.rule, Spread(squares, own.nobs - 1, squares).about(trend))
+        variance = moderation.mean_variances(moderation.prior, own.nobs)[None]
+        fitted = np.full((1, 1), prior.tau2), prior.params[None]
+        units = GaussianUnits(
+            groups.means[-1:], groups.mean_exog, variance, *fitted, lambda _: prior.beliefs
+        )
+        return units, moderation
+
+    def _own_limits(self, alpha: float) -> tuple[Floats, Floats]:
+        table = self.group_means(alpha)
+        return table["lower"].to_numpy(), table["upper"].to_numpy()
+
+    def _refit(self, data: GroupedData) -> VarianceFit:
+        """A plug-in fit to other data, under the choices that this one made."""
+        options = replace(self._fit.options, cov_type="plugin", between=self.between)
+        return linked.fit(data, options, self._fit.guard)
+
+    def _has_the_errors_of(self, other: Any) -> bool:
+        if not np.array_equal(self.model._data.codes, other.model._data.codes):
+            raise ValueError("The two fits must have the same groups. Name them with groups=.")
+        return True
+
+    def _restricted_llf(self, restricted: Any) -> float:
+        return self._refit(GroupedData(restricted._design, self.model._data.plain)).llf
+
+    def _lr_pvalue(self, statistic: float, constraints: Floats) -> float:
+        """The likelihood leaves out effects that vary by group, and the F test does not."""
+        if self._fit.guard.effects_vary:
+            return float(self.f_test(constraints).pvalue)
+        return super()._lr_pvalue(statistic, constraints)
 
     @cached_property
-    def _own_mean_noise(self) -> Noise:
-        guard = guard_estimates(
-            self._fit.options.own_spread, self._replicates.mean, self._own_means.spread
-        )
-        return means.own_mean_noise(self._own_means, self._replicates, guard)
+    def _working(self) -> WorkingModel:
+        if self._fit.own_means:
+            raise ValueError("Each group has its own coefficient, so none can be left out.")
+        groups, own = self.model._data.groups(self._link, self.params), self._replicates
+        resid = groups.means[-1] - (groups.mean_exog @ self.params if self._link is None else 0)
+        total = self.tau2 + 1 / (own.nobs * self._group_weights)
+        root = self._refit(self.model._data).covariance.root
+        return WorkingModel(groups.mean_exog, resid, total, self.tau2, self.params, root)
 
-    def group_means(
-        self, alpha: float = 0.05, interval: str = "corrected", transform: Transform = None
-    ) -> pd.DataFrame:
-        """Each group's own mean, with limits from its moderated variance.
+    @cached_property
+    def _deletions(self) -> Deletions:
+        def without(group: int) -> tuple[float, Floats, Floats]:
+            fit = self._refit(self.model._data.without(group))
+            return fit.tau2 or 0.0, fit.params, fit.covariance.root
 
-        The variances come from the spread about each group's own mean, whatever the formula.
+        return refit_each(self._working, without)
 
-        Parameters
-        ----------
-        alpha : float
-            One less the coverage.
-        interval : {"corrected", "plugin", "cox"}
-            Allow for having estimated the prior; treat it as known; or allow, to second order,
-            for having estimated its scale from the other groups.
-        transform : callable, optional
-            Applied to estimates and limits.
-
-        Returns
-        -------
-        DataFrame
-            By group: ``estimate``, ``std_err``, ``df``, ``lower`` and ``upper``.
-        """
-        check_choice("interval", interval, ("corrected", "plugin", "cox"))
-        own, solution = self._replicates, self._own_means
-        prior, spread = solution.prior, solution.spread
-        variances, df = prior.moderate(spread.squares, spread.df), prior.df + spread.df
-        if interval == "corrected":
-            noise = self._own_mean_noise
-            variances, df = noise.variances, noise.df
-        if interval == "cox":
-            variances, critical = means.cox_interval(spread, prior, alpha)
-        else:
-            critical = critical_value(alpha, df)
-        std_err = np.sqrt(variances / own.nobs)
-        half = critical * std_err
-        columns = {"estimate": own.mean, "std_err": std_err, "df": df,
-                   "lower": own.mean - half, "upper": own.mean + half}  # fmt: skip
-        return make_table(columns, self._group_index, transform, ("std_err", "df"))
-
-    def mean_contrast(
-        self, weights: Any, alpha: float = 0.05, interval: str = "corrected"
-    ) -> pd.DataFrame:
-        """Weighted sums of the groups' own means, with limits and tests against zero.
-
-        Parameters
-        ----------
-        weights : mapping, Series, DataFrame or array_like
-            One contrast as ``{group: weight}``, or a frame with a row for each contrast and groups
-            as columns. Groups left out get no weight. An array has a column for every group.
-        alpha : float
-            One less the coverage.
-        interval : {"corrected", "cumulants"}
-            The rule of `group_means`, or Mariotto's t with matched cumulants, which treats the
-            prior as known. Where that t does not exist, the exact law is used and ``df`` is NaN.
-
-        Returns
-        -------
-        DataFrame
-            By contrast: ``estimate``, ``std_err``, ``df``, ``pvalue``, ``lower`` and ``upper``.
-        """
-        check_alpha(alpha)
-        check_choice("interval", interval, ("corrected", "cumulants"))
-        matrix, index = _contrast_matrix(weights, self._group_index)
-        own, solution = self._replicates, self._own_means
-        estimate = matrix @ own.mean
-        if interval == "corrected":
-            noise = self._own_mean_noise
-            terms = matrix**2 * (noise.variances / own.nobs)
-            std_err = np.sqrt(terms.sum(axis=1))
-            df = noise.df_of(terms / terms.sum(axis=1, keepdims=True))
-            pvalue = 2 * special.stdtr(df, -np.abs(estimate) / std_err)
-            half = critical_value(alpha, df) * std_err
-        else:
-            prior, spread = solution.prior, solution.spread
-            terms = matrix**2 * (prior.moderate(spread.squares, spread.df) / own.nobs)
-            std_err, df, pvalue, half = np.transpose([
-                means.cumulant_interval(value, row[row > 0], prior.df + spread.df[row > 0], alpha)
-                for value, row in zip(estimate, terms, strict=True)
-            ])  # fmt: skip
-        columns = {"estimate": estimate, "std_err": std_err, "df": df, "pvalue": pvalue,
-                   "lower": estimate - half, "upper": estimate + half}  # fmt: skip
-        return make_table(columns, index)
+    def _bse_at(self, tau2: Floats) -> Floats:
+        if self.between:
+            return super()._bse_at(tau2)
+        return np.tile(np.linalg.norm(self._working.root, axis=1), (len(tau2), 1))
 
     def _mean(self, exog: Floats) -> Floats:
         linear = exog @ self.params
@@ -324,47 +284,10 @@ class EBVarianceWLSResults(PriorResults, EBResults):
             facts["Link"] = type(self._link).__name__
         return facts
 
-    def _levels_note(self) -> str:
-        test, asked = self._fit.lack_of_fit, self._fit.options.between
-        if isinstance(test, str):
-            return f"The groups have no random levels, because {test}."
-        used = (
-            "Each group has a random level" if self.between else "The groups have no random levels"
-        )
-        found = (
-            f"F({test.df[0]:.1f}, {test.df[1]:.1f}) = {test.statistic:.3g}, p = {test.pvalue:.3g}"
-        )
-        if asked == "auto" and self.estimator == "iterated":
-            side = "below" if test.pvalue < LACK_OF_FIT_LEVEL else "not below"
-            cost = (
-                " Terms that are constant within groups are then tested on the groups' df, not the "
-                "rows'. If the design rules out such levels, use between=False."
-            ) * self.between
-            reason = f"lack of fit has {found}, which is {side} {LACK_OF_FIT_LEVEL}"
-            if self.between and side != "below":
-                reason = f"effects vary by group, although {reason}"
-            return f"{used}, because {reason}.{cost}"
-        doubt = not self.between and test.pvalue < 0.05
-        advice = " Intervals are then too short: the default fit allows for levels." * doubt
-        return f"{used}, as asked. Lack of fit has {found}.{advice}"
-
-    def _weights_note(self) -> str:
-        guard, own_spread = self._fit.guard, self._fit.options.own_spread
-        if not self._fit.own_means:
-            return guard.describe(own_spread)
-        if guard.share == 1:
-            return "Each group's mean has its moderated variance."
-        return (
-            "Spread goes with level, or groups are tied, so a quiet group's variance is drawn "
-            "toward that of the groups near its level."
-        )
-
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
-        if not self.converged:
-            summary.add_note(NOT_CONVERGED)
-        summary.add_note(self._levels_note())
+        summary.add_note(levels_note(self._fit))
         if self.estimator == "iterated":
-            summary.add_note(self._weights_note())
+            summary.add_note(weights_note(self._fit))
         if np.isinf(self.prior_df):
             summary.add_note("The variances differ no more than chance explains, so are pooled.")
         if self._fit.spread is None:
@@ -373,35 +296,12 @@ class EBVarianceWLSResults(PriorResults, EBResults):
             summary.add_note(f"Groups with tied replicates, and so no spread: {self._ties:,}.")
         summary.add_frame("Group variances", self.group_variances(alpha))
 
-    def remove_data(self) -> None:
-        """Drop everything held by row or by group. Tests, prediction and the summary remain."""
-        self._fit = replace(self._fit, spread=None)
-        super().remove_data()
-
-
-def _contrast_matrix(weights: Any, groups: pd.Index) -> tuple[Floats, pd.Index | None]:
-    """Contrasts with a column for every group, and their labels."""
-    if isinstance(weights, Mapping):
-        weights = pd.Series(weights, name=0)
-    if isinstance(weights, pd.Series):
-        weights = weights.to_frame().T
-    index = None
-    if isinstance(weights, pd.DataFrame):
-        if not (groups.is_unique and weights.columns.is_unique):
-            raise ValueError("Some group labels repeat. Give the weights as an array.")
-        if unknown := weights.columns[~weights.columns.isin(groups)].tolist():
-            raise ValueError(
-                f"There are no groups {unknown[:5]}; the first are {groups[:5].tolist()}."
-            )
-        index, weights = weights.index, weights.reindex(columns=groups).fillna(0)
-    table = np.atleast_2d(weights)
-    if table.ndim != 2 or table.shape[1] != len(groups) or not len(table):
-        raise ValueError(f"weights needs {len(groups):,} columns, one for each group.")
-    matrix = np.array([to_numbers(row, "weights", groups) for row in table])
-    check_finite(matrix.T, "weights", groups)
-    if not (np.abs(matrix).sum(axis=1) > 0).all():
-        raise ValueError("Every contrast needs a weight other than zero, and no missing weights.")
-    return matrix, index
+    def _fit_without_rows(self) -> VarianceFit:
+        fit = replace(super()._fit_without_rows(), spread=None)
+        can_shrink = fit.options.between is not False and self.estimator == "iterated"
+        if can_shrink and isinstance(fit.lack_of_fit, Significance):
+            return replace(fit, levels=self._level_prior())
+        return fit
 
 
 @stored("variance-results")

@@ -27,8 +27,15 @@ def jobs_at(rows):
     rng = np.random.default_rng(rows)
     truth, exposure = 0.2 + rng.gamma(2, 1, rows), rng.lognormal(0.5, 0.7, rows)
     se = rng.uniform(0.3, 1.5, rows)
-    data = pd.DataFrame({"count": rng.poisson(truth), "events": rng.poisson(truth * exposure),
-                         "exposure": exposure, "y": rng.normal(truth, se), "se": se})  # fmt: skip
+    data = pd.DataFrame(
+        {
+            "count": rng.poisson(truth),
+            "events": rng.poisson(truth * exposure),
+            "exposure": exposure,
+            "y": rng.normal(truth, se),
+            "se": se,
+        }
+    )
     size = f"{rows:,} rows"
 
     def counts():

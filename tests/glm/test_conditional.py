@@ -3,12 +3,19 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from ebglm.core.exact.quadrature import marginal, mixture_posterior
+from ebglm.core.exact.quadrature import Densities, marginal
 from ebglm.glm.conditional import make_tables
 from tests.effects import truth
 
-SMALL = [(0, 116, 3, 114), (1, 96, 19, 84), (0, 1, 1, 0), (50, 0, 0, 50), (12, 1e5, 70, 1e5),
-         (3, 0, 5, 1e5), (0, 1000, 90, 700)]  # fmt: skip
+SMALL = [
+    (0, 116, 3, 114),
+    (1, 96, 19, 84),
+    (0, 1, 1, 0),
+    (50, 0, 0, 50),
+    (12, 1e5, 70, 1e5),
+    (3, 0, 5, 1e5),
+    (0, 1000, 90, 700),
+]
 LARGE = [(505, 87886, 499, 87892), (3000, 2000, 2500, 2500), (60_000, 40_000, 30_000, 70_000)]
 
 
@@ -35,16 +42,17 @@ def test_it_is_fishers_noncentral_hypergeometric():
 @pytest.mark.parametrize("table", SMALL)
 def test_quadrature_error(table, tau2):
     tables, mean = one(table), np.array([[-1.5]])
-    centre, variance, limits = mixture_posterior(
-        tables, mean, np.array([[tau2]]), np.ones(1), np.array([0.025, 0.975])
-    )
+    densities = Densities.of(tables, mean, np.array([[tau2]]))
+    centre, variance = densities.moments()[..., 0]
+    limits = densities.quantiles(np.ones(1), np.array([0.025, 0.975]))
     grid = centre + np.sqrt(variance) * np.linspace(-20, 20, 2001)
     total, chances = truth.posterior(table, -1.5, tau2, grid)
     assert marginal(tables, mean, np.array([tau2]))[0, 0, 0] == pytest.approx(total, 1e-5, 1e-6)
     assert centre == pytest.approx(chances @ grid, abs=1e-5 * np.sqrt(variance[0]))
     assert variance == pytest.approx(chances @ (grid - centre) ** 2, rel=1e-4)
-    assert_allclose(np.interp(limits[0], grid, chances.cumsum() - chances / 2), [0.025, 0.975],
-                    atol=5e-4)  # fmt: skip
+    assert_allclose(
+        np.interp(limits[0], grid, chances.cumsum() - chances / 2), [0.025, 0.975], atol=5e-4
+    )
 
 
 @pytest.mark.parametrize("tau2", [1e-4, 0.5, 30])

@@ -25,8 +25,16 @@ def simulate(seed, k=12, size=80, risk=0.04, tau2=1.0):
     effect = 0.5 * x + rng.normal(-0.3, np.sqrt(tau2), k)
     a = rng.binomial(size, special.expit(special.logit(risk) + effect))
     c = rng.binomial(size, risk, k)
-    return pd.DataFrame({"a": a, "b": size - a, "c": c, "d": size - c, "x": x,
-                         "kind": np.resize(["u", "v", "w"], k)})  # fmt: skip
+    return pd.DataFrame(
+        {
+            "a": a,
+            "b": size - a,
+            "c": c,
+            "d": size - c,
+            "x": x,
+            "kind": np.resize(["u", "v", "w"], k),
+        }
+    )
 
 
 def tables(*rows, **more):
@@ -63,10 +71,13 @@ def test_against_metafor(name, block):
 def test_no_heterogeneity_is_conditional_logistic_regression():
     data = simulate(0, k=8, size=10, risk=0.4)
     subjects = pd.DataFrame(
-        [(i, y, arm, arm * row.x) for i, row in data.iterrows()
-         for cell, y, arm in zip("abcd", [1, 0, 1, 0], [1, 1, 0, 0], strict=True)
-         for _ in range(row[cell])]
-    ).to_numpy()  # fmt: skip
+        [
+            (i, y, arm, arm * row.x)
+            for i, row in data.iterrows()
+            for cell, y, arm in zip("abcd", [1, 0, 1, 0], [1, 1, 0, 0], strict=True)
+            for _ in range(row[cell])
+        ]
+    ).to_numpy()
     expected = ConditionalLogit(subjects[:, 1], subjects[:, 2:], groups=subjects[:, 0]).fit(
         method="newton"
     )
@@ -88,8 +99,9 @@ def test_large_tables_agree_with_the_normal_model(size, method):
     assert_allclose(exact.conf_int(), normal.conf_int(), atol=1e-3)
     assert_allclose(exact.shrunken(), normal.shrunken(), atol=2e-4)
     assert_allclose(exact.tau2_conf_int(), normal.tau2_conf_int(method="profile"), rtol=2e-3)
-    assert_allclose(exact.get_prediction().summary_frame(), normal.get_prediction().summary_frame(),
-                    atol=2e-3)  # fmt: skip
+    assert_allclose(
+        exact.get_prediction().summary_frame(), normal.get_prediction().summary_frame(), atol=2e-3
+    )
 
 
 @pytest.mark.parametrize(("data", "share"), [(SMOKING[:8], 0.01), (simulate(2), 0.03)])
@@ -153,8 +165,11 @@ def test_row_order_labels_and_parametrisation():
     first, second = model(data, "~ x + kind").fit(), model(moved, "~ 0 + kind + x").fit()
     assert second.llf == pytest.approx(first.llf, abs=1e-8)
     assert_allclose(second.shrunken().sort_index(), first.shrunken(), atol=1e-5)
-    assert_allclose(second.get_prediction(moved.sort_index()).summary_frame(),
-                    first.get_prediction().summary_frame(), atol=1e-5)  # fmt: skip
+    assert_allclose(
+        second.get_prediction(moved.sort_index()).summary_frame(),
+        first.get_prediction().summary_frame(),
+        atol=1e-5,
+    )
     assert second.pvalues["x"] == pytest.approx(first.pvalues["x"], rel=1e-5)
 
 

@@ -10,8 +10,16 @@ from ebglm import EBNormalRegression
 from tests.normal.truth import posterior_mean, simulate, unit_moments, weighted_fit
 from tests.study import normal as study
 
-CASES = [(5, 2, 0, 2), (5, 1, 30, 1), (18, 3, 0.3, 2), (60, 2, 0, 3), (600, 2, 0, 1),
-         (600, 2, 0.2, 4), (600, 2, 3, 1), (20_000, 1, 0.003, 1)]  # fmt: skip
+CASES = [
+    (5, 2, 0, 2),
+    (5, 1, 30, 1),
+    (18, 3, 0.3, 2),
+    (60, 2, 0, 3),
+    (600, 2, 0, 1),
+    (600, 2, 0.2, 4),
+    (600, 2, 3, 1),
+    (20_000, 1, 0.003, 1),
+]
 
 
 @pytest.mark.parametrize(("k", "p", "tau2", "spread"), CASES)

@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import ebglm
-from ebglm.core.gaussian.classical import cox_terms
 from tests.normal.truth import posterior_mean
 from tests.support import published
 
@@ -55,9 +54,7 @@ def test_table_8(smoking_model):
     res = smoking_model.fit()
     plugin, moments = res.shrunken(interval="plugin"), res.posterior().moments()
     resid = res.resid.to_numpy()
-    tails = (
-        stats.norm.pdf(Z) * np.array(cox_terms(res._analysis, res._fitted, "ml", Z, resid))[:, 0]
-    )
+    tails = stats.norm.pdf(Z) * np.array(res._units().classical.cox_terms(Z, resid))[:, 0]
     thesis_rule = stats.norm.ppf(0.975 + tails.mean(axis=0)) * plugin["std_err"]
     y, x, v = smoking_model.endog, smoking_model.exog, smoking_model.variance
     within = posterior_mean(

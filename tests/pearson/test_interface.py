@@ -54,7 +54,7 @@ def test_one_number_serves_as_a_column():
 def test_summary_keeps_labels_as_text(fit):
     summary = fit.summary()
     assert str(fit.prior) in repr(fit) and "7 observations" in repr(fit.model)
-    assert "Rows dropped for missing values: 1" in summary.as_text()
+    assert "Rows left out for missing values: 1" in summary.as_text()
     assert "&lt;b&gt;" in fit._repr_html_() and "<b>" not in summary.as_html()
     assert r"50\%\_a\&b" in summary.as_latex() and "\n'=1+1" in summary.as_csv()
     assert_frame_equal(fit.summary2().tables[2], fit.shrunken().drop(columns="fitted"))

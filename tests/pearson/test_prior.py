@@ -24,10 +24,21 @@ def integrated_moments(prior):
 
 
 TYPES = [
-    ("normal", 0, 3), ("I", 0.5, 2.07), ("I", -1.2, 3.5), ("II", 0, 1.8), ("II", 0, 1.4),
-    ("III", 1, 4.5), ("III", -2, 9), ("IV", 0.5, 4.5), ("IV", -1, 6), ("V", 1, type_v_kurtosis(1)),
-    ("V", -1.5, type_v_kurtosis(1.5)), ("VI", 1, 4.7), ("VI", -2, 10), ("VII", 0, 4),
-]  # fmt: skip
+    ("normal", 0, 3),
+    ("I", 0.5, 2.07),
+    ("I", -1.2, 3.5),
+    ("II", 0, 1.8),
+    ("II", 0, 1.4),
+    ("III", 1, 4.5),
+    ("III", -2, 9),
+    ("IV", 0.5, 4.5),
+    ("IV", -1, 6),
+    ("V", 1, type_v_kurtosis(1)),
+    ("V", -1.5, type_v_kurtosis(1.5)),
+    ("VI", 1, 4.7),
+    ("VI", -2, 10),
+    ("VII", 0, 4),
+]
 
 
 @pytest.mark.parametrize(("kind", "skew", "kurtosis"), TYPES)

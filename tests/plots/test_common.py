@@ -36,7 +36,7 @@ def test_a_plot_draws_on_the_callers_axes_and_nowhere_else(name):
 @pytest.mark.parametrize("name", plots.__all__)
 def test_the_wrong_results_are_refused(name):
     for wrong in (frame(), gear() if FITS.get(name) is may else normal().model):
-        with pytest.raises(TypeError, match=rf"{name}\(\) takes the results of one fit of EB"):
+        with pytest.raises(TypeError, match=rf"{name}\(\) takes the results of one fit that offer"):
             getattr(plots, name)(wrong)
     assert not pyplot.get_fignums()
 

@@ -14,8 +14,9 @@ PARTS = ("normal", "variance", "departures", "effects", "pearson", "real")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
-parser.add_argument("--effort", type=float, default=1.0,
-                    help="scales the replications; only 1 writes to the docs")  # fmt: skip
+parser.add_argument(
+    "--effort", type=float, default=1.0, help="scales the replications; only 1 writes to the docs"
+)
 options = parser.parse_args()
 for part in options.parts:
     tables = importlib.import_module(f"tests.study.{part}").run(options.effort)

@@ -74,7 +74,7 @@ def replicate(rng, record, cell, alternatives):
         record("coefficients", name, alpha, hit.mean(), np.mean(upper - lower))
         record("intercept", name, alpha, hit[0], 0)
         record("slope", name, alpha, hit[-1], 0)
-        (lower, upper), = res.get_prediction(new).conf_int(obs=True, alpha=alpha)  # fmt: skip
+        ((lower, upper),) = res.get_prediction(new).conf_int(obs=True, alpha=alpha)
         hit = np.mean((lower <= new_truths) & (new_truths <= upper))
         record("new unit", name, alpha, hit, upper - lower)
 
@@ -214,8 +214,13 @@ def tabulate(results):
     stressed = results.drop(main.index).query("alpha == 0.05")
     lines = []
     for (prior, dominant, k), rows in stressed.groupby(["prior", "dominant", "k"], sort=False):
-        picks = [("default", "units"), ("robust", "units"), ("default", "coefficients"),
-                 ("knapp-hartung", "coefficients"), ("default", "new unit")]  # fmt: skip
+        picks = [
+            ("default", "units"),
+            ("robust", "units"),
+            ("default", "coefficients"),
+            ("knapp-hartung", "coefficients"),
+            ("default", "new unit"),
+        ]
         cells = [
             lowest(rows[(rows["method"] == m) & rows["target"].isin(scored[t])]) for m, t in picks
         ]

@@ -24,8 +24,12 @@ CASES = {
         ("gamma(2)", True, lambda r, n: r.gamma(2, 1, n), (0.5, 5)),
         ("gamma(50), narrow", True, lambda r, n: r.gamma(50, 0.1, n), 1),
         ("lognormal", False, lambda r, n: r.lognormal(1, 1, n), 1),
-        ("two gammas", False, mixture(0.7, lambda r, n: r.gamma(8, 0.25, n),
-                                      lambda r, n: r.gamma(40, 0.25, n)), (0.5, 5)),
+        (
+            "two gammas",
+            False,
+            mixture(0.7, lambda r, n: r.gamma(8, 0.25, n), lambda r, n: r.gamma(40, 0.25, n)),
+            (0.5, 5),
+        ),
         ("30% zeros", False, mixture(0.3, constant(0.0), lambda r, n: r.gamma(6, 0.5, n)), 1),
     ],
     "binomial": [
@@ -33,8 +37,12 @@ CASES = {
         ("uniform on (0.3, 0.6)", True, lambda r, n: r.uniform(0.3, 0.6, n), 20),
         ("beta(0.5, 0.5)", True, lambda r, n: r.beta(0.5, 0.5, n), 10),
         ("logit-normal, rare", False, lambda r, n: 1 / (1 + r.lognormal(3, 1, n)), (20, 200)),
-        ("two betas", False, mixture(0.6, lambda r, n: r.beta(8, 32, n),
-                                     lambda r, n: r.beta(28, 12, n)), 20),
+        (
+            "two betas",
+            False,
+            mixture(0.6, lambda r, n: r.beta(8, 32, n), lambda r, n: r.beta(28, 12, n)),
+            20,
+        ),
     ],
     "normal": [
         ("normal", True, lambda r, n: r.normal(size=n), (0.2, 2)),
@@ -42,19 +50,33 @@ CASES = {
         ("one value", True, constant(0.0), 1),
         ("exponential", True, lambda r, n: r.exponential(1.5, n), 1),
         ("t(4)", True, lambda r, n: r.standard_t(4, n), 1),
-        ("two normals", False, mixture(0.5, lambda r, n: r.normal(-2, 0.7, n),
-                                       lambda r, n: r.normal(2, 0.7, n)), 1),
-        ("10% outliers", False, mixture(0.1, lambda r, n: r.normal(0, 4, n),
-                                        lambda r, n: r.normal(0, 0.5, n)), (0.2, 2)),
+        (
+            "two normals",
+            False,
+            mixture(0.5, lambda r, n: r.normal(-2, 0.7, n), lambda r, n: r.normal(2, 0.7, n)),
+            1,
+        ),
+        (
+            "10% outliers",
+            False,
+            mixture(0.1, lambda r, n: r.normal(0, 4, n), lambda r, n: r.normal(0, 0.5, n)),
+            (0.2, 2),
+        ),
         ("two points", False, mixture(0.8, constant(0.0), constant(3.0)), 1),
     ],
     "gamma": [("lognormal", False, lambda r, n: r.lognormal(0, 0.7, n), 4)],
     "uniform": [("gamma(4)", True, lambda r, n: r.gamma(4, 1, n), None)],
     "normal-variance": [("inverse gamma(3)", True, lambda r, n: 1 / r.gamma(3, 1, n), 0)],
     "chi-square": [("inverse gamma(3)", True, lambda r, n: 1 / r.gamma(3, 1, n), (2, 12))],
-}  # fmt: skip
-KEYWORDS = {"poisson": "exposure", "binomial": "trials", "normal": "variance", "gamma": "shape",
-            "normal-variance": "mean", "chi-square": "df"}  # fmt: skip
+}
+KEYWORDS = {
+    "poisson": "exposure",
+    "binomial": "trials",
+    "normal": "variance",
+    "gamma": "shape",
+    "normal-variance": "mean",
+    "chi-square": "df",
+}
 
 
 def replicate(family, draw, known, size, rng):

@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import special
 
 import ebglm
-from ebglm.variance.means import cumulant_interval
+from ebglm.variance.mean_intervals import cumulant_interval
 from tests.support import published
 
 PAGE = "coverage/variance.md"
@@ -140,12 +140,19 @@ def estimators_cell(sample):
         "default": {},
         "between=False": {"between": False},
         "own_spread=True": {"between": False, "own_spread": True},
-        **{f'{key}="{value}"': {key: value, "between": False} for key, value in [
-            ("method", "reml"), ("method", "limma"), ("cov_type", "plugin"),
-            ("cov_type", "cluster"), ("estimator", "two-step"), ("estimator", "student-t"),
-            ("estimator", "sample-variance"),
-        ]},
-    }  # fmt: skip
+        **{
+            f'{key}="{value}"': {key: value, "between": False}
+            for key, value in [
+                ("method", "reml"),
+                ("method", "limma"),
+                ("cov_type", "plugin"),
+                ("cov_type", "cluster"),
+                ("estimator", "two-step"),
+                ("estimator", "student-t"),
+                ("estimator", "sample-variance"),
+            ]
+        },
+    }
     for name, options in choices.items():
         yield "slope", name, sample.slope(model.fit(**options).conf_int())
     yield "slope", "OLS", sample.slope(sample.ols())

@@ -8,7 +8,7 @@ from scipy import integrate, optimize, stats
 
 import ebglm
 from ebglm.core.variances.prior import Spread
-from ebglm.variance import means
+from ebglm.variance import mean_intervals as means
 from tests.study.variance import published_coverage
 from tests.support import published
 from tests.variance import truth

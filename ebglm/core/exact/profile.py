@@ -1,71 +1,123 @@
-"""The exact model's likelihood with the coefficients maximised out, and its maxima in tau2."""
+"""The likelihood of tau2 for units with an exact likelihood, by Newton's method and quadrature."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import optimize, special
 
 from ebglm.arrays import Floats, blocks
+from ebglm.core.constants import NEW_UNITS_TAPER, UNITS_TAPER
+from ebglm.core.exact.likelihood import UnitLikelihood
 from ebglm.core.exact.quadrature import marginal
-from ebglm.core.roots import solve
+from ebglm.core.profile import ML, REML, ProfilePoints, Target, VarianceProfile
 from ebglm.exceptions import ConvergenceWarning, warn
-from ebglm.glm.conditional import Tables
 from ebglm.memory import check_memory
 from ebglm.progress import progress, rounds
 
-MAX_TAU2 = 900.0  # odds ratios that differ by a factor of exp(30) are beyond any data
-_GRID_STEP = 0.4
-# The numbers held at the peak: for each table, each cell of the design, and each of its square.
-_PER_TABLE, _PER_CELL, _PER_SQUARE = 900, 6, 170
+# The numbers held at the peak: for each unit, each cell of the design, and each of its square.
+_PER_UNIT, _PER_CELL, _PER_SQUARE = 900, 6, 170
+# The gain below which Newton's method stops: on the grid, at the nodes, and at an estimate.
+_ROUGH, _FAIR, _FINE = 1e-4, 1e-6, 1e-10
 
 
-@dataclass(frozen=True)
-class Points:
-    """The fit at each of m prior variances. Pairs (2 x m) are for ML, then for REML.
+@dataclass
+class ExactFit(ProfilePoints):
+    """The fit at T prior variances. Besides what `ProfilePoints` has, with slopes in tau2:
 
     Attributes
     ----------
-    params, drift : the coefficients on the orthonormal basis, and their slopes in tau2 (m x p).
-    inverse : the inverse of the information on them (m x p x p).
-    loglike, score : the profile log-likelihoods and their slopes in tau2 (2 x m).
-    bend : the second derivative of the ML profile (m).
-    weights : each table's information on its prior mean (k x m).
+    drift : the slopes of the coefficients (T x p).
+    score : those of the ML and the REML profile (2 x T); ``bend`` is the first one's second (T).
+    pull, weights : each unit's score for its prior mean, and its information (k x T).
     """
 
+    exog: Floats
     tau2: Floats
-    params: Floats
-    drift: Floats
-    inverse: Floats
+    unit: Floats
     loglike: Floats
+    restricted: Floats
+    params: Floats
+    root: Floats
+    drift: Floats
     score: Floats
     bend: Floats
+    pull: Floats
     weights: Floats
 
+    @property
+    def sensitivity(self) -> Floats:
+        weighted = self.weights.T[..., None] * (self.exog @ self.root[0])
+        return weighted.swapaxes(1, 2) @ weighted * self.unit[..., None, None]
 
-class TableProfile:
-    """The profile likelihood of tables on a design, searched in v = asinh(sqrt(tau2) / unit)."""
+    @property
+    def fall(self) -> Floats:
+        return -2 * self.unit * self.score[REML]
 
-    def __init__(self, tables: Tables, exog: Floats) -> None:
+    @property
+    def information(self) -> Floats:
+        return self.unit**2 * np.sum(self.weights**2, axis=0)
+
+
+class ExactProfile(VarianceProfile):
+    """Units on a design that their informative ones determine."""
+
+    step, drifts = 0.8, True
+    most_tau2 = 900.0  # ratios that differ by a factor of exp(30) are beyond any data
+
+    def __init__(self, units: UnitLikelihood, exog: Floats) -> None:
         count, width = exog.shape
         check_memory(
-            count * (_PER_TABLE + _PER_CELL * width) + _PER_SQUARE * width**2,
-            f"The exact fit of {count:,} tables with {width:,} coefficients",
+            count * (_PER_UNIT + _PER_CELL * width) + _PER_SQUARE * width**2,
+            f"The exact fit of {count:,} units with {width:,} coefficients",
             "Use log_odds_ratios() with EBNormalRegression.",
         )
-        self.tables = tables
+        self.units, self.exog, self.converged = units, exog, True
         # The coefficients are to_params @ (those on the basis).
-        self.to_params = np.linalg.inv(np.linalg.qr(exog[tables.informative], mode="r"))
+        self.to_params = np.linalg.inv(np.linalg.qr(exog[units.informative], mode="r"))
         self.basis = exog @ self.to_params
-        self.unit = float(np.sqrt(tables.variance.min())) / 2
-        self.top = float(self.to_v(MAX_TAU2))
+        self.unit = units.variance.min(keepdims=True) / 4
+        self.df_resid = np.array([units.informative.sum() - width])
+        self.end = self.to_u(np.array([self.most_tau2])).item()
         self._known: dict[float, Floats] = {}
 
-    def to_tau2(self, v: Floats) -> Floats:
-        return (self.unit * np.sinh(v)) ** 2
+    def grid(self) -> Floats:
+        """Even steps in asinh(tau), which crowd toward 0."""
+        last = np.arcsinh(np.sqrt(self.most_tau2 / self.unit[0]))
+        return 2 * np.log(np.cosh(np.linspace(0, last, int(2 * last / self.step) + 2)))
 
-    def to_v(self, tau2: Floats | float) -> Floats:
-        return np.arcsinh(np.sqrt(tau2) / self.unit)
+    @cached_property
+    def _on_grid(self) -> ExactFit:
+        return self._solve(self.to_tau2(self.grid())[0], _ROUGH)
+
+    def at(self, tau2: Floats) -> ExactFit:
+        if tau2.shape[1] <= 2:
+            return self._solve(tau2[0], _FINE)
+        is_grid = np.array_equal(tau2, self.to_tau2(self.grid()))
+        return self._on_grid if is_grid else self._solve(tau2[0], _FAIR)
+
+    def ascent(self, at: ExactFit) -> tuple[Floats, Floats]:
+        return at.unit * at.score.diagonal(), at.unit * (at.unit * at.bend + at.score[ML])
+
+    def margin(self, values: Floats) -> Floats:
+        """Matched pairs say nothing about tau2: the profile is flat but for rounding."""
+        error = 1e-4 * self.units.informative.sum()
+        return np.where(np.ptp(values, axis=2) < error, error, 0.0)
+
+    def typical_variance(self, top: ExactFit) -> Floats:
+        at = self._on_grid
+        weights, tau2 = (values[:, at.restricted.argmax()] for values in (at.weights, at.tau2))
+        return np.maximum(weights.sum() / (weights @ weights) - tau2, self.unit)[None]
+
+    def hyperprior(self, target: Target, tau2: Floats, typical: Floats) -> Floats:
+        """The normal model's, with a taper on those for true effects.
+
+        A unit with no events sets no upper bound on tau2, so a few such would have no posterior.
+        """
+        if target == "units":
+            return (1 + tau2 / UNITS_TAPER) ** -3
+        if target == "new units":
+            return 1 / ((tau2 + typical) * (1 + tau2 / NEW_UNITS_TAPER))
+        return 1 / np.sqrt(tau2 * (tau2 + typical))
 
     def _information(self, weights: Floats) -> Floats:
         information = np.array([self.basis.T * column @ self.basis for column in weights.T])
@@ -73,12 +125,12 @@ class TableProfile:
         return information + ridge[:, None, None] * np.eye(self.basis.shape[1])
 
     def _marginal(self, mean: Floats, tau2: Floats) -> Floats:
-        """`marginal`, a part of the tables at a time so that progress shows."""
+        """`marginal`, a part of the units at a time so that progress shows."""
         if mean.size < 2**16:
-            return marginal(self.tables, mean, tau2)
+            return marginal(self.units, mean, tau2)
         terms = np.empty((5, *mean.shape))
-        for part in progress(list(blocks(*mean.shape)), "Integrating each table"):
-            terms[:, part] = marginal(self.tables.take(part), mean[part], tau2)
+        for part in progress(list(blocks(*mean.shape)), "Integrating each unit"):
+            terms[:, part] = marginal(self.units.take(part), mean[part], tau2)
         return terms
 
     def _start(self, tau2: Floats) -> Floats:
@@ -86,11 +138,11 @@ class TableProfile:
             known = sorted(self._known)
             columns = np.array([self._known[key] for key in known]).T
             return np.array([np.interp(tau2, known, column) for column in columns]).T
-        weights = self.tables.informative[:, None] / (self.tables.variance[:, None] + tau2)
-        moment = (weights.T * self.tables.centre) @ self.basis
+        weights = self.units.informative[:, None] / (self.units.variance[:, None] + tau2)
+        moment = (weights.T * self.units.centre) @ self.basis
         return np.einsum("mpq,mq->mp", np.linalg.inv(self._information(weights)), moment)
 
-    def at(self, tau2: Floats, tolerance: float = 1e-10) -> Points:
+    def _solve(self, tau2: Floats, tolerance: float) -> ExactFit:
         """Maximise over the coefficients, in which the likelihood is concave, by Newton's method.
 
         It stops when a step would gain less than ``tolerance``, and adds that step's effect.
@@ -117,13 +169,14 @@ class TableProfile:
                 gradient = trial[1].T @ self.basis
                 newton = np.einsum("mpq,mq->mp", inverse[moved], gradient)
                 gain[moved] = (gradient * newton).sum(axis=1) / 2
-                wanted = np.abs(self.basis @ newton.T)[self.tables.informative].max(axis=0)
+                wanted = np.abs(self.basis @ newton.T)[self.units.informative].max(axis=0)
                 reach[moved] = np.minimum(wanted, 5 * smooth[moved] + 3 * reach[moved])
                 step[moved] = newton * (reach[moved] / np.maximum(wanted, 1e-300))[:, None]
             active = active[gain[active] > tolerance]
             if not len(active):
                 break
         else:
+            self.converged = False
             warn("The coefficients had not converged after 200 steps.", ConvergenceWarning)
         self._known.update(zip(tau2, params + step, strict=True))
         return self._points(tau2, params + step, inverse, height + gain, terms, self.basis @ step.T)
@@ -136,7 +189,7 @@ class TableProfile:
         height: Floats,
         terms: Floats,
         last_step: Floats,
-    ) -> Points:
+    ) -> ExactFit:
         _, first, second, third, fourth = terms
         first, second = first + second * last_step, np.minimum(second + third * last_step, 0)
         # The heat equation: the slope in tau2 of a log marginal likelihood is (l'^2 + l'') / 2.
@@ -152,79 +205,17 @@ class TableProfile:
         # REML here is Laplace's approximation to the integral over the coefficients.
         volume = np.linalg.slogdet(2 * np.pi * inverse)[1] / 2
         growth = (leverage * (second_slope + third * (self.basis @ drift.T))).sum(axis=0) / 2
-        loglikes, scores = np.array([height, height + volume]), np.array([score, score + growth])
-        return Points(tau2, params, drift, inverse, loglikes, scores, bend, -second)
-
-    @cached_property
-    def scan(self) -> Points:
-        """The fit on a grid from 0 to the largest tau2."""
-        grid = np.linspace(0, self.top, int(self.top / _GRID_STEP) + 2)
-        return self.at(self.to_tau2(grid), tolerance=1e-4)
-
-    def maximum(self, which: int) -> Points:
-        """The global maximum of the ML (0) or REML (1) profile; MAX_TAU2 if it has none."""
-        scan = self.scan
-        # Matched pairs say nothing about tau2: their profile is flat but for the integrals' error.
-        if np.ptp(scan.loglike[which]) < 1e-4 * self.tables.informative.sum():
-            return self.at(scan.tau2[:1])
-        rising = scan.score[which] > 0
-        peaks = [] if rising[0] else [self.at(scan.tau2[:1])]
-        for i in np.flatnonzero(rising[:-1] & ~rising[1:]).tolist():
-            peaks.append(self._climb(which, i))
-        if rising[-1]:
-            peaks.append(self.at(scan.tau2[-1:]))
-        return max(peaks, key=lambda peak: peak.loglike[which, 0])
-
-    def _climb(self, which: int, i: int) -> Points:
-        """The maximum between the scan's points i and i + 1, found in log(tau2 + unit^2)."""
-        visited: list[Points] = []
-
-        def falling(u: Floats) -> tuple[Floats, Floats]:
-            total = np.exp(u)
-            visited.append(self.at(np.maximum(total - self.unit**2, 0), tolerance=1e-8))
-            value = total * visited[-1].score[which]
-            return value, total * (total * visited[-1].bend + visited[-1].score[0])
-
-        low, high = np.log(self.scan.tau2[i : i + 2, None] + self.unit**2)
-        left, right = self.scan.score[which, i : i + 2]
-        start = low + (high - low) * left / (left - right)
-        # The scan is rough, so a maximum close to one of its points may lie just outside.
-        solve(falling, start, np.maximum(low - 0.05, np.log(self.unit**2)), high + 0.05)
-        return visited[-1]
-
-    def interval(self, which: int, alpha: float) -> tuple[float, float]:
-        """The ends of the set of tau2 that a likelihood-ratio test accepts."""
-        peak = self.maximum(which)
-        level = peak.loglike[which, 0] - special.chdtri(1, alpha) / 2
-
-        def excess(v: float) -> float:
-            return self.at(self.to_tau2(np.array([v]))).loglike[which, 0] - level
-
-        grid = self.to_v(self.scan.tau2)
-        inside = [*grid[self.scan.loglike[which] > level + 1e-3], *self.to_v(peak.tau2)]
-        ends = np.array([0, np.inf])
-        for side, (inner, outer) in enumerate([(min(inside), 0), (max(inside), self.top)]):
-            if excess(outer) < 0:
-                ends[side] = optimize.brentq(excess, inner, outer, xtol=1e-7)
-        lower, upper = self.to_tau2(ends)
-        return float(lower), float(upper)
-
-
-def runaway_direction(tables: Tables, exog: Floats) -> Floats | None:
-    """A change of the coefficients along which the likelihood never falls, if there is one."""
-    size = np.asarray(np.linalg.qr(exog, mode="r"))
-    basis = np.linalg.solve(size.T, exog.T).T
-
-    def unseen(rows: Floats) -> Floats:
-        _, values, vectors = np.linalg.svd(np.vstack([rows, 0 * size]), full_matrices=False)
-        return vectors[values < 1e-7].T
-
-    free = unseen(basis[tables.falls_left & tables.falls_right])
-    if not free.size:
-        return None
-    if (blind := unseen(basis[tables.informative])).size:
-        return np.linalg.solve(size, blind[:, 0])
-    sign = tables.falls_left.astype(float) - tables.falls_right
-    gains = (sign[:, None] * (basis @ free))[sign != 0]
-    best = optimize.linprog(-gains.sum(axis=0), -gains, np.zeros(len(gains)), bounds=(-1, 1))
-    return np.linalg.solve(size, free @ best.x) if best.fun < -1e-6 else None
+        return ExactFit(
+            exog=self.exog,
+            tau2=tau2[None],
+            unit=tau2[None] + self.unit,
+            loglike=height[None],
+            restricted=(height + volume)[None],
+            params=(params @ self.to_params.T)[None],
+            root=(self.to_params @ np.linalg.cholesky(inverse))[None],
+            drift=drift @ self.to_params.T,
+            score=np.array([score, score + growth]),
+            bend=bend,
+            pull=first,
+            weights=-second,
+        )

@@ -1,67 +1,82 @@
 """The fit of the normal model on arrays, for one outcome or many at once."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ebglm.arrays import Bools, Floats, Ints, blocks
-from ebglm.core.gaussian import tau2 as prior
-from ebglm.core.gaussian.sums import BIN_NODES, Profile, make_sums
+from ebglm.core.analysis import Analysis
+from ebglm.core.gaussian.classical import Classical
+from ebglm.core.gaussian.condensing import BIN_NODES
+from ebglm.core.gaussian.regression import WeightedFit
+from ebglm.core.gaussian.sums import Sums, make_sums
+from ebglm.core.gaussian.tau2 import moment_estimate, q_profile_interval
+from ebglm.core.gaussian.units import GaussianUnits
 from ebglm.core.mixture import Mixture
-from ebglm.core.nodes import Hyperprior, Nodes, place_nodes
+from ebglm.core.profile import Target
+
+METHODS = ("ml", "reml", "dl", "pm")
 
 
-@dataclass
-class Analysis:
-    """Outcomes and variances (m x k) on one design (k x p); each step is taken once, on demand.
+class GaussianAnalysis(Analysis):
+    """Outcomes and variances (m x k) on one design (k x p), unless their ``sums`` are given.
 
     An infinite variance marks a missing cell, whose outcome must still be finite.
     """
 
-    endog: Floats
-    exog: Floats
-    variance: Floats
+    intervals = ("q-profile", "profile")
 
-    def __post_init__(self) -> None:
-        self.sums = make_sums(self.endog, self.exog, self.variance)
+    def __init__(
+        self,
+        endog: Floats,
+        exog: Floats,
+        variance: Floats,
+        known: float | None = None,
+        sums: Sums | None = None,
+    ) -> None:
+        self.endog, self.exog, self.variance = endog, exog, variance
+        self.sums = sums or make_sums(endog, exog, variance)
+        super().__init__(self.sums, known)
 
-    @cached_property
-    def maxima(self) -> prior.Scan:
-        return prior.scan(self.sums)
+    def fit(self, method: str) -> WeightedFit:
+        if method in ("dl", "pm") and self.known is None:
+            return self.sums.at(moment_estimate(self.sums, method)[:, None])
+        return super().fit(method)
 
-    @cached_property
-    def nodes(self) -> Nodes:
-        return place_nodes(self.sums, self.maxima)
+    def interval(self, kind: str, method: str, alpha: float) -> Floats:
+        if kind == "q-profile":
+            return q_profile_interval(self.sums, alpha)[0]
+        if method not in ("ml", "reml"):
+            raise ValueError('A profile interval needs an "ml" or "reml" fit. Use "q-profile".')
+        return super().interval(kind, method, alpha)
 
-    def fit(self, method: str) -> Profile:
-        """The regression at the estimated prior variance (m x 1)."""
-        if method in ("dl", "pm"):
-            return self.sums.at(prior.moment_estimate(self.sums, method)[:, None])
-        return self.sums.at(self.maxima.tau2[:, prior.ML if method == "ml" else prior.REML, None])
-
-    def loglike(self, fitted: Profile, method: str) -> Floats:
+    def llf(self, fitted: WeightedFit, method: str) -> Floats:
         """The log-likelihood (m). REML's is that of orthonormal error contrasts, as in metafor."""
         if method != "reml":
             return fitted.loglike[:, 0]
         constant = self.exog.shape[1] * np.log(2 * np.pi) + self.sums.log_det_design()
         return fitted.restricted[:, 0] + constant / 2
 
-    def mixture(self, hyperprior: Hyperprior, work: int = 0, smooth: bool = False) -> Mixture:
-        """The joint posterior of tau2 and the coefficients; see `Nodes.rule` for the options.
+    def mixture(self, target: Target, work: int = 0, smooth: bool = False) -> Mixture:
+        """For "units" with k - p <= 2 all the mass goes to tau2 = infinity: nothing is shrunk."""
+        mixture, proper = super().mixture(target, work, smooth), self.sums.df_resid[:, None] > 2
+        if target != "units" or self.known is not None or proper.all():
+            return mixture
+        far = 1e17 * (mixture.tau2[:, :1] + self.sums.highest[:, None])
+        return Mixture.at(self.sums.at(np.where(proper, mixture.tau2, far)), mixture.weights)
 
-        For "units" with k - p <= 2 all its mass goes to tau2 = infinity, and nothing is shrunk.
-        """
-        at, weights = self.nodes.rule(hyperprior, work, smooth)
-        if hyperprior == "units" and self.sums.df_resid.min() <= 2:
-            far = 1e17 * (at.tau2[:, :1] + self.sums.highest[:, None])
-            at = self.sums.at(np.where(self.sums.df_resid[:, None] > 2, at.tau2, far))
-        return Mixture(at.tau2, weights, at.params, at.root)
-
-    def new_units(self) -> Mixture:
-        """The posterior behind the interval for a new unit's true effect."""
-        return self.mixture("new units", work=self.exog.size)
+    def units(self, fitted: WeightedFit, method: str, hartung: bool = False) -> GaussianUnits:
+        """The posterior of the fitted units. ``hartung`` gives "blup" the Knapp-Hartung scale."""
+        method = method if self.known is None else "known"
+        return GaussianUnits(
+            self.endog,
+            self.exog,
+            self.variance,
+            fitted.tau2,
+            fitted.params[:, 0],
+            lambda smooth: self.mixture("units", self.exog.size, smooth),
+            Classical(fitted, method, self.exog, self.variance, hartung),
+        )
 
 
 def in_blocks(outcomes: int, exog: Floats) -> list[slice]:
@@ -70,7 +85,9 @@ def in_blocks(outcomes: int, exog: Floats) -> list[slice]:
     return list(blocks(outcomes, k * q + 40 * q * q + min(k, 20 * BIN_NODES) * (40 + q * q), 2**20))
 
 
-def analyses(endog: Floats, exog: Floats, variance: Floats) -> Iterator[tuple[Ints, Analysis]]:
+def analyses(
+    endog: Floats, exog: Floats, variance: Floats, known: float | None = None
+) -> Iterator[tuple[Ints, GaussianAnalysis]]:
     """Many outcomes (m x k, NaN where missing) in blocks, without those that cannot be fitted."""
     orthonormal = np.linalg.qr(exog)[0]
     for part in in_blocks(len(endog), exog):
@@ -82,7 +99,7 @@ def analyses(endog: Floats, exog: Floats, variance: Floats) -> Iterator[tuple[In
                 np.where(present, endog[outcomes], 0),
                 np.where(present, variance[outcomes], np.inf),
             )
-            yield outcomes, Analysis(cells[0], exog, cells[1])
+            yield outcomes, GaussianAnalysis(cells[0], exog, cells[1], known)
 
 
 def _estimable(orthonormal: Floats, present: Bools) -> Bools:

@@ -1,33 +1,15 @@
 """Refits without each of some units. Each costs as much as a fit, so all k cost k times that."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import special
 
-from ebglm.arrays import Floats, Ints
-from ebglm.core.gaussian.analysis import Analysis, analyses, in_blocks
+from ebglm.arrays import Ints
+from ebglm.core.deletions import Deletions
+from ebglm.core.gaussian.analysis import GaussianAnalysis, analyses, in_blocks
 from ebglm.progress import progress
 
 
-@dataclass(frozen=True)
-class Deletions:
-    """A row for each unit left out; NaN where the others cannot determine the coefficients.
-
-    ``student`` is the unit's distance from the others' regression, over its plug-in standard
-    deviation, and ``pvalue`` its two-sided tail in the others' posterior predictive distribution.
-    """
-
-    tau2: Floats
-    q: Floats
-    log_det: Floats
-    student: Floats
-    pvalue: Floats
-    params: Floats
-    bse: Floats
-
-
-def leave_out(whole: Analysis, method: str, units: Ints) -> Deletions:
+def leave_out(whole: GaussianAnalysis, method: str, units: Ints) -> Deletions:
     """Fit one outcome again without each of ``units``."""
     (endog,), exog, (variance,) = whole.endog, whole.exog, whole.variance
     p = exog.shape[1]
@@ -35,7 +17,9 @@ def leave_out(whole: Analysis, method: str, units: Ints) -> Deletions:
     for part in progress(in_blocks(len(units), exog), "Leaving each unit out"):
         left_out = units[part]
         gappy = np.where(np.arange(len(endog)) == left_out[:, None], np.nan, endog)
-        for rows, rest in analyses(gappy, exog, np.broadcast_to(variance, gappy.shape)):
+        for rows, rest in analyses(
+            gappy, exog, np.broadcast_to(variance, gappy.shape), whole.known
+        ):
             unit = left_out[rows]
             fitted, mixture = rest.fit(method), rest.mixture("new units")
             scores = []

@@ -13,6 +13,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import ndtr, ndtri
 
 from ebglm.arrays import Floats
+from ebglm.core.roots import solve
 from ebglm.exceptions import check_alpha
 
 # Outside this range of m2 the critical value is constant, or proportional to sqrt(m2), to 1e-7.
@@ -94,24 +95,22 @@ def cva(m2: ArrayLike, kappa: float, alpha: float) -> Floats:
 
 
 def _solve(m2: Floats, kappa: float, alpha: float) -> Floats:
-    """Newton's method on the log of the worst miss rate, kept inside a shrinking bracket."""
+    """The critical values at which the worst miss rate is alpha."""
     z = -ndtri(alpha / 2)
     spread = (min(kappa, 1e100) - 1) * m2**2
     # A constant bias gives the lower end; Markov's and Cantelli's inequalities the upper.
     low = np.maximum(z, np.sqrt(m2) - ndtri(alpha))
     cantelli = 1 + m2 + np.sqrt((2 + 4 * m2 + spread) * (1 - alpha) / alpha)
     high = np.sqrt(np.minimum((1 + m2) / alpha, cantelli))
-    critical = np.clip(z * np.sqrt(1 + m2), low, high)
-    for _ in range(100):
+
+    def excess(log_critical: Floats) -> tuple[Floats, Floats]:
+        critical = np.exp(log_critical)
         miss, density = _worst_case(critical, m2, spread, z)
-        low, high = np.where(miss > alpha, (critical, high), (low, critical))
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            newton = critical + np.log(miss / alpha) * miss / density
-        previous = critical
-        critical = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
-        if np.all(np.abs(critical - previous) < 1e-7 * critical):
-            break
-    return critical
+        miss = np.maximum(miss, 1e-300)
+        return np.log(miss / alpha), -critical * density / miss
+
+    start = np.clip(z * np.sqrt(1 + m2), low, high)
+    return np.exp(solve(excess, np.log(start), np.log(low), np.log(high)))
 
 
 def _worst_case(critical: Floats, m2: Floats, spread: Floats, z: float) -> tuple[Floats, Floats]:

@@ -12,8 +12,9 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from ebglm.arrays import Floats, blocks
+from ebglm.arrays import Floats, Ints, blocks
 from ebglm.core.roots import solve
+from ebglm.core.search import highest_peak
 from ebglm.core.variances.prior import Prior
 
 LEAST_DF = 0.25  # of an adjusted or regression fit, either of which can run away below it
@@ -244,24 +245,23 @@ class Likelihood:
         if adjusted:
             inside = np.searchsorted(omega, 1 / LEAST_DF * (1 - 1e-9)) + 1
             values = (values + self.adjustment(omega))[:inside]
-        heights = [-math.inf, *values.tolist(), -math.inf]
-        edges = [-1.0, *omega.tolist(), math.inf]
-        peaks = []
-        for i in range(len(values)):
-            if heights[i] <= heights[i + 1] > heights[i + 2]:
-                if known and edges[i] < known.omega < edges[i + 2]:
-                    peaks.append(known)
-                    continue
-                start = Point(min(edges[i + 1], self.most_omega(adjusted)), float(log_scale[i]))
-                start.reach = GRID_STEP
-                peaks.append(self.climb(start, adjusted))
-        if known and not any(peak is known for peak in peaks):
-            peaks.append(known)
-        if len(peaks) == 1:
-            return peaks[0]
-        omega, log_scale = np.array([[peak.omega, peak.log_scale] for peak in peaks]).T
-        values = self.value(omega, log_scale) + adjusted * self.adjustment(omega)
-        return peaks[values.argmax()]
+        peaks = [known] if known else []
+
+        def height(peak: Point) -> float:
+            omega = np.array([peak.omega])
+            value = self.value(omega, np.array([peak.log_scale]))
+            return float((value + self.adjustment(omega) if adjusted else value)[0])
+
+        def climb(_: Ints, start: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+            if known and low.item() <= known.omega <= high.item():
+                return np.array([[known.omega]]), np.array([[height(known)]])
+            first = min(start.item(), self.most_omega(adjusted))
+            point = Point(first, float(np.interp(first, omega, log_scale)), reach=GRID_STEP)
+            peaks.append(self.climb(point, adjusted))
+            return np.array([[point.omega]]), np.array([[height(point)]])
+
+        highest_peak(omega[: len(values)], values[None, None], climb)
+        return peaks[0] if len(peaks) == 1 else max(peaks, key=height)
 
     def dfs(self, omega: float) -> tuple[float, float]:
         """The df of the scale, and the information for omega when the scale is estimated too."""

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.core.variances.likelihood import Likelihood
 from ebglm.core.variances.prior import Prior, Spread
+from ebglm.storage import stored
 
 
 @dataclass(frozen=True)
@@ -35,28 +35,46 @@ class Noise:
         return 1 / (shares @ self.own + (shares @ self.borrowed) ** 2 / self.scale_df)
 
 
+@stored("variance-rule")
 @dataclass(frozen=True)
-class Moderation:
-    """A prior, and the sums of squares that go with it. ``adjusted`` is the prior for inference.
+class VarianceRule:
+    """How any group's sum of squares becomes its working variance.
 
-    ``share`` is the part of each working variance that is the group's moderated one.
+    Attributes
+    ----------
+    prior, adjusted : the prior for estimates, and the one for inference.
+    share, pooled : the part that is the group's moderated variance, and the variance of the rest.
+    scale_df, information : how well the adjusted prior's scale and its 1 / df are known.
     """
 
     prior: Prior
     adjusted: Prior
+    share: float
+    pooled: float
+    scale_df: float
+    information: float
+
+
+@dataclass(frozen=True)
+class Moderation:
+    """A rule, and the sums of squares that it is applied to."""
+
+    rule: VarianceRule
     spread: Spread
-    likelihood: Likelihood
-    share: float = 1.0
     converged: bool = True
+
+    prior = property(lambda self: self.rule.prior)
+    adjusted = property(lambda self: self.rule.adjusted)
+    share = property(lambda self: self.rule.share)
 
     def variances(self, prior: Prior) -> Floats:
         """The working variances, whose reciprocals are the rows' weights."""
-        return self.spread.working(prior, self.share)
+        return self.spread.working(prior, self.share, self.rule.pooled)
 
     @cached_property
     def noise(self) -> Noise:
         prior, spread = self.adjusted, self.spread
-        scale_df, information = self.likelihood.dfs(prior.omega)
+        scale_df, information = self.rule.scale_df, self.rule.information
         ratio = spread.squares / prior.scale
         borrowed, total = 1 / (1 + prior.omega * ratio), 1 + prior.omega * spread.df
         slope = (ratio - spread.df) * borrowed / total
@@ -74,10 +92,8 @@ class Moderation:
         excess = 2 / np.maximum(prior.df + self.spread.df - 2, 2)
         return (self.variances(prior) + self.share * excess * self.spread.moderated(prior)) / nobs
 
-    def widen(
-        self, estimate: Floats, limits: ArrayLike, weight: Floats, nobs: Floats, alpha: float
-    ) -> Floats:
-        """Shrunken limits (2 x k), widened for the error in each group's variance.
+    def widening(self, nobs: Floats, weight: Floats, alpha: float) -> Floats:
+        """The factor on each shrunken interval that allows for the error in its group's variance.
 
         With full ``weight`` on the group's own mean it gives that mean's t interval, up to a
         doubling; with none, the group's variance does not matter. A noisy group keeps its own
@@ -87,9 +103,7 @@ class Moderation:
         ratio = np.sqrt(variances / nobs / self.mean_variances(self.prior, nobs))
         df = np.minimum(self.noise.df, 1e15)
         ratio *= special.stdtrit(df, alpha / 2) / special.ndtri(alpha / 2)
-        return estimate + (np.asarray(limits) - estimate) * (
-            1 + weight * (np.clip(ratio, 1, 2) - 1)
-        )
+        return 1 + weight * (np.clip(ratio, 1, 2) - 1)
 
 
 def moderate(
@@ -99,4 +113,5 @@ def moderate(
     likelihood = Likelihood(*spread.informative())
     adjusted = likelihood.maximise(adjusted=True).prior
     prior = prior or (adjusted if method == "reml" else likelihood.maximise().prior)
-    return Moderation(prior, adjusted, spread, likelihood, share)
+    rule = VarianceRule(prior, adjusted, share, spread.pooled, *likelihood.dfs(adjusted.omega))
+    return Moderation(rule, spread)

@@ -79,12 +79,16 @@ class Spread:
         """The moderated variances, in the data's units."""
         return self.trend * prior.moderate(self.squares, self.df)
 
-    def working(self, prior: Prior, share: float) -> Floats:
+    @property
+    def pooled(self) -> float:
+        return float(self.squares.sum() / self.df.sum())
+
+    def working(self, prior: Prior, share: float, pooled: float | None = None) -> Floats:
         """A blend of the moderated variances, which get ``share``, and the pooled one."""
         if share == 1:
             return self.moderated(prior)
-        pooled = self.trend * self.squares.sum() / self.df.sum()
-        return share * self.moderated(prior) + (1 - share) * pooled
+        pooled = self.pooled if pooled is None else pooled
+        return share * self.moderated(prior) + (1 - share) * self.trend * pooled
 
     def informative(self) -> tuple[Floats, Floats]:
         """The filled sums of squares and the df of the groups that have any df."""

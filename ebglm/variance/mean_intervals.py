@@ -14,8 +14,8 @@ from ebglm.core.variances.guard import Guard
 from ebglm.core.variances.likelihood import Likelihood
 from ebglm.core.variances.moderation import Moderation, Noise
 from ebglm.core.variances.prior import Prior, Spread
+from ebglm.core.variances.replicates import Replicates
 from ebglm.inference import critical_value
-from ebglm.variance.groups import Replicates
 
 
 def own_mean_noise(moderation: Moderation, own: Replicates, guard: Guard) -> Noise:

@@ -1,0 +1,106 @@
+"""The posterior of k true effects: what tables, probabilities, ranks and plots rest on."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from ebglm.arrays import Floats, Ints
+
+COLUMNS = ("observed", "fitted", "weight", "estimate", "std_err", "lower", "upper")
+UNTRANSFORMED = ("weight", "std_err")
+SCORES = np.linspace(-3.5, 3.5, 29)  # at which quantiles are tabulated for drawing
+PAIR_DRAWS = 200_000
+
+
+class Marginals(NamedTuple):
+    """The posterior mean, variance and central limits of some units."""
+
+    part: slice
+    mean: Floats
+    variance: Floats
+    lower: Floats
+    upper: Floats
+
+
+class UnitPosterior(ABC):
+    """Observed units under a fitted prior, whose own error is integrated out.
+
+    Attributes
+    ----------
+    observed, fitted : each unit's own estimate, and the prior's mean for it.
+    variance : the sampling variance of ``observed``.
+    tau2 : the fitted prior's variance.
+    """
+
+    intervals: ClassVar[tuple[str, ...]] = ("corrected", "plugin")
+    columns: ClassVar[tuple[str, ...]] = COLUMNS
+    observed: Floats
+    fitted: Floats
+    variance: Floats
+    tau2: Any
+
+    @abstractmethod
+    def estimates(self, interval: str) -> tuple[Floats, Floats]:
+        """The weight on each unit's own estimate, and its shrunken one."""
+
+    @abstractmethod
+    def marginals(self, alpha: float, interval: str = "corrected") -> Iterator[Marginals]:
+        """The posterior of a block of units at a time."""
+
+    @abstractmethod
+    def tails(self, threshold: Floats) -> tuple[Floats, Floats]:
+        """The chances of lying below and above a threshold, which is one number or one a unit."""
+
+    @abstractmethod
+    def draws(
+        self, size: int, rng: np.random.Generator, units: Ints | slice = ...
+    ) -> Iterator[tuple[Any, Floats]]:
+        """Blocks of joint draws of some units (n x k), each with its places among all the draws."""
+
+    def deviations(self) -> tuple[Floats, Floats]:
+        """The posterior mean and variance of each true effect less its regression."""
+        raise NotImplementedError
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """The posterior mean and variance of each true effect."""
+        mean, variance = np.empty((2, *self.observed.shape))
+        for block in self.marginals(0.05):
+            mean[..., block.part], variance[..., block.part] = block.mean, block.variance
+        return mean.ravel(), variance.ravel()
+
+    def own_limits(self, alpha: float) -> tuple[Floats, Floats]:
+        """Each unit's interval from its own data alone."""
+        half = -special.ndtri(alpha / 2) * np.sqrt(self.variance)
+        return self.observed - half, self.observed + half
+
+    def table(self, alpha: float, interval: str) -> Floats:
+        """The `COLUMNS`, as rows. The limits are stretched if need be to hold the estimate."""
+        table = np.empty((len(COLUMNS), *self.observed.shape))
+        table[0], table[1] = self.observed, self.fitted
+        table[2], table[3] = self.estimates(interval)
+        for block in self.marginals(alpha, interval):
+            estimate, std_err, lower, upper = table[3:, ..., block.part]
+            np.sqrt(block.variance + (block.mean - estimate) ** 2, out=std_err)
+            np.minimum(block.lower, estimate, out=lower)
+            np.maximum(block.upper, estimate, out=upper)
+        return table
+
+    def difference(self, pair: Ints, alpha: float) -> tuple[float, ...]:
+        """The mean, sd, limits and chance of being positive, of one effect less another."""
+        blocks = self.draws(PAIR_DRAWS, np.random.default_rng(0), pair)
+        gaps = np.concatenate([values[:, 0] - values[:, 1] for _, values in blocks])
+        lower, upper = np.quantile(gaps, [alpha / 2, 1 - alpha / 2])
+        means = self.moments()[0][pair]
+        return means[0] - means[1], gaps.std(), lower, upper, float(np.mean(gaps > 0))
+
+
+def at_scores(quantiles: Floats, z: Floats) -> Floats:
+    """The values (n x k) at normal scores z, from each unit's quantiles (k x L) at `SCORES`."""
+    place = (z - SCORES[0]) / (SCORES[1] - SCORES[0])
+    cell = np.clip(place, 0, len(SCORES) - 2).astype(np.intp)
+    units = np.arange(len(quantiles))
+    left, right = quantiles[units, cell], quantiles[units, cell + 1]
+    return left + (place - cell) * (right - left)

@@ -1,0 +1,85 @@
+"""What the results of every model share, regression or not."""
+
+from typing import Any
+
+import numpy as np
+
+from ebglm.design import Design
+from ebglm.inference.summary import Summary, Summary2
+from ebglm.inference.transforms import Transform
+
+NOT_CONVERGED = "The fit did not converge, so its estimates and intervals are not to be trusted."
+
+
+class FitResults:
+    """A model, and the stored record of its fit. Whatever is derived by row is cached on demand."""
+
+    model: Any
+    _fit: Any
+
+    def __init__(self, model: Any, fit: Any) -> None:
+        self.model, self._fit, self.method = model, fit, fit.method
+
+    @property
+    def _design(self) -> Design:
+        return self.model.design.with_rows()
+
+    @property
+    def _has_rows(self) -> bool:
+        return bool(len(self.model.design.endog))
+
+    @property
+    def _parameters(self) -> int:
+        """How many parameters were estimated."""
+        raise NotImplementedError
+
+    @property
+    def _sample_size(self) -> int:
+        """The number of observations in Schwarz's criterion."""
+        return self._fit.nobs
+
+    @property
+    def converged(self) -> bool:
+        """If False, ``fit`` has warned, and the summary says so."""
+        return bool(self._fit.converged)
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood at the estimates."""
+        return self._fit.llf
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, counting the coefficients and the prior's parameters."""
+        return -2 * self.llf + 2 * self._parameters
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, counting the same."""
+        return -2 * self.llf + float(np.log(self._sample_size)) * self._parameters
+
+    def summary(self, alpha: float = 0.05, transform: Transform = None) -> Summary:
+        raise NotImplementedError
+
+    def summary2(self, alpha: float = 0.05, transform: Transform = None) -> Summary2:
+        """`summary` in statsmodels' second form, whose ``tables`` are DataFrames."""
+        return Summary2(self.summary(alpha, transform))
+
+    def _add_common_notes(self, summary: Summary, transform: Transform) -> None:
+        if not self.converged:
+            summary.add_note(NOT_CONVERGED)
+        if self.model.design.dropped:
+            summary.add_note(f"Rows left out for missing values: {self.model.design.dropped:,}.")
+        if transform is not None:
+            summary.add_note("Estimates and limits are transformed; standard errors are not.")
+
+    def _fit_without_rows(self) -> Any:
+        """The record of the fit, with nothing by row, and with what the rows were needed for."""
+        raise NotImplementedError
+
+    def remove_data(self) -> None:
+        """Drop everything held by row. Tests, the summary and all that concerns new rows remain."""
+        if self._has_rows:
+            fit = self._fit_without_rows()
+            # A new model, since other fits may share this one.
+            self.__dict__ = type(self)(self.model._without_rows(), fit).__dict__

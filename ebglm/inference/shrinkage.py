@@ -1,0 +1,111 @@
+"""What the results of every model that shrinks offer, written once on `UnitPosterior`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ebglm.arrays import Floats
+from ebglm.core.posterior import COLUMNS, UNTRANSFORMED, UnitPosterior
+from ebglm.design import Design
+from ebglm.exceptions import check_alpha, check_choice
+from ebglm.inference.base import FitResults
+from ebglm.inference.posterior import Posterior
+from ebglm.inference.tables import make_table
+from ebglm.inference.transforms import Transform
+
+
+class ShrinkageResults(FitResults):
+    """A subclass supplies `_units`, and its model reads new data with ``_observe``."""
+
+    def _units(self, new: Design | None = None) -> UnitPosterior:
+        """The posterior of the fitted units, or of newly observed ones."""
+        raise NotImplementedError
+
+    @property
+    def _estimand(self) -> str:
+        """What the units' true values are, for a plot's axis."""
+        return self.model.design.endog_name
+
+    def _unit_index(self, design: Design) -> pd.Index:
+        return design.index
+
+    def _own_limits(self, alpha: float) -> tuple[Floats, Floats]:
+        """Each fitted unit's interval from its own data alone; NaN if the model has none."""
+        return self._units().own_limits(alpha)
+
+    def _read(self, data: Any) -> Design | None:
+        return None if data is None else self.model._observe(data)
+
+    def _unit_table(
+        self, names: Sequence[str], values: Floats, new: Design | None, transform: Transform
+    ) -> pd.DataFrame:
+        """Label columns of the units. A new row with a gap keeps its place, with NaN."""
+        index = self._unit_index(new or self._design)
+        table = make_table(
+            (tuple(names), values.reshape(len(names), -1)), index, transform, UNTRANSFORMED
+        )
+        if new is None or new.frame is None or not new.dropped or index is not new.index:
+            return table
+        positions = np.arange(len(new.frame))
+        return (
+            table.set_axis(positions[new.rows]).reindex(positions).set_axis(new.frame.index.copy())
+        )
+
+    def _shrunken(
+        self,
+        units: UnitPosterior,
+        alpha: float,
+        interval: str,
+        transform: Transform,
+        new: Design | None,
+    ) -> pd.DataFrame:
+        check_alpha(alpha)
+        check_choice("interval", interval, units.intervals)
+        table = units.table(alpha, interval)
+        if units.columns != COLUMNS:
+            table = table[[COLUMNS.index(name) for name in units.columns]]
+        return self._unit_table(units.columns, table, new, transform)
+
+    def shrunken(
+        self,
+        alpha: float = 0.05,
+        interval: str = "corrected",
+        transform: Transform = None,
+        *,
+        data: Any = None,
+    ) -> pd.DataFrame:
+        """Each unit's estimate, shrunk toward the prior, with an interval for its true value.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the level.
+        interval : str
+            The default, "corrected", allows for having estimated the prior, and "plugin" takes it
+            as known. Normal units also have "cox", "blup" (metafor's), "prasad-rao" (sae's) and
+            "robust", which holds on average for any prior and has its own weights.
+        transform : callable, optional
+            A monotone function such as ``np.exp``, for all but ``weight`` and ``std_err``.
+        data : DataFrame, optional
+            Newly observed units, to be scored under the fitted prior with no refit. They need the
+            columns that the model was given.
+
+        Returns
+        -------
+        DataFrame
+            By unit: its own estimate as ``observed``, the prior's mean as ``fitted``, the
+            ``weight`` on the first (not for a Pearson prior), the shrunken ``estimate``, its root
+            mean squared error as ``std_err``, and the limits ``lower`` and ``upper``.
+        """
+        new = self._read(data)
+        return self._shrunken(self._units(new), alpha, interval, transform, new)
+
+    def posterior(self, *, data: Any = None) -> Posterior:
+        """The joint posterior of the true values, for probabilities, draws, ranks and differences.
+
+        ``data`` is as for `shrunken`; its rows with gaps are left out.
+        """
+        new = self._read(data)
+        return Posterior(self._units(new), self._unit_index(new or self._design).copy())

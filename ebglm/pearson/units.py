@@ -1,0 +1,124 @@
+"""The posterior of each row's parameter under a fitted Pearson prior."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from ebglm.arrays import Floats, Ints, blocks
+from ebglm.core.posterior import COLUMNS, SCORES, Marginals, UnitPosterior, at_scores
+from ebglm.pearson.kernels import Kernel
+from ebglm.pearson.posterior import RowPosteriors, posterior
+from ebglm.pearson.prior import PearsonPrior, Quantiles
+from ebglm.pearson.sample import Distinct
+
+NEAR, FAR = 0.1, 0.3  # from a limit of the parameter, in lengths of an interval
+
+
+@dataclass
+class PearsonUnits(UnitPosterior):
+    """Rows under a fitted ``prior``.
+
+    ``table`` gives the priors that allow for its error: the one for "intervals" and the one for
+    "estimates". ``from_curve`` takes the estimates from the fitted prior instead, and ``to_limits``
+    stretches an interval all the way to a limit on which its row lies.
+    """
+
+    columns = tuple(name for name in COLUMNS if name != "weight")
+
+    kernel: Kernel
+    rows: Distinct
+    prior: PearsonPrior
+    predictive: Callable[[str], Quantiles]
+    from_curve: bool
+    to_limits: bool
+
+    def __post_init__(self) -> None:
+        kernel, self._y, w = (
+            self.kernel,
+            self.rows.y[self.rows.places],
+            self.rows.w[self.rows.places],
+        )
+        self.observed, self.tau2 = next(kernel.powers(self._y, w)), self.prior.var()
+        self.fitted = np.full(len(w), self.prior.mean())
+        self._w = w
+
+    @cached_property
+    def variance(self) -> Floats:  # type: ignore[override]
+        """At the prior's median, so that it owes nothing to the row's own count."""
+        return self.kernel.variance(self.prior.median(), self._w)
+
+    def under(self, prior: Quantiles, **wanted: Any) -> RowPosteriors:
+        """The posterior of each row; see `posterior` for what may be wanted."""
+        found = posterior(self.kernel, self.rows.y, self.rows.w, prior, **wanted)
+        return RowPosteriors(*(part.take(self.rows.places, axis=-1) for part in found))
+
+    def prior_for(self, interval: str) -> Quantiles:
+        return self.prior._table if interval == "plugin" else self.predictive("intervals")
+
+    def estimates(self, interval: str) -> tuple[Floats, Floats]:
+        from_curve = self.from_curve or interval == "plugin"
+        mean = self.under(self.prior._table if from_curve else self.predictive("estimates")).mean
+        return np.full(len(mean), np.nan), mean
+
+    def marginals(self, alpha: float, interval: str = "corrected") -> Iterator[Marginals]:
+        found = self.under(self.prior_for(interval), levels=(alpha / 2, 1 - alpha / 2))
+        yield Marginals(slice(None), found.mean, found.variance, *found.quantiles)
+
+    def table(self, alpha: float, interval: str) -> Floats:
+        ((_, mean, variance, lower, upper),) = self.marginals(alpha, interval)
+        estimate = mean
+        if interval == "corrected":
+            reach = 2 * np.sqrt(variance)  # a curve can end short of a clear outlier
+            estimate = np.clip(self.estimates(interval)[1], mean - reach, mean + reach)
+            lower, upper = self._toward_limits(
+                np.minimum(lower, estimate), np.maximum(upper, estimate)
+            )
+        std_err = np.sqrt(variance + (mean - estimate) ** 2)
+        return np.array(
+            [self.observed, self.fitted, np.nan * mean, estimate, std_err, lower, upper]
+        )
+
+    def _toward_limits(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        """Equal tails leave a limit out, though a row on it, such as a count of 0, may be there."""
+
+        def stretched(end: Floats, limit: float) -> Floats:
+            if np.isinf(limit):
+                return end
+            gap = np.abs(end - limit) / np.maximum(upper - lower, 1e-300)
+            kept = 0.0 if self.to_limits else np.interp(gap, (NEAR, FAR), (0, 1))
+            return np.where((self._y == limit) & (kept < 1), limit + (end - limit) * kept, end)
+
+        return stretched(lower, self.kernel.limits[0]), stretched(upper, self.kernel.limits[1])
+
+    def own_limits(self, alpha: float) -> tuple[Floats, Floats]:
+        return np.nan * self.observed, np.nan * self.observed
+
+    @cached_property
+    def _quantiles(self) -> Floats:
+        return self.under(self.predictive("intervals"), levels=special.ndtr(SCORES)).quantiles.T
+
+    def tails(self, threshold: Floats) -> tuple[Floats, Floats]:
+        if np.ndim(threshold) == 0:
+            above = self.under(
+                self.predictive("intervals"), between=(threshold, np.inf)
+            ).probability
+            return 1 - above, above
+        quantiles, units = self._quantiles, np.arange(len(threshold))
+        cell = np.sum(quantiles[:, 1:-1] < threshold[:, None], axis=1)
+        left, right = quantiles[units, cell], quantiles[units, cell + 1]
+        share = (threshold - left) / np.maximum(right - left, 1e-12 * np.abs(left) + 1e-200)
+        z = SCORES[cell] + share * (SCORES[1] - SCORES[0])
+        return special.ndtr(z), special.ndtr(-z)
+
+    def draws(
+        self, size: int, rng: np.random.Generator, units: Ints | slice = slice(None)
+    ) -> Iterator[tuple[Any, Floats]]:
+        """The rows are independent under the prior that allows for the fit's error."""
+        quantiles = self._quantiles[units]
+        for part in blocks(size, len(quantiles)):
+            z = rng.standard_normal((part.stop - part.start, len(quantiles)))
+            yield part, np.clip(at_scores(quantiles, z), *self.kernel.limits)
