@@ -81,12 +81,16 @@ def wide_without_rows():
     return without_data(model.fit(cov_type="cluster"))
 
 
+def random_terms():
+    return ebglm.design.from_formula("y ~ x + (x | lab)", trial(), random=True)
+
+
 @cache
 def one_of_each():
     """Results that between them hold every kind of record."""
     from tests import first_release
 
-    makers = [*RESULTS.values(), *first_release.RESULTS.values(), wide_without_rows]
+    makers = [*RESULTS.values(), *first_release.RESULTS.values(), wide_without_rows, random_terms]
     old = [Saveable.load(path) for path in first_release.FOLDER.glob("*.pickle")]
     return [make() for make in makers] + old
 

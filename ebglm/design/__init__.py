@@ -4,6 +4,7 @@ from ebglm.design.build import from_arrays, from_formula
 from ebglm.design.columns import check_finite, column, name_rows, to_numbers
 from ebglm.design.frames import as_frame
 from ebglm.design.labels import Labels, grouping, to_labels
+from ebglm.design.random import RandomTerm
 from ebglm.design.record import Design
 from ebglm.design.size import MAX_CELLS
 
@@ -11,6 +12,7 @@ __all__ = [
     "MAX_CELLS",
     "Design",
     "Labels",
+    "RandomTerm",
     "as_frame",
     "check_finite",
     "column",

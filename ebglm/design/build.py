@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats, Ints
+from ebglm.design.bars import Bar, split_bars
 from ebglm.design.coding import learn
 from ebglm.design.columns import align, check_finite, column, to_numbers
 from ebglm.design.evaluation import Evaluator
@@ -18,6 +19,7 @@ from ebglm.design.frames import as_frame, is_labelled
 from ebglm.design.labels import grouping
 from ebglm.design.mask import RowMask, subset_mask
 from ebglm.design.nesting import renumber_within
+from ebglm.design.random import EvaluatedBar, refuse_repeats
 from ebglm.design.rank import check_rank
 from ebglm.design.record import Design, to_matrix
 from ebglm.design.response import Response
@@ -40,6 +42,7 @@ def from_formula(
     response: bool = True,
     spare: int = 1,
     within: tuple[str, str] | None = None,
+    random: bool = False,
 ) -> Design:
     """Build a design from a formula, which sees the variables of the first caller outside ebglm.
 
@@ -48,6 +51,7 @@ def from_formula(
     keyword is in ``optional``. ``response`` says whether the formula must have a left side or
     must not. ``spare`` is the number of rows needed beyond one for each coefficient.
     ``within`` is for a regression in each group: the groups' keyword, and the one term wanted.
+    ``random`` says whether the formula may have random terms.
     """
     if not isinstance(formula, str):
         raise ValueError("The formula comes first, as text such as 'y ~ x', and then the data.")
@@ -59,7 +63,12 @@ def from_formula(
     for keyword, spec in (labels or {}).items():
         if spec is not None:
             rows.add_labels(keyword, grouping(frame, spec, keyword))
-    parsed, limit = _parse(formula, frame, rows, response), Limit(spare, max_cells)
+    (parsed, bars), limit = _parse(formula, frame, rows, response), Limit(spare, max_cells)
+    if bars and not random:
+        raise ValueError(
+            f"{bars[0].written!r} is a random term, which this model does not take. For a fixed "
+            "effect of each level, write C(...)."
+        )
 
     variables, check_width = caller_variables(), functools.partial(limit.check_term, len(frame))
     endog, endog_name, left = np.zeros(len(frame)), "", None
@@ -73,6 +82,8 @@ def from_formula(
     factors = dict.fromkeys(factor for term in parsed.terms for factor in term)
     evaluated = {factor: evaluate(factor, evaluator) for factor in factors}
     rows.gaps += [(text, value.missing) for (text, _), value in evaluated.items()]
+    pending = [EvaluatedBar(b, Evaluator(frame, Scope(), variables, check_width)) for b in bars]
+    rows.gaps += [gap for bar in pending for gap in bar.gaps]
 
     kept = rows.settle(missing, subset_mask(frame, subset))
     endog = endog[kept]
@@ -85,6 +96,9 @@ def from_formula(
     )
     # Factors that were renumbered can coincide by chance, which each group's fit allows for.
     k_constant = int("Intercept" in terms) if renumbered else check_rank(exog, names)
+    random_terms = tuple(term for bar in pending for term in bar.terms(kept, rows.index, limit))
+    refuse_repeats(random_terms)
+    evaluated |= {factor: value for bar in pending for factor, value in bar.values.items()}
     for name, values in _numeric_sources(evaluated, frame, kept).items():
         warn_of_codes(values, name, rows.index)
     return Design(
@@ -105,22 +119,28 @@ def from_formula(
         response=left,
         constants=_constants(numbers or {}, rows),
         rows=kept,
+        random=random_terms,
     )
 
 
-def _parse(formula: str, frame: pd.DataFrame, rows: RowMask, response: bool) -> Parsed:
-    """The formula's terms. A dot stands for the columns that no keyword has taken."""
+def _parse(
+    formula: str, frame: pd.DataFrame, rows: RowMask, response: bool
+) -> tuple[Parsed, tuple[Bar, ...]]:
+    """The fixed and the random terms. A dot stands for columns of no keyword and no grouping."""
+    fixed, bars = split_bars(formula)
     taken = {*rows.sources.values(), *(n for g in rows.labels.values() for n in g.levels.names)}
+    taken |= {name for bar in bars for name in bar.grouping_columns}
     free = [str(name) for name in frame.columns if name not in taken] if "." in formula else []
-    parsed = parse(formula, tuple(free))
+    parsed = parse(fixed, tuple(free))
     if response != (parsed.response is not None):
         form = "'y ~ x', with" if response else "'~ x', without"
         raise ValueError(f"The formula {formula!r} must have the form {form} a response.")
-    if parsed.response and any(parsed.response in term for term in parsed.terms):
+    terms = [*parsed.terms, *(term for bar in bars for term in bar.effects.terms)]
+    if parsed.response and any(parsed.response in term for term in terms):
         raise ValueError(
             f"The response {parsed.response[0]!r} is also a term of {formula!r}. Drop the term."
         )
-    return parsed
+    return parsed, bars
 
 
 def _constants(numbers: Mapping[str, Any], rows: RowMask) -> dict[str, float]:

@@ -33,6 +33,22 @@ class Labels:
             return Labels(codes, self.levels)
         return Labels(np.append(np.cumsum(used) - 1, -1)[codes], self.levels[used])
 
+    def among(self, known: pd.Index) -> Ints:
+        """The position of each row's label among known levels; -1 if it is new or missing."""
+        if not (len(self.levels) and len(known)):
+            return np.full(len(self.codes), -1)
+        found = known.get_indexer(self.levels)
+        for depth in range(known.nlevels) if (found < 0).any() else ():
+            old, new = (levels.unique(level=depth) for levels in (known, self.levels))
+            _refuse_lookalikes(old.append(new[~new.isin(old)]).rename(old.name))
+        return np.append(found, -1)[self.codes]
+
+    def determines(self, other: "Labels") -> bool:
+        """Whether each of these groups lies within one of the other's."""
+        parents = np.empty(len(self.levels), dtype=np.intp)
+        parents[self.codes] = other.codes
+        return np.array_equal(parents[self.codes], other.codes)
+
 
 def _canonical(level: Any) -> Any:
     """Unicode can spell one letter in two ways, as one character or with a separate accent."""
@@ -129,13 +145,17 @@ def grouping(frame: pd.DataFrame, spec: Any, keyword: str) -> Labels:
     if not (isinstance(spec, list) and 0 < len(spec) <= len(names) and len(spec) != len(frame)):
         values = column(frame, spec, keyword)
         return to_labels(values, values.name)
-    parts = [to_labels(column(frame, name, keyword), name) for name in spec]
+    return combined([to_labels(column(frame, name, keyword), name) for name in spec])
+
+
+def combined(parts: list[Labels]) -> Labels:
+    """The groups that are combinations of several groupings' levels."""
     if len(parts) == 1:
         return parts[0]
     rows = np.flatnonzero(np.all([part.codes >= 0 for part in parts], axis=0))
     shape = [len(part.levels) for part in parts]
     flat = np.ravel_multi_index([part.codes[rows] for part in parts], shape)
-    codes = np.full(len(frame), -1)
+    codes = np.full(len(parts[0].codes), -1)
     codes[rows], cells = pd.factorize(flat, sort=True)
     picks = np.unravel_index(cells, shape)
     levels = [part.levels[pick] for part, pick in zip(parts, picks, strict=True)]

@@ -41,6 +41,8 @@ def observe(
     endog = _response(design, frame) if response else np.zeros(len(frame))
     exog = design.new_exog(frame if design.coding else _columns(design, frame))[0]
     rows.gaps += [(design.endog_name, np.isnan(endog)), ("a covariate", np.isnan(exog.sum(axis=1)))]
+    random = [term.on(frame) for term in design.random]
+    rows.gaps += [gap for term in random for gap in term.gaps]
     kept = rows.settle("drop")
     check_finite(endog[kept], design.endog_name, rows.index)
     return dataclasses.replace(
@@ -54,6 +56,7 @@ def observe(
         dropped=rows.dropped,
         frame=frame,
         rows=kept,
+        random=tuple(term.take(kept) for term in random),
     )
 
 

@@ -12,8 +12,9 @@ import pandas as pd
 from ebglm.arrays import Floats, Ints
 from ebglm.design.coding import Coding
 from ebglm.design.columns import check_finite, name_rows, to_numbers, unmasked
-from ebglm.design.frames import from_foreign, is_labelled
+from ebglm.design.frames import as_frame, from_foreign, is_labelled
 from ebglm.design.labels import Labels, grouping
+from ebglm.design.random import RandomTerm
 from ebglm.design.rank import spanning_coefficients
 from ebglm.design.response import Response
 from ebglm.design.size import check_new_rows
@@ -39,6 +40,7 @@ class Design:
     kept_constant : `constant`, once the rows that it comes from are gone.
     response : how to evaluate the response again, if it is more than a column.
     constants : the keywords that were given one number for all rows.
+    random : the formula's random terms.
     """
 
     endog: Floats
@@ -59,6 +61,7 @@ class Design:
     kept_constant: Floats | None = None
     response: Response | None = None
     constants: dict[str, float] = field(default_factory=dict)
+    random: tuple[RandomTerm, ...] = ()
 
     def _to_record(self) -> dict[str, Any]:
         names = [f.name for f in dataclasses.fields(self) if f.name not in ("frame", "rows")]
@@ -99,6 +102,21 @@ class Design:
             labels={},
             frame=None,
             rows=slice(None),
+            random=tuple(term.without_rows() for term in self.random),
+        )
+
+    def take(self, rows: Ints) -> "Design":
+        """The design of some of its rows, coded as the whole is."""
+        return dataclasses.replace(
+            self,
+            endog=self.endog[rows],
+            exog=self.exog[rows],
+            index=self.index[rows],
+            numbers={keyword: values[rows] for keyword, values in self.numbers.items()},
+            labels={keyword: labels.take(rows) for keyword, labels in self.labels.items()},
+            frame=None,
+            rows=slice(None),
+            random=tuple(term.take(rows) for term in self.random),
         )
 
     def with_rows(self) -> "Design":
@@ -133,13 +151,7 @@ class Design:
         """The design of new rows, NaN where they have gaps, and their labels if they have any."""
         width = len(self.exog_names)
         if self.coding is not None and transform:
-            if isinstance(data, pd.Series):
-                used = {name for names in self.coding.variables.values() for name in names}
-                is_row = str(data.name) not in used or any(name in data.index for name in used)
-                data = data.to_frame().T.infer_objects() if is_row else data.to_frame()
-            elif isinstance(data, dict) and all(np.ndim(v) == 0 for v in data.values()):
-                data = pd.DataFrame(data, index=[0])
-            return self.coding.new_matrix(data, width)
+            return self.coding.new_matrix(self._new_frame(data), width)
         if isinstance(data, pd.Series):
             data = data.to_frame() if width == 1 else data.to_frame().T
         index, data = data.index.copy() if is_labelled(data) else None, from_foreign(data)
@@ -157,6 +169,26 @@ class Design:
         matrix = to_matrix(data, self.exog_names, rows)
         check_finite(matrix, "exog", rows)
         return matrix, index
+
+    def new_random(self, data: Any) -> tuple[RandomTerm, ...]:
+        """The random terms of rows to be predicted, which need not name their groups.
+
+        ``term.groups.among(fitted_term.groups.levels)`` finds the groups that the fit knows.
+        """
+        frame = self._new_frame(data)
+        return tuple(term.on(frame, grouped=False) for term in self.random)
+
+    def _new_frame(self, data: Any) -> pd.DataFrame:
+        """New rows as a frame. A Series is one row or one column, and a dict may be one row."""
+        if isinstance(data, pd.Series):
+            codings = filter(None, [self.coding, *(term.coding for term in self.random)])
+            used = {name for c in codings for names in c.variables.values() for name in names}
+            used |= {text for term in self.random for text, _ in term.by}
+            is_row = str(data.name) not in used or any(name in data.index for name in used)
+            return data.to_frame().T.infer_objects() if is_row else data.to_frame()
+        if isinstance(data, dict) and all(np.ndim(v) == 0 for v in data.values()):
+            return pd.DataFrame(data, index=[0])
+        return as_frame(data)
 
     def _own_columns(self, data: pd.DataFrame) -> pd.DataFrame:
         """A frame's columns in the design's order, unless it has none of the design's names."""

@@ -40,7 +40,7 @@ def factor_names(factor: Factor) -> list[str]:
 
 
 class _OperatorsOfR(DefaultOperatorResolver):
-    """formulaic's operators, where they agree with R's. One for ``(x | g)`` would go here."""
+    """formulaic's operators, where they agree with R's."""
 
     @property
     def operators(self) -> list[Operator]:
@@ -63,7 +63,9 @@ def parse(formula: str, available: tuple[str, ...]) -> Parsed:
         parsed = Formula(outline.text, _parser=_PARSER)
     except (FormulaicError, SyntaxError) as error:
         if re.search(r"\([^()]*\|", outline.text):
-            raise ValueError(f"{formula!r} has a random term, which this model lacks.") from error
+            raise ValueError(
+                f"{formula!r} has a random term inside other brackets. Add each by itself."
+            ) from error
         cause = re.sub(r"\bf\d+\b", lambda key: outline.name(key[0]), str(error).split("\n")[0])
         raise ValueError(
             f"The formula {formula!r} cannot be read: {cause} Put names with spaces or symbols "

@@ -9,7 +9,7 @@ import numpy as np
 from ebglm.arrays import Floats
 from ebglm.core.variances.guard import Guard
 from ebglm.core.variances.replicates import Replicates
-from ebglm.design import Design, Labels
+from ebglm.design import Design
 from ebglm.design.rank import check_rank
 from ebglm.inference.cluster import name_lone_cluster
 from ebglm.variance.fitting import Options, Regression
@@ -72,9 +72,6 @@ class GroupedData:
 
     def without(self, group: int) -> "GroupedData":
         """The other groups' data; refused if they do not determine the coefficients."""
-        design, rows = self.design, np.flatnonzero(self.codes != group)
-        check_rank(design.exog[rows], design.exog_names)
-        labels: dict[str, Labels] = {"groups": design.labels["groups"].take(rows)}
-        numbers = {keyword: values[rows] for keyword, values in design.numbers.items()}
-        kept = {"endog": self.endog[rows], "exog": self.exog[rows], "index": design.index[rows]}
-        return GroupedData(replace(design, **kept, labels=labels, numbers=numbers))
+        design = self.design.take(np.flatnonzero(self.codes != group))
+        check_rank(design.exog, design.exog_names)
+        return GroupedData(design)
