@@ -13,6 +13,7 @@ from ebglm.exceptions import ConvergenceWarning, EBWarning
 from ebglm.glm import EBOddsRatioRegression, EBOddsRatioResults, EBOddsRatioResultsWrapper
 from ebglm.inference import Prediction
 from ebglm.inference.influence import Influence
+from ebglm.inference.marginal import MarginalMeans
 from ebglm.inference.posterior import Posterior
 from ebglm.normal import (
     EBNormalBatchResults,
@@ -50,6 +51,7 @@ __all__ = [
     "EBVarianceWLSResultsWrapper",
     "EBWarning",
     "Influence",
+    "MarginalMeans",
     "ModeratedVariances",
     "PearsonPrior",
     "Posterior",

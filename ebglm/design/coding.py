@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ebglm.arrays import Floats, Ints
+from ebglm.arrays import Bools, Floats, Ints
 from ebglm.design.columns import check_finite
 from ebglm.design.contrasts import contrast
 from ebglm.design.evaluation import Evaluator
@@ -29,6 +30,7 @@ class Coding:
     ``terms`` maps a term's name to its products. ``levels`` holds each categorical factor's
     levels, and ``contrasts`` its coding matrices (levels x columns) by ``(text, reduced)``.
     Numeric columns that add up to 1, as a spline's can, lose their first when reduced.
+    ``usual`` has a numeric factor's means (columns x 1), or its two values if it has just two.
     """
 
     formula: str
@@ -37,6 +39,7 @@ class Coding:
     levels: dict[str, pd.Index]
     contrasts: dict[tuple[str, bool], Floats]
     scope: Scope
+    usual: dict[str, Floats] = field(default_factory=dict)
 
     @property
     def variables(self) -> dict[str, list[str]]:
@@ -69,15 +72,15 @@ class Coding:
                 cube *= expand(part).reshape(width(part), *[1] * depth, rows)
         return columns.T
 
-    def new_matrix(self, data: Any, width: int) -> tuple[Floats, pd.Index]:
-        """The design of new rows and their labels. A row with a gap is NaN, in its place."""
-        frame = as_frame(data)
-        check_new_rows(len(frame), width)
+    def new_values(
+        self, frame: pd.DataFrame, factors: Sequence[Factor]
+    ) -> tuple[dict[str, Floats | Ints], Bools]:
+        """Some factors' columns or level codes in new rows, and the rows that have a gap."""
         self.scope.settle_doubts()
         evaluator = Evaluator(frame, self.scope)
         values: dict[str, Floats | Ints] = {}
         missing = np.zeros(len(frame), dtype=bool)
-        for factor in self.factors:
+        for factor in factors:
             text = factor[0]
             value = evaluate(factor, evaluator, categorical=text in self.levels)
             missing |= value.missing
@@ -86,6 +89,13 @@ class Coding:
             elif value.numbers is not None:
                 check_finite(value.numbers.T, text, frame.index)
                 values[text] = value.numbers
+        return values, missing
+
+    def new_matrix(self, data: Any, width: int) -> tuple[Floats, pd.Index]:
+        """The design of new rows and their labels. A row with a gap is NaN, in its place."""
+        frame = as_frame(data)
+        check_new_rows(len(frame), width)
+        values, missing = self.new_values(frame, self.factors)
         if missing.all():
             return np.full((len(frame), width), np.nan), frame.index.copy()
         matrix = self.matrix(values, len(frame))
@@ -138,7 +148,8 @@ def learn(
         coded = contrast(text, reduced, levels[text], factors[text].declared.contrasts)
         contrasts[text, reduced], names[text, reduced] = coded
 
-    coding = Coding(formula, tuple(evaluated), terms, levels, contrasts, scope)
+    usual = {text: _usual(columns) for text, columns in numbers.items()}
+    coding = Coding(formula, tuple(evaluated), terms, levels, contrasts, scope, usual)
     columns = [
         ":".join(reversed(combination)) or "Intercept"
         for term in products
@@ -157,6 +168,14 @@ def _declared_levels(labels: Labels, value: Values, text: str, index: pd.Index) 
         return labels
     given = pd.Index(value.declared.levels)
     return Labels(recode(labels, given, text, index), given).take(slice(None))
+
+
+def _usual(columns: Floats) -> Floats:
+    if len(columns) == 1 and len(set(columns[0, :50].tolist())) <= 2:
+        low, high = columns.min(), columns.max()
+        if low < high and ((columns == low) | (columns == high)).all():
+            return np.array([[low, high]])
+    return columns.mean(axis=1, keepdims=True)
 
 
 def _adds_up_to_one(columns: Floats) -> bool:

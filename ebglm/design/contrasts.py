@@ -17,7 +17,7 @@ def contrast(text: str, reduced: bool, levels: pd.Index, scheme: Any) -> tuple[F
     if reduced and len(listed) < 2:
         raise ValueError(f"{text!r} has the one level {listed[0]!r} in the rows used. Drop it.")
     scheme = TreatmentContrasts if scheme is None else scheme
-    if inspect.isclass(scheme):
+    if inspect.isclass(scheme) or inspect.isfunction(scheme):  # as in C(x, Sum)
         scheme = scheme()
     if type(scheme) is TreatmentContrasts and _is_position(scheme.base, listed):
         scheme = TreatmentContrasts(listed[scheme.base])

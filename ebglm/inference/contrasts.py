@@ -95,6 +95,15 @@ def beyond_constant(constant: Floats, bse: Floats) -> Floats:
     return np.delete(contrasts, pivot, axis=0)
 
 
+def check_pairs(levels: int, width: int, name: str, remedy: str) -> None:
+    """Refuse to compare all pairs of so many levels, with contrasts of this width."""
+    if levels**2 * width > 2 * MAX_PAIRWISE_CELLS:
+        raise ValueError(f"{name} has {levels:,} levels, too many to compare all pairs. {remedy}")
+    check_memory(
+        PER_PAIRWISE_CELL * levels**2 / 2 * width, f"Comparing all pairs of {name}", remedy
+    )
+
+
 def pairwise_contrasts(
     design: Design, term: str, labels: list[str] | None
 ) -> tuple[Floats, list[str], Floats]:
@@ -107,13 +116,8 @@ def pairwise_contrasts(
     names = coding.levels[term].tolist() if labels is None else labels
     if len(names) != len(matrix):
         raise ValueError(f"factor_labels must have {len(matrix)} labels, one for each level.")
-    if len(names) ** 2 * len(design.exog_names) > 2 * MAX_PAIRWISE_CELLS:
-        raise ValueError(
-            f"{term!r} has {len(names):,} levels, too many to compare all pairs. Pass the "
-            "contrasts that you need to t_test."
-        )
-    job, remedy = f"Comparing all pairs of {term!r}", "Pass the contrasts that you need to t_test."
-    check_memory(PER_PAIRWISE_CELL * len(names) ** 2 / 2 * len(design.exog_names), job, remedy)
+    remedy = "Pass the contrasts that you need to t_test."
+    check_pairs(len(names), len(design.exog_names), repr(term), remedy)
     first, second = np.triu_indices(len(names), 1)
     contrasts = np.zeros((len(first), len(design.exog_names)))
     contrasts[:, design.terms[term]] = matrix[second] - matrix[first]

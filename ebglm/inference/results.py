@@ -7,13 +7,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 import pandas as pd
 from scipy import special
-from statsmodels.base.model import LikelihoodModelResults, LikelihoodResultsWrapper
-from statsmodels.stats.contrast import (
-    ContrastResults,
-    MultiCompResult,
-    WaldTestResults,
-    t_test_multi,
-)
+from statsmodels.base.model import LikelihoodResultsWrapper
 
 from ebglm.arrays import Bools, Floats
 from ebglm.design import name_rows
@@ -21,6 +15,8 @@ from ebglm.exceptions import warn
 from ebglm.inference import contrasts
 from ebglm.inference.base import FitResults
 from ebglm.inference.covariance import Covariance, FixedCovariance, critical_value
+from ebglm.inference.grid import conditions
+from ebglm.inference.hypotheses import HypothesisResults
 from ebglm.inference.model import EBModel
 from ebglm.inference.prediction import Prediction
 from ebglm.inference.summary import Summary
@@ -46,7 +42,7 @@ class Fit(Protocol):
     def llf(self) -> float: ...
 
 
-class EBResults(FitResults, LikelihoodModelResults):
+class EBResults(FitResults, HypothesisResults):
     """The names that the results of every regression share with statsmodels'.
 
     Attributes
@@ -165,67 +161,6 @@ class EBResults(FitResults, LikelihoodModelResults):
             "its like have a meaning. Use get_prediction() for values on the new scale."
         )
 
-    def t_test(self, r_matrix: Any, *, use_t: bool | None = None) -> ContrastResults:
-        """Test each of some linear hypotheses: text such as ``"a = b"``, a matrix or (R, q)."""
-        hypothesis = contrasts.parse_hypothesis(r_matrix, self.model.exog_names)
-        use_t = self.use_t if use_t is None else use_t
-        return contrasts.t_test(self.params, self._fit.covariance, *hypothesis, use_t)
-
-    def wald_test(
-        self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True
-    ) -> ContrastResults:
-        """Test linear hypotheses jointly, by F unless the reference is normal."""
-        hypothesis = contrasts.parse_hypothesis(r_matrix, self.model.exog_names)
-        use_f = self.use_t if use_f is None else use_f
-        return contrasts.wald_test(self.params, self._fit.covariance, *hypothesis, use_f)
-
-    def f_test(self, r_matrix: Any) -> ContrastResults:
-        """Test linear hypotheses jointly by F."""
-        return self.wald_test(r_matrix, use_f=True)
-
-    def wald_test_terms(
-        self,
-        skip_single: bool = False,
-        extra_constraints: list[tuple[str, Any]] | None = None,
-        combine_terms: list[str] | None = None,
-        scalar: bool = True,
-    ) -> WaldTestResults:
-        """A joint test of each term's columns, given all other terms."""
-        identity = np.eye(len(self.params))
-        terms = [
-            (name, identity[columns])
-            for name, columns in self.model.design.terms.items()
-            if len(columns) > skip_single
-        ]
-        return super().wald_test_terms(True, terms + (extra_constraints or []), combine_terms, True)
-
-    def test_moderators(self) -> ContrastResults:
-        """Test that the regression is constant; without moderators or a constant, that it is 0."""
-        if self.k_constant and self.df_model:
-            return self.wald_test(contrasts.beyond_constant(self.model.design.constant, self.bse))
-        return self.wald_test(np.eye(len(self.params)))
-
-    def t_test_pairwise(
-        self,
-        term_name: str,
-        method: str | list[str] = "hs",
-        alpha: float = 0.05,
-        factor_labels: list[str] | None = None,
-    ) -> MultiCompResult:
-        """All differences between a factor's levels, with p-values adjusted by ``method``."""
-        matrix, names, coding = contrasts.pairwise_contrasts(
-            self.model.design, term_name, factor_labels
-        )
-        frame = t_test_multi(self, matrix, method=method, alpha=alpha, contrast_names=names)
-        frame.iloc[:, 4:6] = self.t_test(matrix).conf_int(alpha)  # statsmodels' are always 95%
-        return MultiCompResult(
-            result_frame=frame,
-            contrasts=matrix,
-            term=term_name,
-            contrast_labels=names,
-            term_encoding_matrix=coding,
-        )
-
     def _mean(self, exog: Floats) -> Floats:
         return exog @ self.params
 
@@ -315,6 +250,12 @@ class EBResults(FitResults, LikelihoodModelResults):
         self._add_common_notes(summary, transform)
         if slopes is not None:
             summary.add_note(self._slopes_note(slopes))
+        if held := conditions(design):
+            places = "; ".join(f"{term} at {where}" for term, where in held.items())
+            summary.add_note(
+                f"With an interaction, a term's coefficients hold at one place: {places}. See "
+                "marginal_means() and term_tests()."
+            )
         self._add_details(summary, alpha, transform)
         return summary
 

@@ -1,0 +1,140 @@
+"""Means at the levels of some factors, and their differences with simultaneous limits."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ebglm.arrays import Floats, Ints
+from ebglm.core.simultaneous import Largest
+from ebglm.exceptions import check_alpha
+from ebglm.inference import contrasts
+from ebglm.inference.covariance import Covariance, critical_value
+from ebglm.inference.summary import cell
+from ebglm.inference.tables import make_table
+from ebglm.inference.transforms import Transform, require_meaning_for_differences
+
+TESTS = ("std_err", "df", "statistic", "pvalue")
+
+
+@dataclass(frozen=True, repr=False)
+class MarginalMeans:
+    """What ``marginal_means`` returns. With a link, means and differences are on its scale.
+
+    Attributes
+    ----------
+    exog : ndarray
+        The row of the design behind each mean, for ``t_test`` and ``f_test``.
+    """
+
+    exog: Floats
+    _labels: pd.MultiIndex  # the factors of ``by``, then those that are compared
+    _by: int
+    _params: Floats
+    _covariance: Covariance
+
+    def __repr__(self) -> str:
+        return self.summary_frame().to_string(max_rows=60)
+
+    def summary_frame(self, alpha: float = 0.05, transform: Transform = None) -> pd.DataFrame:
+        """Each mean's ``estimate``, ``std_err``, ``df``, and its own ``lower`` and ``upper``."""
+        estimate, std_err, df = self._estimates(self.exog)
+        half = critical_value(alpha, df) * std_err
+        columns = {"estimate": estimate, "std_err": std_err, "df": df}
+        columns |= {"lower": estimate - half, "upper": estimate + half}
+        return make_table(columns, _simplest(self._labels), transform, TESTS)
+
+    def pairwise(
+        self, alpha: float = 0.05, transform: Transform = None, *, simultaneous: bool = True
+    ) -> pd.DataFrame:
+        """The difference between each pair of means, by Tukey's method.
+
+        Parameters
+        ----------
+        alpha : float
+            The chance that any interval misses. Each level of ``by`` is a family of its own.
+        transform : callable, optional
+            ``np.exp`` gives ratios.
+        simultaneous : bool
+            If False, limits and p-values are for each difference by itself.
+
+        Returns
+        -------
+        DataFrame
+            ``estimate``, ``std_err``, ``df``, ``statistic``, ``pvalue``, ``lower`` and ``upper``.
+        """
+        count = len(self._levels)
+        contrasts.check_pairs(count, self.exog.size // count, "marginal_means", "Use against().")
+        tukey = Largest.of_pairs(max(count, 2)) if simultaneous else None
+        return self._compare(*np.triu_indices(count, 1), lambda _: tukey, alpha, transform)
+
+    def against(
+        self,
+        control: Hashable,
+        alpha: float = 0.05,
+        transform: Transform = None,
+        *,
+        simultaneous: bool = True,
+    ) -> pd.DataFrame:
+        """Each mean less that of the level ``control``, by Dunnett's method; see `pairwise`."""
+        levels = self._levels
+        if control not in levels:
+            raise ValueError(f"control must be one of the levels {levels[:10]}; got {control!r}.")
+
+        def dunnett(rows: Floats) -> Largest | None:
+            root = rows @ self._covariance.root
+            root /= np.linalg.norm(root, axis=1, keepdims=True)
+            return Largest.against_control(root @ root.T) if simultaneous else None
+
+        others = np.delete(np.arange(len(levels)), place := levels.index(control))
+        return self._compare(others, np.full_like(others, place), dunnett, alpha, transform)
+
+    @property
+    def _levels(self) -> list[Hashable]:
+        """The labels of the means that are compared within one family."""
+        return _simplest(self._labels.droplevel(list(range(self._by))).unique()).tolist()
+
+    def _estimates(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
+        df = contrasts.contrast_df(self._covariance, rows)
+        return rows @ self._params, self._covariance.std_err(rows), df
+
+    def _compare(
+        self,
+        first: Ints,
+        second: Ints,
+        law_of: Callable[[Floats], Largest | None],
+        alpha: float,
+        transform: Transform,
+    ) -> pd.DataFrame:
+        check_alpha(alpha)
+        require_meaning_for_differences(transform)
+        levels = [cell(level) for level in self._levels]
+        if len(levels) < 2:
+            raise ValueError("There is only one mean, so nothing to compare.")
+        families = self.exog.reshape(-1, len(levels), self.exog.shape[1])
+        tables = [self._family(means[first] - means[second], law_of, alpha) for means in families]
+        names = [f"{levels[i]} - {levels[j]}" for i, j in zip(first, second, strict=True)]
+        index = self._labels[:: len(levels)].to_frame(index=False).iloc[:, : self._by]
+        index = index.merge(pd.DataFrame({"difference": names}), how="cross")
+        columns = ("estimate", *TESTS, "lower", "upper"), np.hstack(tables)
+        return make_table(columns, _simplest(pd.MultiIndex.from_frame(index)), transform, TESTS)
+
+    def _family(
+        self, rows: Floats, law_of: Callable[[Floats], Largest | None], alpha: float
+    ) -> Floats:
+        estimate, std_err, df = self._estimates(rows)
+        if not std_err.all():
+            raise ValueError("The formula makes two of these means equal, so they have no test.")
+        statistic, law = estimate / std_err, law_of(rows)
+        if law is None:
+            pvalue, critical = 2 * special.stdtr(df, -np.abs(statistic)), critical_value(alpha, df)
+        else:
+            pvalue, critical = law.pvalue(statistic, df), law.critical_value(alpha, df)
+        limits = estimate - critical * std_err, estimate + critical * std_err
+        return np.array([estimate, std_err, df, statistic, pvalue, *limits])
+
+
+def _simplest(labels: pd.Index) -> pd.Index:
+    return labels.get_level_values(0) if labels.nlevels == 1 else labels
