@@ -8,6 +8,9 @@ that it marks as tuning ones, and reports on the others.
 JEFFREYS_DF = 2
 # Study "effects": in the exact model, the hyperpriors for old and new units taper past these tau2.
 UNITS_TAPER, NEW_UNITS_TAPER = 9.0, 100.0
+# Study "multilevel": for each target, the power at zero of the hyperprior of a covariance matrix,
+# and how far its tail goes from Jeffreys' (0) toward flat (1).
+MATRIX_HYPERPRIORS = {"coefficients": (0.25, 0.0), "units": (0.0, 0.7), "new units": (0.0, 0.0)}
 
 # Study "variance": a group's level, or its own effects, are allowed for below this p-value.
 LACK_OF_FIT_LEVEL = 0.25
