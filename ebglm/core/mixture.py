@@ -69,9 +69,12 @@ class Mixture:
         known = np.flatnonzero(~np.isnan(exog).any(axis=1))
         for part, fitted, error in self.regression(exog[known]):
             sd = np.sqrt(self.tau2[..., None] + error)
-            for row, sign in enumerate((1, -1)):
-                limits[row, known[part]] = sign * self._quantile(sign * fitted, sd, alpha / 2)[0]
+            limits[:, known[part]] = self.limits(fitted, sd, alpha)
         return limits[0], limits[1]
+
+    def limits(self, means: Floats, sd: Floats, alpha: float) -> Floats:
+        """For one outcome, the central limits (2 x n) of a mixture of normals (1 x T x n)."""
+        return np.array([sign * self._quantile(sign * means, sd, alpha / 2)[0] for sign in (1, -1)])
 
     def _quantile(self, means: Floats, sd: Floats, level: float) -> Floats:
         """A lower quantile, found as asinh of a standard score so that long tails cost little."""

@@ -7,12 +7,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import special
 
-from ebglm.arrays import Floats, Ints
+from ebglm.arrays import Bools, Floats, Ints
 
 COLUMNS = ("observed", "fitted", "weight", "estimate", "std_err", "lower", "upper")
 UNTRANSFORMED = ("weight", "std_err")
 SCORES = np.linspace(-3.5, 3.5, 29)  # at which quantiles are tabulated for drawing
 PAIR_DRAWS = 200_000
+NEAR, FAR = 0.1, 0.3  # from a limit of the parameter, in lengths of an interval
 
 
 class Marginals(NamedTuple):
@@ -64,6 +65,12 @@ class UnitPosterior(ABC):
         """The posterior mean and variance of each true effect less its regression."""
         raise NotImplementedError
 
+    def deviation_limits(self, alpha: float) -> tuple[Floats, Floats, Floats, Floats]:
+        """The same, and central limits: by default those of a normal distribution."""
+        mean, variance = self.deviations()
+        half = -special.ndtri(alpha / 2) * np.sqrt(variance)
+        return mean, variance, mean - half, mean + half
+
     def moments(self) -> tuple[Floats, Floats]:
         """The posterior mean and variance of each true effect."""
         mean, variance = np.empty((2, *self.observed.shape))
@@ -95,6 +102,17 @@ class UnitPosterior(ABC):
         lower, upper = np.quantile(gaps, [alpha / 2, 1 - alpha / 2])
         means = self.moments()[0][pair]
         return means[0] - means[1], gaps.std(), lower, upper, float(np.mean(gaps > 0))
+
+
+def toward_limit(end: Floats, limit: float, on_it: Bools, length: Floats) -> Floats:
+    """Equal tails leave a limit out, though a unit on it, such as a count of 0, may be there.
+
+    So the end of such a unit's interval is drawn to the limit, if it is near.
+    """
+    if np.isinf(limit):
+        return end
+    kept = np.interp(np.abs(end - limit) / np.maximum(length, 1e-300), (NEAR, FAR), (0, 1))
+    return np.where(on_it & (kept < 1), limit + (end - limit) * kept, end)
 
 
 def at_scores(quantiles: Floats, z: Floats) -> Floats:

@@ -8,8 +8,8 @@ from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.core.mixture import Beliefs, Mixture
+from ebglm.core.posterior import UnitPosterior
 from ebglm.exceptions import check_alpha, check_choice
-from ebglm.inference.covariance import critical_value
 from ebglm.inference.influence import Influence, influence
 from ebglm.inference.results import EBResults
 from ebglm.inference.shrinkage import ShrinkageResults
@@ -101,17 +101,20 @@ class RandomEffectResults(ShrinkageResults, EBResults):
         check_alpha(alpha)
         require_meaning_for_differences(transform)
         new = self._read(data)
-        units = self._units(new)
+        units = self._effects(new)
         if interval == "plugin":
             _, fitted, _, estimate, std_err, lower, upper = units.table(alpha, interval)
             values = [estimate - fitted, std_err, lower - fitted, upper - fitted]
         else:
             estimate = np.ravel(units.estimates(interval)[1] - units.fitted)
-            mean, variance = units.deviations()
-            half = critical_value(alpha) * np.sqrt(variance)
-            limits = np.minimum(mean - half, estimate), np.maximum(mean + half, estimate)
+            mean, variance, lower, upper = units.deviation_limits(alpha)
+            limits = np.minimum(lower, estimate), np.maximum(upper, estimate)
             values = [estimate, np.sqrt(variance + (mean - estimate) ** 2), *limits]
         return self._unit_table(LIMITS, np.array(values), new, transform)
+
+    def _effects(self, new: Any = None) -> UnitPosterior:
+        """The units' posterior on the scale of the regression."""
+        return self._units(new)
 
     @property
     def _group_name(self) -> str:

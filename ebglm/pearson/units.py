@@ -9,13 +9,11 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats, Ints, blocks
-from ebglm.core.posterior import COLUMNS, SCORES, Marginals, UnitPosterior, at_scores
+from ebglm.core.posterior import COLUMNS, SCORES, Marginals, UnitPosterior, at_scores, toward_limit
 from ebglm.pearson.kernels import Kernel
 from ebglm.pearson.posterior import RowPosteriors, posterior
 from ebglm.pearson.prior import PearsonPrior, Quantiles
 from ebglm.pearson.sample import Distinct
-
-NEAR, FAR = 0.1, 0.3  # from a limit of the parameter, in lengths of an interval
 
 
 @dataclass
@@ -83,16 +81,12 @@ class PearsonUnits(UnitPosterior):
         )
 
     def _toward_limits(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-        """Equal tails leave a limit out, though a row on it, such as a count of 0, may be there."""
-
-        def stretched(end: Floats, limit: float) -> Floats:
-            if np.isinf(limit):
-                return end
-            gap = np.abs(end - limit) / np.maximum(upper - lower, 1e-300)
-            kept = 0.0 if self.to_limits else np.interp(gap, (NEAR, FAR), (0, 1))
-            return np.where((self._y == limit) & (kept < 1), limit + (end - limit) * kept, end)
-
-        return stretched(lower, self.kernel.limits[0]), stretched(upper, self.kernel.limits[1])
+        length = np.full(len(lower), np.inf) if self.to_limits else upper - lower
+        least, most = self.kernel.limits
+        return (
+            toward_limit(lower, least, self._y == least, length),
+            toward_limit(upper, most, self._y == most, length),
+        )
 
     def own_limits(self, alpha: float) -> tuple[Floats, Floats]:
         return np.nan * self.observed, np.nan * self.observed
