@@ -6,8 +6,18 @@ from types import ModuleType
 from ebglm import datasets
 from ebglm.allocation import allocation_influence
 from ebglm.effects.coefficients import group_coefficients
+from ebglm.effects.correlations import correlations, fisher_z, reliabilities
+from ebglm.effects.events import rate_contrasts, single_proportions, single_rates
 from ebglm.effects.growth import exponential_growth, subpopulation_growth
-from ebglm.effects.sizes import fisher_z, hedges_g, mean_differences
+from ebglm.effects.mantel_haenszel import mantel_haenszel
+from ebglm.effects.means import (
+    hedges_g,
+    log_response_ratios,
+    mean_differences,
+    paired_changes,
+    single_means,
+)
+from ebglm.effects.reported import reported_estimates
 from ebglm.effects.tables import log_odds_ratios, log_risk_ratios, risk_differences
 from ebglm.exceptions import ConvergenceWarning, EBWarning
 from ebglm.glm import EBOddsRatioRegression, EBOddsRatioResults, EBOddsRatioResultsWrapper
@@ -57,6 +67,7 @@ __all__ = [
     "Posterior",
     "Prediction",
     "allocation_influence",
+    "correlations",
     "datasets",
     "estimator_efficiency",
     "exponential_growth",
@@ -64,10 +75,19 @@ __all__ = [
     "group_coefficients",
     "hedges_g",
     "log_odds_ratios",
+    "log_response_ratios",
     "log_risk_ratios",
+    "mantel_haenszel",
     "mean_differences",
     "moderate_variances",
+    "paired_changes",
+    "rate_contrasts",
+    "reliabilities",
+    "reported_estimates",
     "risk_differences",
+    "single_means",
+    "single_proportions",
+    "single_rates",
     "subpopulation_growth",
     "summarize_groups",
     "variance_prior_efficiency",

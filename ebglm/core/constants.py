@@ -40,6 +40,22 @@ NEIGHBOURHOOD, CLOSE_RELATION, DOUBTED_DF = 2.0, 0.6, 6.0
 # Study "effects": for a first stage, the prior is worth at most this share of the other groups' df,
 # and a variance on d df is widened by d / (d - FIRST_STAGE_DF_LOSS).
 FIRST_STAGE_PRIOR_SHARE, FIRST_STAGE_DF_LOSS = 1 / 3, 1.75
+# Study "effects", for the standard errors of effect sizes. A departure from the median of so many
+# standard errors may be all chance. Past it a unit returns toward its own variance, at a rate that
+# biases the mean by at most ALLOWED_BIAS of its standard errors.
+CHANCE_DEPARTURE, ALLOWED_BIAS = 2.0, 0.5
+# Pooling of spreads starts, and is at its full, at these normal scores of spread against level and
+# these moves of the mean, in its standard errors. It is then worth POOLED_ROWS for each unit.
+POOLING_SCORES, POOLING_SHIFTS, POOLED_ROWS = (1.5, 2.5), (0.25, 0.5), 8
+# Past this share of studies with an empty cell, coverage begins to fall.
+SPARSE_SHARE = 0.2
+# At this many expected events, the log of a count has half the bias of the large-sample formula.
+FEW_EVENTS = 0.75
+# A study is half freed of the trend of events along the effects if k times the variance of its log
+# ratio is this.
+LARGE_STUDY = 2.0
+# The shape of skewed quantiles is kept by the share 1 - this / score^2.
+SKEW_PENALTY = 4.0
 
 # Study "pearson": the prior for n units' intervals is blurred by (BLUR + EXTRA / sqrt(n)) posterior
 # standard deviations, and rows raise it under themselves only against so many pseudo-units.

@@ -21,24 +21,26 @@ _NAME_OF_A_SIZE = re.compile(rf"({_ARM_MARK}[._ ])?{_SIZE_WORD}([._ ]?{_ARM_MARK
 
 
 def arm_columns(treated: Any, control: Any, forms: Sequence[Sequence[str]]) -> dict[str, Any]:
-    """The two arms' columns, under keywords such as ``"treated events"``.
+    """The two arms' columns, under keywords such as ``"treated events"``."""
+    return {
+        f"{arm} {part}": spec
+        for arm, specs in zip(ARMS, (treated, control), strict=True)
+        for part, spec in arm_parts(arm, specs, forms).items()
+    }
 
-    An arm is a dict with the keys of one of the forms, or a tuple in the order of the first.
-    """
-    columns: dict[str, Any] = {}
-    for arm, specs in zip(ARMS, (treated, control), strict=True):
-        if isinstance(specs, tuple | list) and len(specs) == len(forms[0]):
-            specs = dict(zip(forms[0], specs, strict=True))
-        keys = set(specs) if isinstance(specs, Mapping) else None
-        parts = next((form for form in forms if set(form) == keys), None)
-        if parts is None or any(spec is None for spec in specs.values()):
-            dicts = " or ".join(_as_dict(form) for form in reversed(forms))
-            raise ValueError(
-                f"{arm} must be {dicts}, or a tuple of {len(forms[0])} columns: "
-                f"{', '.join(forms[0])}."
-            )
-        columns |= {f"{arm} {part}": specs[part] for part in parts}
-    return columns
+
+def arm_parts(arm: str, specs: Any, forms: Sequence[Sequence[str]]) -> dict[str, Any]:
+    """An arm's columns, from a dict with the keys of a form or a tuple in the first one's order."""
+    if isinstance(specs, tuple | list) and len(specs) == len(forms[0]):
+        specs = dict(zip(forms[0], specs, strict=True))
+    keys = set(specs) if isinstance(specs, Mapping) else None
+    parts = next((form for form in forms if set(form) == keys), None)
+    if parts is None or any(spec is None for spec in specs.values()):
+        dicts = " or ".join(_as_dict(form) for form in reversed(forms))
+        raise ValueError(
+            f"{arm} must be {dicts}, or a tuple of {len(forms[0])} columns: {', '.join(forms[0])}."
+        )
+    return {part: specs[part] for part in parts}
 
 
 def _as_dict(parts: Sequence[str]) -> str:

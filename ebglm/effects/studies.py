@@ -1,7 +1,8 @@
 """The one path from data with a row a study to a first stage's result."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, ParamSpec
 
 import numpy as np
 import pandas as pd
@@ -12,23 +13,57 @@ from ebglm.design.checks import refuse
 from ebglm.design.mask import RowMask, subset_mask
 from ebglm.effects.units import unit_frame
 
-Usable = Bools | slice
-_SIGNED = ("mean", "correlation")  # the ends of the keywords whose columns may be negative
+# The last words of the keywords whose columns cannot be negative.
+_UNSIGNED = {"events", "non-events", "total", "exposure", "sd", "size", "se", "pvalue", "df", "r2"}
+_Arguments = ParamSpec("_Arguments")
+
+
+def quietly(function: Callable[_Arguments, pd.DataFrame]) -> Callable[_Arguments, pd.DataFrame]:
+    """Silence NumPy, as a study that has no estimate goes through the arithmetic with the rest."""
+
+    @functools.wraps(function)
+    def quiet(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> pd.DataFrame:
+        with np.errstate(all="ignore"):
+            return function(*args, **kwargs)
+
+    return quiet
 
 
 class Studies:
-    """The rows of the subset: their ``values``, with NaN in gaps, and ``names``, by keyword."""
+    """The rows of the subset: their ``values``, with NaN in gaps, and ``names``, by keyword.
 
-    def __init__(self, data: Any, columns: Mapping[str, Any], subset: Any, missing: str) -> None:
+    A gap leaves its study without an estimate, unless the keyword is ``optional``. An optional
+    column may also be None.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        columns: Mapping[str, Any],
+        subset: Any,
+        missing: str,
+        optional: Collection[str] = (),
+    ) -> None:
         frame = as_frame(data)
-        rows, optional = RowMask(frame.index), columns if missing == "drop" else ()
+        rows = RowMask(frame.index)
         for keyword, spec in columns.items():
-            rows.add_numbers(keyword, column(frame, spec, keyword), optional)
+            spec = np.nan if spec is None and keyword in optional else spec
+            rows.add_numbers(keyword, column(frame, spec, keyword), columns)
         self.frame = frame.iloc[rows.settle(missing, subset_mask(frame, subset))]
         self.values, self.names, self.index = rows.numbers, rows.sources, rows.index
+        self.missing, self.gaps = missing, np.zeros(len(self.index), dtype=bool)
         for keyword, values in self.values.items():
-            if not keyword.endswith(_SIGNED):
+            if keyword.split()[-1] in _UNSIGNED:
                 self.refuse(keyword, values < 0, "is negative", "Correct it, or make it NaN.")
+            if keyword not in optional:
+                self.require(keyword, values)
+
+    def require(self, keyword: str, values: Floats) -> None:
+        """Note the gaps in a keyword's values, or refuse them."""
+        gaps = np.isnan(values)
+        if self.missing == "raise":
+            RowMask(self.index, [(self.names[keyword], gaps)]).settle("raise")
+        self.gaps |= gaps
 
     def refuse(self, keyword: str, wrong: Bools, fault: str, remedy: str) -> None:
         """If any row is wrong, raise an error that names the keyword's column and the rows."""
@@ -39,13 +74,21 @@ class Studies:
         estimate: Floats,
         raw_se: Floats,
         faults: Mapping[str, Bools],
-        errors: Callable[[Usable], Floats] | None = None,
+        errors: Callable[..., Floats],
+        inputs: Sequence[Floats],
+        alone: Floats | None = None,
+        **extra: Floats,
     ) -> pd.DataFrame:
-        """``errors`` finds ``se`` for the rows that have an estimate, so no other bears on it."""
-        gaps = np.logical_or.reduce([np.isnan(values) for values in self.values.values()])
-        faults = {"missing value": gaps, **faults}
-        usable, se = ~np.any(list(faults.values()), axis=0), raw_se.copy()
-        if errors and np.count_nonzero(usable) > 1:
+        """The frame of estimates, in which ``se`` is ``errors(estimate, *inputs)``.
+
+        The last axis of each input runs over the studies, and is cut to those that have an
+        estimate, so that no other bears on them. A lone study gets ``alone``, or its ``raw_se``.
+        """
+        faults = {"missing value": self.gaps, **faults}
+        usable = ~np.any(list(faults.values()), axis=0)
+        se = (raw_se if alone is None else alone).copy()
+        if np.count_nonzero(usable) > 1:
             rows = slice(None) if usable.all() else usable
-            se[rows] = errors(rows)
-        return unit_frame({"estimate": estimate, "se": se, "raw_se": raw_se}, faults, self.frame)
+            se[rows] = errors(estimate[rows], *(values[..., rows] for values in inputs))
+        columns = {"estimate": estimate, "se": se, "raw_se": raw_se, **extra}
+        return unit_frame(columns, faults, self.frame)

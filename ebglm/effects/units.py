@@ -71,14 +71,12 @@ def unit_frame(
 
     A unit with a fault gets the first such as its reason and NaN in each column of floats.
     """
-    which = np.select(list(faults.values()), list(range(1, len(faults) + 1)))
-    failed = which > 0
-    own = {
-        name: np.where(failed, np.nan, values) if values.dtype.kind == "f" else values
-        for name, values in columns.items()
-    }
-    own["reason"] = pd.Index(["", *faults]).array.take(which)
+    failed, which = np.any(list(faults.values()), axis=0), np.zeros(len(carried), dtype=np.intp)
+    which[failed] = 1 + np.argmax([fault[failed] for fault in faults.values()], axis=0)
+    own = {**columns, "reason": pd.Index(["", *faults]).array.take(which)}
     if failed.any():
+        for name, values in columns.items():
+            own[name] = np.where(failed, np.nan, values) if values.dtype.kind == "f" else values
         units = name_rows(carried.index, failed, noun)
         reasons = "; ".join(dict.fromkeys(own["reason"][failed]))
         warn(f"No estimate for {units}: {reasons}. The result has NaN there, with the reason.")

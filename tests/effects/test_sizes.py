@@ -118,7 +118,7 @@ def test_means_follow_their_units(unit):
         assert_allclose(got, factor * expected)
 
 
-@pytest.mark.filterwarnings("ignore:No estimate|The tables are sparse")
+@pytest.mark.filterwarnings("ignore:No estimate|The counts are sparse")
 @pytest.mark.parametrize("function", FROM_TABLES)
 def test_swapping_the_arms_changes_only_the_sign(function):
     data = tables(*np.random.default_rng(1).integers([0, 1, 0, 1], 4, (50, 4))).astype("int8") * 40
@@ -176,7 +176,7 @@ def test_a_carried_column_never_hides_a_result():
         (lambda: ebglm.risk_differences(tables((1, 2, 3, np.inf)), **COUNTS), "'d' is infinite"),
         (lambda: ebglm.log_odds_ratios(tables(("1", 2, 3, 4)), **COUNTS), "'a' must hold numbers"),
         (lambda: ebglm.log_odds_ratios(SMOKING, treated="ab", control=CONTROLS), "tuple of 2"),
-        (lambda: ebglm.log_odds_ratios(tables(), **COUNTS, method="peto"), "method must be"),
+        (lambda: ebglm.log_odds_ratios(tables(), **COUNTS, method="exact"), "method must be"),
         (lambda: ebglm.hedges_g(STUDIES.assign(sd2i=-1), **MEANS), "'sd2i' is negative"),
         (lambda: ebglm.hedges_g(STUDIES.assign(n1i=2.37), **MEANS), "mean, sd and size"),
         (lambda: ebglm.fisher_z({"r": [35], "n": [9]}, correlation="r", nobs="n"), "outside -1"),

@@ -22,7 +22,7 @@ def frame(*rows):
     return pd.DataFrame(rows, columns=list("abcd"))
 
 
-@pytest.mark.filterwarnings("ignore:No estimate")
+@pytest.mark.filterwarnings("ignore:No estimate|The counts are sparse")
 @pytest.mark.parametrize(
     ("draw", "mean", "tau"),
     [
@@ -34,6 +34,15 @@ def frame(*rows):
         (tables(ebglm.log_odds_ratios, (60, 180), 0.08), 0.6, 0.4),
         (tables(ebglm.log_risk_ratios, (30, 30), 0.3), -0.4, 0.3),
         (tables(ebglm.risk_differences, (60, 180), 0.08), 0.1, 0.04),
+        (tables(ebglm.log_risk_ratios, (60, 180), 0.08), -0.4, 0.3),
+        (partial(designs.correlations, size=8), 1.2, 0.2),
+        (partial(designs.correlations, size=30, measure="correlation"), 0.5, 0.1),
+        (partial(designs.reliabilities, size=12, items=8, measure="bonett"), 1.7, 0.3),
+        (partial(designs.proportions, size=30, measure="logit"), -1.4, 0.4),
+        (partial(designs.rates, exposure=8, measure="log"), 0, 0.3),
+        (partial(designs.rate_contrasts, exposures=(8, 24), measure="log-ratio"), -0.3, 0.3),
+        (partial(designs.means, size=8, law="exponential"), 1, 0.3),
+        (partial(designs.changes, size=10, correlation=0.5, measure="standardized"), 0.8, 0.3),
     ],
 )
 def test_the_mean_and_the_units_are_covered_where_textbook_errors_fail(draw, mean, tau):
@@ -122,7 +131,7 @@ def test_sparse_tables_name_the_exact_model(function):
         function(data[:5], **COUNTS)
 
 
-@pytest.mark.filterwarnings("ignore:No estimate|The tables are sparse")
+@pytest.mark.filterwarnings("ignore:No estimate|The counts are sparse")
 @pytest.mark.parametrize("function", [*RATIOS, ebglm.risk_differences])
 @pytest.mark.parametrize("seed", range(10))
 def test_extreme_tables_get_positive_errors(function, seed):

@@ -1,0 +1,159 @@
+"""Correlations and reliabilities, one row a study."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ebglm.arrays import Floats
+from ebglm.design.checks import check_counts
+from ebglm.effects import weights
+from ebglm.effects.studies import Studies, quietly
+from ebglm.exceptions import check_choice
+
+
+def fisher_z(
+    data: Any, *, correlation: Any, nobs: Any, subset: Any = None, missing: str = "drop"
+) -> pd.DataFrame:
+    """Fisher's transform of correlations, ``arctanh(r)``: the default of :func:`correlations`."""
+    return correlations(data, correlation=correlation, nobs=nobs, subset=subset, missing=missing)
+
+
+@quietly
+def correlations(
+    data: Any,
+    *,
+    nobs: Any,
+    correlation: Any = None,
+    tvalue: Any = None,
+    controls: Any = None,
+    r2: Any = None,
+    measure: str = "z",
+    subset: Any = None,
+    missing: str = "drop",
+) -> pd.DataFrame:
+    """Correlations, plain or partial, as reported or from a t statistic.
+
+    Parameters
+    ----------
+    data, subset, missing
+        As for :func:`log_odds_ratios`, whose result has the same columns.
+    nobs : str or array_like
+        The numbers of subjects.
+    correlation, tvalue : str or array_like
+        The correlation or, where that is missing, the t statistic of the slope.
+    controls : str or array_like, optional
+        For a partial correlation, the number of other predictors in the regression.
+    r2 : str or array_like, optional
+        The R-squared of the whole regression, which a semipartial correlation needs.
+    measure : {"z", "correlation", "semipartial"}
+        "z" is Fisher's ``arctanh(r)``. Pass ``transform=np.tanh`` to the second stage's tables to
+        see correlations again.
+    """
+    check_choice("measure", measure, ("z", "correlation", "semipartial"))
+    if correlation is None and tvalue is None:
+        raise ValueError("Give correlation=, tvalue= or both.")
+    if (r2 is None) == (measure == "semipartial"):
+        raise ValueError('r2= and measure="semipartial" go together.')
+    given = {"correlation": correlation, "tvalue": tvalue, "controls": controls, "r2": r2}
+    columns = {keyword: spec for keyword, spec in given.items() if spec is not None}
+    studies = Studies(data, {"nobs": nobs, **columns}, subset, missing, ("correlation", "tvalue"))
+    size = _whole(studies, "nobs")
+    df = size - 2 - (0 if controls is None else _whole(studies, "controls"))
+    r = _read_correlations(studies, df)
+    faults = {"too few subjects": df < 2, "perfect correlation": np.abs(r) == 1}
+    if measure == "z":
+        raw_se = 1 / np.sqrt(df - 1)
+        return studies.result(np.arctanh(r), raw_se, faults, _errors_of_z, [raw_se])
+    if measure == "correlation":
+        raw_se = (1 - r**2) / np.sqrt(df + 1)
+        return studies.result(r, raw_se, faults, _errors_of_r, [raw_se])
+    whole = studies.values["r2"]
+    fault = "is 1 or more, or less than the square of the semipartial correlation,"
+    studies.refuse(
+        "r2", (whole >= 1) | (whole < r**2 - 0.01), fault, "Give R-squared, from 0 to 1."
+    )
+    rest = whole - r**2  # R-squared without the predictor
+    raw_se = np.sqrt(((1 - whole) ** 2 + rest * (1 - rest)) / size)
+    faults["a perfect fit"] = ~(raw_se > 0)
+    # This variance falls as r grows, by about enough to cancel the bias of r toward 0.
+    return studies.result(r, raw_se, faults, lambda _, se: se, [raw_se])
+
+
+def _whole(studies: Studies, keyword: str) -> Floats:
+    return check_counts(studies.values[keyword], studies.names[keyword], studies.index)
+
+
+def _read_correlations(studies: Studies, df: Floats) -> Floats:
+    """The correlations as given, or from t statistics; semipartial ones if there is R-squared."""
+    r, t, r2 = (studies.values.get(keyword) for keyword in ("correlation", "tvalue", "r2"))
+    keyword = "tvalue" if r is None else "correlation"
+    if t is not None:
+        derived = t / np.hypot(t, np.sqrt(df)) if r2 is None else t * np.sqrt((1 - r2) / df)
+        r = derived if r is None else np.where(np.isnan(r), derived, r)
+    assert r is not None
+    studies.refuse(keyword, np.abs(r) > 1, "puts the correlation outside -1 to 1", "Correct it.")
+    studies.require(keyword, r if t is None else np.fmax(r, t))
+    return r
+
+
+def _errors_of_z(z: Floats, raw_se: Floats) -> Floats:
+    """z is too far from 0 by r / (2 (n - 1)), which is r / 2 of its variance."""
+    centre = weights.typical(z)
+    return np.sqrt(weights.cancel_bias(z - centre, raw_se**2, np.tanh(centre) / 2))
+
+
+def _errors_of_r(r: Floats, raw_se: Floats) -> Floats:
+    """r is too near 0 by r (1 - r^2) / (2 n), which is an eighth of the slope of its variance."""
+    common = raw_se * (1 - weights.typical(r) ** 2) / (1 - r**2)
+    return np.sqrt(weights.at_common_effect(r, raw_se**2, common**2, share=1 / 8))
+
+
+@quietly
+def reliabilities(
+    data: Any,
+    *,
+    cronbach: Any,
+    items: Any,
+    nobs: Any,
+    measure: str = "bonett",
+    subset: Any = None,
+    missing: str = "drop",
+) -> pd.DataFrame:
+    """Cronbach's alpha of a scale in each study.
+
+    Parameters
+    ----------
+    data, subset, missing
+        As for :func:`log_odds_ratios`, whose result has the same columns.
+    cronbach, items, nobs : str or array_like
+        The values of alpha, and the numbers of items and of subjects.
+    measure : {"bonett", "hakstian-whalen", "alpha"}
+        ``-log(1 - alpha)``, ``1 - (1 - alpha) ** (1 / 3)``, or alpha itself.
+    """
+    check_choice("measure", measure, ("bonett", "hakstian-whalen", "alpha"))
+    studies = Studies(data, {"cronbach": cronbach, "items": items, "nobs": nobs}, subset, missing)
+    error = 1 - studies.values["cronbach"]
+    studies.refuse("cronbach", error < 0, "exceeds 1", "Divide percentages by 100.")
+    parts, size = _whole(studies, "items"), _whole(studies, "nobs")
+    faults = {"too few items or subjects": (parts < 2) | (size < 3), "no error": error == 0}
+
+    # The error over its true value is an F variable, and each measure is a power of the error.
+    power = {"bonett": 0, "hakstian-whalen": 1 / 3, "alpha": 1}[measure]
+    df = (9 * size - 11) ** 2 / (81 * (size - 1)) if measure == "hakstian-whalen" else size - 2
+    log_variance = 2 * parts / ((parts - 1) * df)
+
+    def error_at(error: Floats | float, log_variance: Floats) -> Floats:
+        return (power or 1) * error**power * np.sqrt(log_variance)
+
+    def errors(estimate: Floats, error: Floats, log_variance: Floats, parts: Floats) -> Floats:
+        centre = weights.typical(error)
+        own, common = error_at(error, log_variance) ** 2, error_at(centre, log_variance) ** 2
+        # The bias of this power of F, over the variance of the log of F.
+        bias = (parts - 2) / (2 * parts) + power / 2
+        departure = np.log(error / centre) / np.sqrt(log_variance)
+        return np.sqrt(weights.toward_own(common * (error / centre) ** bias, own, departure))
+
+    estimate = 1 - error**power if power else -np.log(error)
+    inputs = [error, log_variance, parts]
+    return studies.result(estimate, error_at(error, log_variance), faults, errors, inputs)

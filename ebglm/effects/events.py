@@ -1,0 +1,209 @@
+"""Proportions and rates of events, one row a study."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ebglm.arrays import Floats
+from ebglm.design.arms import ARMS, arm_columns
+from ebglm.effects import weights
+from ebglm.effects.counts import (
+    add_half_if_empty,
+    check_events,
+    contrast_errors,
+    log_share,
+    warn_if_sparse,
+)
+from ebglm.effects.studies import Studies, quietly
+from ebglm.exceptions import check_choice
+
+RATE_PARTS = ("events", "exposure")
+
+
+class RiskScale(NamedTuple):
+    """A transform of a proportion p, and its variance for one subject.
+
+    ``bias`` is its own bias, as a multiple of the bias of the log of a count.
+    """
+
+    transform: Callable[[Floats], Floats]
+    variance: Callable[[Floats], Floats]
+    bias: Callable[[Floats], Floats | float]
+
+
+RISK_SCALES = {
+    "logit": RiskScale(special.logit, lambda p: 1 / (p * (1 - p)), lambda p: 1),
+    "log": RiskScale(np.log, lambda p: (1 - p) / p, lambda p: 1 - p),
+    "proportion": RiskScale(np.array, lambda p: p * (1 - p), lambda p: 0),
+}
+
+
+@quietly
+def single_proportions(
+    data: Any,
+    *,
+    events: Any,
+    total: Any,
+    measure: str = "logit",
+    subset: Any = None,
+    missing: str = "drop",
+) -> pd.DataFrame:
+    """The proportion of each study's subjects who had an event.
+
+    A study with no events, or only events, has 1/2 added to both counts, except in the estimate of
+    a plain proportion. When events are few, fit the counts themselves with ``EBGLM``.
+
+    Parameters
+    ----------
+    data, subset, missing
+        As for :func:`log_odds_ratios`, whose result has the same columns.
+    events, total : str or array_like
+        The numbers of subjects with the event, and in all.
+    measure : {"logit", "log", "proportion"}
+        The scale. Only on the first do all limits stay between 0 and 1: pass
+        ``transform=scipy.special.expit`` to the second stage's tables.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> found = ebglm.single_proportions({"ill": [20], "n": [80]}, events="ill", total="n")
+    >>> found[["estimate", "raw_se"]].round(2)
+       estimate  raw_se
+    0      -1.1    0.26
+    """
+    check_choice("measure", measure, RISK_SCALES)
+    studies = Studies(data, {"events": events, "total": total}, subset, missing)
+    count, size = studies.values.values()
+    fault = f"exceeds {studies.names['total']!r}"
+    studies.refuse("events", count > size, fault, "The total counts all the subjects.")
+    check_events(studies, "events")
+    cells, scale = np.array([count, size - count]), RISK_SCALES[measure]
+    warn_if_sparse(studies, cells, size == 0, "EBGLM")
+    corrected = add_half_if_empty(cells)
+    subjects = corrected.sum(axis=0)
+    risk = corrected[0] / subjects
+    estimate = count / size if measure == "proportion" else scale.transform(risk)
+
+    def errors(estimate: Floats, risk: Floats, subjects: Floats) -> Floats:
+        log_odds = special.logit(risk)
+        centre = special.expit(weights.typical(log_odds))
+        share = scale.bias(centre) * log_share(subjects * min(centre, 1 - centre))
+        own, common = scale.variance(risk), scale.variance(centre)
+        departure = weights.departures(log_odds, 1 / (subjects * centre * (1 - centre)))
+        blended = weights.toward_own(common * (own / common) ** share, own, departure)
+        return np.sqrt(blended / subjects)
+
+    raw_se = np.sqrt(scale.variance(risk) / subjects)
+    return studies.result(estimate, raw_se, {"no subjects": size == 0}, errors, [risk, subjects])
+
+
+def _read_rates(studies: Studies, *prefixes: str) -> Floats:
+    """The events and exposures (2 x arms x k)."""
+    for prefix in prefixes:
+        count, time = (studies.values[prefix + part] for part in RATE_PARTS)
+        fault = f"is not 0, though {studies.names[prefix + 'exposure']!r} is,"
+        studies.refuse(prefix + "events", (time == 0) & (count > 0), fault, "Correct those rows.")
+    check_events(studies, *(prefix + "events" for prefix in prefixes))
+    return np.array([[studies.values[prefix + part] for prefix in prefixes] for part in RATE_PARTS])
+
+
+@quietly
+def single_rates(
+    data: Any,
+    *,
+    events: Any,
+    exposure: Any,
+    measure: str = "log",
+    subset: Any = None,
+    missing: str = "drop",
+) -> pd.DataFrame:
+    """Each study's rate of events, which are taken as Poisson.
+
+    A study with no events is given 1/2 of one, except in the estimate of a plain rate. When events
+    are few, fit the counts themselves with ``EBGLM``.
+
+    Parameters
+    ----------
+    data, subset, missing
+        As for :func:`log_odds_ratios`, whose result has the same columns.
+    events, exposure : str or array_like
+        The numbers of events, and the time at risk or the numbers expected.
+    measure : {"log", "rate"}
+        The scale.
+    """
+    check_choice("measure", measure, ("log", "rate"))
+    studies = Studies(data, {"events": events, "exposure": exposure}, subset, missing)
+    counts, (time,) = _read_rates(studies, "")
+    warn_if_sparse(studies, counts, time == 0, "EBGLM")
+    corrected, logarithmic = add_half_if_empty(counts)[0], measure == "log"
+
+    def errors(estimate: Floats, count: Floats, time: Floats) -> Floats:
+        log_rate = np.log(count / time)
+        expected = time * np.exp(weights.typical(log_rate))
+        common = expected * (count / expected) ** (log_share(expected) if logarithmic else 0)
+        return error(
+            weights.toward_own(common, count, weights.departures(log_rate, 1 / expected)), time
+        )
+
+    def error(count: Floats, time: Floats) -> Floats:
+        return 1 / np.sqrt(count) if logarithmic else np.sqrt(count) / time
+
+    estimate = np.log(corrected / time) if logarithmic else counts[0] / time
+    faults = {"no exposure": time == 0}
+    return studies.result(estimate, error(corrected, time), faults, errors, [corrected, time])
+
+
+@quietly
+def rate_contrasts(
+    data: Any,
+    *,
+    treated: Any,
+    control: Any,
+    measure: str = "log-ratio",
+    subset: Any = None,
+    missing: str = "drop",
+) -> pd.DataFrame:
+    """The treated arm's rate of events against the control arm's. Events are taken as Poisson.
+
+    If one arm has no events, 1/2 is added to both, except in the estimate of a difference. A study
+    with no events at all has no ratio. When events are few, fit the counts with ``EBGLM``.
+
+    Parameters
+    ----------
+    data, subset, missing
+        As for :func:`log_odds_ratios`, whose result has the same columns.
+    treated, control : dict or tuple
+        Each arm's columns: ``{"events": ..., "exposure": ...}``, or a tuple in that order.
+    measure : {"log-ratio", "difference"}
+        The contrast.
+    """
+    check_choice("measure", measure, ("log-ratio", "difference"))
+    studies = Studies(data, arm_columns(treated, control, [RATE_PARTS]), subset, missing)
+    counts, time = _read_rates(studies, *(f"{arm} " for arm in ARMS))
+    unexposed, ratio = (time == 0).any(axis=0), measure == "log-ratio"
+    faults = {"an arm has no exposure": unexposed}
+    warn_if_sparse(studies, counts, unexposed, "EBGLM")
+    corrected = add_half_if_empty(counts)
+    log_ratio = np.log(corrected[0] / time[0]) - np.log(corrected[1] / time[1])
+    if ratio:
+        faults["no events in either arm"] = counts.sum(axis=0) == 0
+
+    def variance(counts: Floats, time: Floats) -> Floats:
+        return (1 / counts if ratio else counts / time**2).sum(axis=0)
+
+    def errors(estimate: Floats, log_ratio: Floats, counts: Floats, time: Floats) -> Floats:
+        odds = np.exp(weights.typical(log_ratio)) * time[0] / time[1]
+        fitted = counts.sum(axis=0) / (1 + np.array([1 / odds, odds]))
+        share = log_share(fitted.min(axis=0)) if ratio else 0
+        own, at_margins = variance(counts, time), variance(fitted, time)
+        log_variance, size_factor = (1 / fitted).sum(axis=0), (1 / time).sum(axis=0)
+        return contrast_errors(
+            estimate, own, at_margins, share, log_ratio, log_variance, size_factor
+        )
+
+    estimate = log_ratio if ratio else counts[0] / time[0] - counts[1] / time[1]
+    raw_se = np.sqrt(variance(corrected, time))
+    return studies.result(estimate, raw_se, faults, errors, [log_ratio, corrected, time])

@@ -1,0 +1,141 @@
+"""One common effect from 2 x 2 tables, by the methods that need no correction for empty cells."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ebglm.arrays import Floats
+from ebglm.design import name_rows
+from ebglm.effects.counts import add_half_if_empty
+from ebglm.effects.tables import MEASURES, peto_score, read_tables
+from ebglm.exceptions import check_alpha, check_choice, warn
+
+
+def mantel_haenszel(
+    data: Any,
+    *,
+    treated: Any,
+    control: Any,
+    measure: str = "odds-ratio",
+    alpha: float = 0.05,
+    subset: Any = None,
+    missing: str = "drop",
+) -> pd.Series:
+    """The common effect of 2 x 2 tables, by Mantel and Haenszel's method or Peto's.
+
+    The limits hold only if every table has the same effect, which ``q_pvalue`` tests. Peto's ratio
+    is also biased unless it is near 1 and the arms are of similar size.
+
+    Parameters
+    ----------
+    data, treated, control, subset, missing
+        As for :func:`log_odds_ratios`.
+    measure : {"odds-ratio", "risk-ratio", "risk-difference", "peto"}
+        The effect. "peto" is the odds ratio by Peto's method.
+    alpha : float
+        One less the level of the limits.
+
+    Returns
+    -------
+    Series
+        ``estimate``, ``std_err``, ``lower`` and ``upper``, with ratios as logs; the ``pvalue`` of
+        no effect; the number of ``tables``; and the test that their effects are the same: ``q``,
+        ``q_df``, ``q_pvalue`` and the percentage ``i2``.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> pooled = ebglm.mantel_haenszel(
+    ...     ebglm.datasets.load("smoking"),
+    ...     treated=("case_smokers", "case_nonsmokers"),
+    ...     control=("control_smokers", "control_nonsmokers"),
+    ... )
+    >>> pooled[["estimate", "std_err"]].round(3).tolist()
+    [1.624, 0.087]
+    """
+    check_choice("measure", measure, _METHODS)
+    check_alpha(alpha)
+    studies, cells, empty_arm = read_tables(data, treated, control, subset, missing)
+    if (unusable := studies.gaps | empty_arm).any():
+        rows = name_rows(studies.index, unusable)
+        warn(f"Left out {rows}, for a missing value or an arm without subjects.")
+        cells = cells[:, ~unusable]
+    with np.errstate(all="ignore"):
+        estimate, variance = _METHODS[measure](cells)
+    if not (np.isfinite(estimate) and 0 < variance < np.inf):
+        raise ValueError(
+            f"The tables give no finite {measure} with a standard error: over all of them, an arm "
+            "has no events, or nothing but events."
+        )
+    std_err = np.sqrt(variance)
+    reach = -special.ndtri(alpha / 2) * std_err
+    result = {
+        "estimate": estimate,
+        "std_err": std_err,
+        "lower": estimate - reach,
+        "upper": estimate + reach,
+        "pvalue": 2 * special.ndtr(-abs(estimate) / std_err),
+        "tables": cells.shape[1],
+    }
+    return pd.Series(result | _heterogeneity(cells, measure, estimate), name=measure)
+
+
+def _odds_ratio(cells: Floats) -> tuple[float, float]:
+    """With the variance of Robins, Breslow and Greenland (1986)."""
+    a, b, c, d = cells
+    total = cells.sum(axis=0)
+    above, below, diagonal = a * d / total, b * c / total, (a + d) / total
+    shares = above / above.sum() + below / below.sum()
+    variance = shares @ (diagonal / above.sum() + (1 - diagonal) / below.sum()) / 2
+    return np.log(above.sum() / below.sum()), variance
+
+
+def _risk_ratio(cells: Floats) -> tuple[float, float]:
+    """With the variance of Greenland and Robins (1985)."""
+    a, b, c, d = cells
+    total = cells.sum(axis=0)
+    above, below = np.sum(a * (c + d) / total), np.sum(c * (a + b) / total)
+    variance = np.sum((a * d * (a + b) + b * c * (c + d)) / total**2) / (above * below)
+    return np.log(above / below), variance
+
+
+def _risk_difference(cells: Floats) -> tuple[float, float]:
+    """With the variance of Sato (1989), which holds for many small tables as for few large."""
+    a, b, c, d = cells
+    treated, control, total = a + b, c + d, cells.sum(axis=0)
+    weight = np.sum(treated * control / total)
+    estimate = np.sum((a * control - c * treated) / total) / weight
+    slope = treated**2 * c - control**2 * a + treated * control * (control - treated) / 2
+    at_zero = np.sum((a * d + b * c) / (2 * total))
+    return estimate, (estimate * np.sum(slope / total**2) + at_zero) / weight**2
+
+
+def _peto(cells: Floats) -> tuple[float, float]:
+    excess, information = peto_score(cells)
+    return excess.sum() / information.sum(), 1 / information.sum()
+
+
+_METHODS = {
+    "odds-ratio": _odds_ratio,
+    "risk-ratio": _risk_ratio,
+    "risk-difference": _risk_difference,
+    "peto": _peto,
+}
+
+
+def _heterogeneity(cells: Floats, measure: str, common: float) -> dict[str, float]:
+    """Cochran's Q about the common effect, over the tables with both events and non-events."""
+    cells = cells[:, (cells[0] + cells[2] > 0) & (cells[1] + cells[3] > 0)]
+    cells = cells if measure == "peto" else add_half_if_empty(cells)
+    own = MEASURES[measure]
+    q, df = np.sum((own.estimate(cells) - common) ** 2 / own.variance(cells)), cells.shape[1] - 1
+    if df < 1:
+        return {"q": 0.0, "q_df": 0, "q_pvalue": np.nan, "i2": np.nan}
+    return {
+        "q": q,
+        "q_df": df,
+        "q_pvalue": special.chdtrc(df, q),
+        "i2": 100 - 100 * df / max(q, df),
+    }

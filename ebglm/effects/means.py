@@ -1,0 +1,279 @@
+"""Effect sizes from means: of one sample, of two arms, or of one sample measured twice."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ebglm.arrays import Bools, Floats
+from ebglm.design.arms import arm_parts
+from ebglm.effects import weights
+from ebglm.effects.samples import Samples, read_arms, read_samples
+from ebglm.effects.studies import Studies, quietly
+from ebglm.exceptions import check_choice
+
+
+@quietly
+def mean_differences(
+    data: Any,
+    *,
+    treated: Any,
+    control: Any,
+    symmetric: bool = False,
+    subset: Any = None,
+    missing: str = "drop",
+) -> pd.DataFrame:
+    """Differences of means, treated minus control, each arm with its own variance.
+
+    For ``se`` the studies' variances are moderated, and they are pooled further if they go with the
+    estimates, as they do when the outcome is skewed. A large study keeps its own.
+
+    Parameters
+    ----------
+    data, subset, missing
+        As for :func:`log_odds_ratios`, whose result has the same columns.
+    treated, control : dict or tuple
+        Each arm's columns: ``{"mean": ..., "sd": ..., "size": ...}``, or a tuple in that order.
+        A size may be fractional, as when two comparisons share a control arm. A dict may also have
+        the quantiles that :func:`single_means` takes, under the same names.
+    symmetric : bool
+        As for :func:`single_means`.
+    """
+    studies, arms = read_arms(data, treated, control, symmetric, subset, missing)
+    return _sum_of_means(studies, arms, logarithmic=False)
+
+
+@quietly
+def log_response_ratios(
+    data: Any,
+    *,
+    treated: Any,
+    control: Any,
+    symmetric: bool = False,
+    subset: Any = None,
+    missing: str = "drop",
+) -> pd.DataFrame:
+    """Logs of the ratios of positive means, treated over control.
+
+    The arguments and the result are those of :func:`mean_differences`.
+    """
+    studies, arms = read_arms(data, treated, control, symmetric, subset, missing)
+    return _sum_of_means(studies, arms, logarithmic=True)
+
+
+@quietly
+def hedges_g(
+    data: Any,
+    *,
+    treated: Any,
+    control: Any,
+    symmetric: bool = False,
+    subset: Any = None,
+    missing: str = "drop",
+) -> pd.DataFrame:
+    """Differences of means over the pooled standard deviation, with Hedges' exact bias correction.
+
+    The variance is ``1/n1 + 1/n0 + g**2 / (2 (n1 + n0))``. ``raw_se`` takes it at the study's own
+    g. ``se`` takes it at the median g, unless the study clearly differs from the rest.
+    The arguments and the result are those of :func:`mean_differences`.
+    """
+    studies, arms = read_arms(data, treated, control, symmetric, subset, missing)
+    return _standardised(studies, arms)
+
+
+@quietly
+def single_means(
+    data: Any,
+    *,
+    size: Any,
+    mean: Any = None,
+    sd: Any = None,
+    median: Any = None,
+    q1: Any = None,
+    q3: Any = None,
+    minimum: Any = None,
+    maximum: Any = None,
+    measure: str = "mean",
+    symmetric: bool = False,
+    subset: Any = None,
+    missing: str = "drop",
+) -> pd.DataFrame:
+    """The mean of one sample in each study, as reported or from its quantiles.
+
+    Parameters
+    ----------
+    data, subset, missing
+        As for :func:`log_odds_ratios`.
+    size, mean, sd : str or array_like
+        The number of subjects, and their mean and standard deviation.
+    median, q1, q3, minimum, maximum : str or array_like, optional
+        A missing mean or sd is worked out from the quartiles, the range or both, if the size is 5
+        or more. A mean also needs the median. ``se`` allows for the loss of precision.
+    measure : {"mean", "log", "standardized"}
+        The mean, its log, or the mean over the sd with Hedges' correction.
+    symmetric : bool
+        Take quantiles as those of normal data, as the textbook formulas do. By default a skewness
+        that shows across the studies is allowed for.
+
+    Returns
+    -------
+    DataFrame
+        As for :func:`log_odds_ratios`, and the standard deviation ``std_dev``.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> stay = {"n": [20], "low": [4], "middle": [6], "high": [10]}
+    >>> found = ebglm.single_means(stay, size="n", q1="low", median="middle", q3="high")
+    >>> found[["estimate", "std_dev"]].round(2)
+       estimate  std_dev
+    0      6.72     4.79
+    """
+    check_choice("measure", measure, ("mean", "log", "standardized"))
+    given = {"mean": mean, "sd": sd, "size": size, "median": median}
+    given |= {"q1": q1, "q3": q3, "minimum": minimum, "maximum": maximum}
+    specs = {part: spec for part, spec in given.items() if spec is not None}
+    studies, sample = read_samples(data, {"": specs}, symmetric, subset, missing)
+    if measure == "standardized":
+        return _standardised(studies, sample, std_dev=sample.sd[0])
+    return _sum_of_means(studies, sample, measure == "log", std_dev=sample.sd[0])
+
+
+@quietly
+def paired_changes(
+    data: Any,
+    *,
+    before: Any,
+    after: Any,
+    correlation: Any,
+    size: Any,
+    measure: str = "difference",
+    subset: Any = None,
+    missing: str = "drop",
+) -> pd.DataFrame:
+    """The change in the mean of one sample that was measured twice, after less before.
+
+    If studies report the mean and sd of the changes themselves, use :func:`single_means`.
+
+    Parameters
+    ----------
+    data, subset, missing
+        As for :func:`log_odds_ratios`, whose result has the same columns.
+    before, after : dict or tuple
+        Each occasion's columns: ``{"mean": ..., "sd": ...}``, or a tuple in that order.
+    correlation, size : str or array_like
+        The correlation between the two occasions, and the number of pairs.
+    measure : {"difference", "log-ratio", "standardized", "change-standardized"}
+        The last two divide the difference by the sd before, and by the sd of the changes. Both
+        have Hedges' correction.
+    """
+    measures = ("difference", "log-ratio", "standardized", "change-standardized")
+    check_choice("measure", measure, measures)
+    columns = {
+        f"{occasion} {part}": spec
+        for occasion, specs in (("after", after), ("before", before))
+        for part, spec in arm_parts(occasion, specs, [("mean", "sd")]).items()
+    }
+    studies = Studies(data, columns | {"correlation": correlation, "size": size}, subset, missing)
+    last, last_sd, first, first_sd, r, pairs = studies.values.values()
+    studies.refuse("correlation", np.abs(r) > 1, "is outside -1 to 1", "Give correlations.")
+    faults, change = {}, last - first
+    if measure == "log-ratio":
+        faults["a mean is not positive"] = np.minimum(first, last) <= 0
+        change, last_sd, first_sd = np.log(last / first), last_sd / last, first_sd / first
+    sd = _root_sum_of_squares(np.array([last_sd - r * first_sd, np.sqrt(1 - r**2) * first_sd]))
+    unshared = None
+    if measure == "standardized":
+        faults["perfect correlation"] = r == 1
+        sd, unshared = first_sd, 2 * (1 - r)
+    changes = Samples(*np.array([change, sd, pairs, pairs, np.maximum(pairs - 1, 1)])[:, None])
+    if measure.endswith("standardized"):
+        return _standardised(studies, changes, faults, unshared)
+    return _sum_of_means(studies, changes, False, faults)
+
+
+def _contrast(values: Floats) -> Floats:
+    """The first of two arms less the second, or a lone sample's own values."""
+    return values[0] - values[1] if len(values) == 2 else values[0]
+
+
+def _root_sum_of_squares(values: Floats) -> Floats:
+    """Down the first axis, in units in which no square overflows."""
+    sizes = np.abs(values)
+    if len(sizes) == 1:
+        return sizes[0]
+    unit = np.maximum(sizes.max(axis=0), 1e-300)
+    return unit * np.sqrt(np.square(sizes / unit).sum(axis=0))
+
+
+def _sum_of_means(
+    studies: Studies,
+    samples: Samples,
+    logarithmic: bool,
+    faults: dict[str, Bools] | None = None,
+    **extra: Floats,
+) -> pd.DataFrame:
+    """The result for a mean or a difference of two, or the same of their logs."""
+    mean, sd, size, effective, df = samples
+    faults = {"an arm has no subjects": size.min(axis=0) < 1, **(faults or {})}
+    if logarithmic:
+        faults["a mean is not positive"] = mean.min(axis=0) <= 0
+        mean, sd = np.log(mean), sd / mean
+    raw_se = _root_sum_of_squares(sd / np.sqrt(size))
+    own = raw_se if effective is size else _root_sum_of_squares(sd / np.sqrt(effective))
+    faults["no spread"] = raw_se == 0
+
+    def errors(estimate: Floats, own: Floats, sd: Floats, effective: Floats, df: Floats) -> Floats:
+        shares = 1 / effective
+        size_factor = shares.sum(axis=0)
+        # Satterthwaite's df at equal variances, which owe nothing to the observed ones.
+        df = size_factor**2 / (shares**2 / df).sum(axis=0)
+        # Skewness shows best within studies, where their different scales cancel.
+        within = [sd[0] / sd.sum(axis=0)] if len(sd) == 2 else []
+        se = weights.moderated_errors(estimate, own, size_factor, df, *within)
+        if not logarithmic:
+            return se
+        bias = -_contrast(shares) / size_factor / 2  # a log is too low by half its variance
+        return np.sqrt(weights.cancel_bias(estimate - weights.typical(estimate), se**2, bias))
+
+    inputs = [own, sd, effective, df]
+    return studies.result(_contrast(mean), raw_se, faults, errors, inputs, own, **extra)
+
+
+def _standardised(
+    studies: Studies,
+    samples: Samples,
+    faults: dict[str, Bools] | None = None,
+    unshared: Floats | None = None,
+    **extra: Floats,
+) -> pd.DataFrame:
+    """The result for a mean, or a difference of two, over the pooled standard deviation.
+
+    For pairs over the sd of one occasion, ``unshared`` is the variance of a change in its units.
+    """
+    mean, sd, size, effective, own_df = samples
+    total = size.sum(axis=0)
+    df = total - len(size)
+    pooled = _root_sum_of_squares(sd * np.sqrt((size - 1) / df))
+    values, places = pd.factorize(df, use_na_sentinel=False)[::-1]
+    correction = special.poch((values - 1) / 2, 0.5) / np.sqrt(values / 2)
+    g = correction[places] * _contrast(mean) / pooled
+    too_few = (size.min(axis=0) < 1) | (df < 2)
+    faults = {"too few subjects": too_few, **(faults or {}), "no spread": pooled == 0}
+
+    # The variance is the first of these, and the second times the square of g.
+    factor = 1 if unshared is None else unshared
+    from_means = factor * (1 / effective).sum(axis=0)
+    from_sd = ((size - 1) ** 2 / own_df).sum(axis=0) / (2 * df * total)
+    own = from_means + from_sd * g**2
+
+    def errors(g: Floats, own: Floats, from_means: Floats, from_sd: Floats, df: Floats) -> Floats:
+        if unshared is not None:  # it is an estimate too, and goes with g
+            from_means = weights.moderated_errors(g, np.sqrt(from_means), 1 / (df + 1), df) ** 2
+        common = from_means + from_sd * weights.typical(g) ** 2
+        return np.sqrt(weights.at_common_effect(g, own, common))
+
+    raw_se = np.sqrt(factor * (1 / size).sum(axis=0) + g**2 / (2 * total))
+    inputs = [own, from_means, from_sd, df]
+    return studies.result(g, raw_se, faults, errors, inputs, np.sqrt(own), **extra)
