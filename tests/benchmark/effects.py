@@ -16,12 +16,21 @@ ARMS = {"treated": ("a", "b"), "control": ("c", "d")}
 MEANS = {"treated": ("m1", "s1", "n1"), "control": ("m2", "s2", "n2")}
 R_ARMS = "ai = a, bi = b, ci = c, di = d"
 R_MEANS = "m1i = m1, sd1i = s1, n1i = n1, m2i = m2, sd2i = s2, n2i = n2"
+RATES = {"treated": ("a", "n1"), "control": ("c", "n2")}
+PAIRS = {"after": ("m1", "s1"), "before": ("m2", "s2"), "correlation": "r", "size": "n1"}
+R_PAIRS = "m1i = m1, sd1i = s1, m2i = m2, sd2i = s2, ri = r, ni = n1"
 SIZES = [
     ("log_odds_ratios", ARMS, f'"OR", {R_ARMS}, to = "all"'),
     ("log_risk_ratios", ARMS, f'"RR", {R_ARMS}'),
     ("risk_differences", ARMS, f'"RD", {R_ARMS}'),
+    ("rate_contrasts", RATES, '"IRR", x1i = a, t1i = n1, x2i = c, t2i = n2'),
+    ("single_proportions", {"events": "a", "total": 200}, '"PLO", xi = a, mi = b'),
+    ("single_rates", {"events": "a", "exposure": "n1"}, '"IRLN", xi = a, ti = n1'),
     ("mean_differences", MEANS, f'"MD", {R_MEANS}'),
+    ("log_response_ratios", MEANS, f'"ROM", {R_MEANS}'),
     ("hedges_g", MEANS, f'"SMD", {R_MEANS}'),
+    ("single_means", {"mean": "m1", "sd": "s1", "size": "n1"}, '"MN", mi = m1, sdi = s1, ni = n1'),
+    ("paired_changes", PAIRS, f'"MC", {R_PAIRS}'),
     ("fisher_z", {"correlation": "r", "nobs": "n1"}, '"ZCOR", ri = r, ni = n1'),
 ]
 
@@ -50,7 +59,7 @@ def studies(k, size=200):
     c = rng.binomial(size, risk, k)
     data = pd.DataFrame({"a": a, "b": size - a, "c": c, "d": size - c, "r": rng.uniform(-1, 1, k)})
     for arm in "12":
-        data[f"m{arm}"], data[f"s{arm}"] = rng.normal(size=k), rng.lognormal(0, 0.2, k)
+        data[f"m{arm}"], data[f"s{arm}"] = rng.normal(9, 1, k), rng.lognormal(0, 0.2, k)
         data[f"n{arm}"] = rng.integers(10, 99, k)
     return data
 
@@ -75,6 +84,10 @@ def first_stage(function, data, **options):
     )
 
 
+def pooled(data):
+    return ebglm.mantel_haenszel(data, **ARMS)[["estimate", "std_err", "q"]]
+
+
 def exact(data):
     results = ebglm.EBOddsRatioRegression.from_formula("~ 1", data, **ARMS).fit()
     results.shrunken()
@@ -92,12 +105,15 @@ def jobs():
         if k <= 10_000:
             two = partial(ebglm.subpopulation_growth, data, share="share", **keys)
             yield Job("subpopulation_growth", size, two)
-    for k in (20, 2_000, 100_000):
+    for k in (20, 100_000):
         data = studies(k)
         for name, options, arguments in SIZES:
             call = f"with(escalc({arguments}, data = data, append = FALSE), c(yi, sqrt(vi)))"
             ours = partial(first_stage, getattr(ebglm, name), data, **options)
             yield Job(name, f"{k:,} studies", ours, {"metafor": R("metafor", call, {"data": data})})
+        call = f"with(rma.mh({R_ARMS}, data = data), c(b, se, QE))"
+        peers = {"metafor": R("metafor", call, {"data": data})}
+        yield Job("mantel_haenszel", f"{k:,} studies", partial(pooled, data), peers)
     # rma.glmm needs the packages lme4, numDeriv and BiasedUrn.
     call = f'with(rma.glmm(measure = "OR", {R_ARMS}, data = data, model = "CM.EL"), c(b, tau2))'
     for k, size in [(14, 200), (14, 100_000), (200, 200), (5_000, 200)]:

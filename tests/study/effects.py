@@ -10,7 +10,7 @@ from scipy import special, stats
 from statsmodels.genmod import families
 
 import ebglm
-from tests.study import first_stages
+from tests.study import first_stages, reviews
 
 PAGE = "coverage/effects.md"
 ARMS = {"treated": ("a", "b"), "control": ("c", "d")}
@@ -173,8 +173,11 @@ def exact_table(rng, replications):
 def run(effort):
     parts = {"linear": linear_table, "counts": count_table, "exact": exact_table}
     parts |= {name: partial(first_stages.table, name) for name in first_stages.CASES}
+    parts["reviews"] = reviews.table
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "No estimate for|The tables are sparse", ebglm.EBWarning)
+        warnings.filterwarnings(
+            "ignore", "No estimate for|The counts are sparse|The quantiles", ebglm.EBWarning
+        )
         return {
             (PAGE, name): table(np.random.default_rng(seed), max(2, round(1000 * effort)))
             for seed, (name, table) in enumerate(parts.items())

@@ -31,6 +31,38 @@ def difference_cases(law, sizes, settings, **options):
     return cases(label, designs.differences, settings, law=law, sizes=sizes, **options)
 
 
+def measure_cases(label, draw, measures, **options):
+    """100 studies for each measure, which is given with its mean and tau."""
+    return [
+        (f"{label}, {measure}", partial(draw, measure=measure, **options), 100, *setting)
+        for measure, setting in measures.items()
+    ]
+
+
+def quantile_cases(report):
+    single = partial(cases, draw=designs.means, settings=[(20, 1, 0.25)], size=40, report=report)
+    arms = {"sizes": (40, 40), "law": "exponential", "stretch": True, "report": report}
+    return [
+        *(single(f"{report}, one mean, {law}", law=law)[0] for law in designs.LAWS),
+        *cases(f"{report}, difference, exponential", designs.differences, [(20, 1, 0.25)], **arms),
+        *cases(
+            f"{report}, Hedges' g", designs.standardised, [(20, 1, 0.25)], size=40, report=report
+        ),
+    ]
+
+
+RISK_RATIOS = partial(designs.tables, function=ebglm.log_risk_ratios)
+PETO = partial(designs.tables, function=ebglm.log_odds_ratios, method="peto")
+PROBITS = partial(designs.tables, function=ebglm.risk_differences, measure="probit")
+PROPORTIONS = {"logit": (-1.6, 0.6), "log": (-1.8, 0.3), "proportion": (0.25, 0.08)}
+CHANGES = {
+    "difference": (0.5, 0.25),
+    "log-ratio": (0.3, 0.08),
+    "standardized": (0.5, 0.25),
+    "change-standardized": (0.5, 0.25),
+}
+RATE_CONTRASTS = {"log-ratio": (-0.3, 0.3), "difference": (0.4, 0.2)}
+RELIABILITIES = {"bonett": (1.8, 0.25), "hakstian-whalen": (0.45, 0.05), "alpha": (0.82, 0.04)}
 SMALL_G = [(100, mean, tau) for mean in (0.2, 0.6, 1.2, 2) for tau in (0, 0.3, 0.7)]
 SMALL_GROWTH = [(20, 1, 0.25), (100, 1, 0), (100, 1, 0.25), (100, 2, 0.5), (100, 1.2, 0.1, 0.7)]
 CASES = {
@@ -51,6 +83,24 @@ CASES = {
         *table_cases("odds ratio, if-empty", ebglm.log_odds_ratios, 0.6, 0.4, method="if-empty"),
         *table_cases("risk ratio", ebglm.log_risk_ratios, -0.4, 0.3),
         *table_cases("risk difference", ebglm.risk_differences, 0.1, 0.04),
+        *cases(
+            "risk ratio, 80 an arm, risk 7%",
+            RISK_RATIOS,
+            [(20, -0.5, 0.25), (100, -0.5, 0.25)],
+            sizes=(80, 80),
+            risk=0.07,
+        ),
+        *cases(
+            "risk ratio, 30 and 60, risk 15%",
+            RISK_RATIOS,
+            [(100, 0.3, 0.25)],
+            sizes=(30, 60),
+            risk=0.15,
+        ),
+        *cases("Peto, 60 an arm, risk 8%", PETO, [(100, -0.3, 0.25)], sizes=(60, 60), risk=0.08),
+        *cases(
+            "probit, 30 an arm, risk 25%", PROBITS, [(100, 0.4, 0.2)], sizes=(30, 30), risk=0.25
+        ),
     ],
     "differences": [
         *difference_cases("normal", (4, 4), [(10, 1, 0.8), (100, 1, 0.8)]),
@@ -65,7 +115,61 @@ CASES = {
     "correlations": [
         *cases("12 pairs", designs.correlations, [(20, 0.5, 0.2), (100, 0.5, 0.2)], size=12),
         *cases("50 pairs", designs.correlations, [(100, 0.5, 0.2)], size=50),
+        *measure_cases("25 pairs", designs.correlations, {"correlation": (0.35, 0.12)}, size=25),
+        *measure_cases(
+            "30 rows, 3 predictors",
+            designs.regressions,
+            {"z": (0.5, 0.15), "semipartial": (0.4, 0.1)},
+            size=30,
+        ),
+        *measure_cases(
+            "30 subjects, 10 items", designs.reliabilities, RELIABILITIES, size=30, items=10
+        ),
     ],
+    "events": [
+        *measure_cases("35 subjects", designs.proportions, PROPORTIONS, size=35),
+        *cases(
+            "35 subjects, logit",
+            designs.proportions,
+            [(10, -1, 1.2), (100, -1, 1.2)],
+            size=35,
+            measure="logit",
+        ),
+        *measure_cases("6 events", designs.rates, {"log": (0, 0.6), "rate": (1, 0.25)}, exposure=6),
+        *measure_cases("8 events an arm", designs.rate_contrasts, RATE_CONTRASTS, exposures=(8, 8)),
+        *measure_cases(
+            "7 and 14 events", designs.rate_contrasts, RATE_CONTRASTS, exposures=(7, 14)
+        ),
+    ],
+    "means": [
+        *measure_cases("8 normal", designs.means, {"mean": (1, 0.25)}, size=8, law="normal"),
+        *measure_cases(
+            "12 lognormal",
+            designs.means,
+            {"mean": (1, 0.25), "log": (1, 0.15)},
+            size=12,
+            law="lognormal",
+        ),
+        *cases(
+            "4 an arm, normal, response ratio",
+            designs.response_ratios,
+            [(100, 0.25, 0.15)],
+            sizes=(4, 4),
+            law="normal",
+            variation=0.2,
+        ),
+        *cases(
+            "8 and 16, lognormal, response ratio",
+            designs.response_ratios,
+            [(100, 0.25, 0.15)],
+            sizes=(8, 16),
+            law="lognormal",
+            variation=0.6,
+        ),
+        *measure_cases("12 pairs", designs.changes, CHANGES, size=12, correlation=0.7),
+        *cases("t limits on 5 df", designs.reported, [(10, 1, 0.3), (100, 1, 0.3)], size=6),
+    ],
+    "quantiles": [case for report in list(designs.REPORTS)[1:] for case in quantile_cases(report)],
 }
 
 
