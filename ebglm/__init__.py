@@ -31,6 +31,9 @@ from ebglm.normal import (
     EBNormalResults,
     EBNormalResultsWrapper,
 )
+from ebglm.normal.pooling import Subgroups
+from ebglm.normal.selection import SelectionModel
+from ebglm.normal.small_studies import SmallStudyTest, TrimAndFill
 from ebglm.pearson import EBPearson, EBPearsonResults, PearsonPrior
 from ebglm.reduction import summarize_groups
 from ebglm.variance import (
@@ -66,6 +69,10 @@ __all__ = [
     "PearsonPrior",
     "Posterior",
     "Prediction",
+    "SelectionModel",
+    "SmallStudyTest",
+    "Subgroups",
+    "TrimAndFill",
     "allocation_influence",
     "correlations",
     "datasets",

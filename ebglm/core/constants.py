@@ -12,6 +12,9 @@ UNITS_TAPER, NEW_UNITS_TAPER = 9.0, 100.0
 # and how far its tail goes from Jeffreys' (0) toward flat (1).
 MATRIX_HYPERPRIORS = {"coefficients": (0.25, 0.0), "units": (0.0, 0.7), "new units": (0.0, 0.0)}
 
+# Study "review": a subgroup with fewer studies than this takes the tau2 of all the subgroups.
+FEWEST_FOR_TAU2 = 3
+
 # Study "variance": a group's level, or its own effects, are allowed for below this p-value.
 LACK_OF_FIT_LEVEL = 0.25
 # With fewer groups than this, effects that vary would leave 3 df or fewer, and need more evidence.

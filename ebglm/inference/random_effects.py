@@ -49,6 +49,29 @@ class RandomEffectResults(ShrinkageResults, EBResults):
         """The reciprocal variance of each row about the regression."""
         return 1 / (self.model.variance + self.tau2)
 
+    @property
+    def row_weights(self) -> Floats:
+        """The weight of each row in the regression: one over its variance about it."""
+        return self._row_weights
+
+    @property
+    def predicts(self) -> str:
+        """What the ``obs`` limits of a prediction are for: a new "true effect", or a new "row"."""
+        return self._new_value
+
+    @property
+    def max_tau2(self) -> float:
+        """The largest tau2 that the model can be given."""
+        return self._analysis.profile.most_tau2
+
+    def shares(self) -> pd.Series:
+        """Each unit's percentage of the total weight: without moderators, of the pooled estimate.
+
+        The ``weight`` of `shrunken` is another thing: a unit's share in its own estimate.
+        """
+        weights, units = 1 / self._working.total, self._unit_index(self._design)
+        return pd.Series(100 * weights / weights.sum(), units.copy(), name="share")
+
     def _beliefs(self) -> Beliefs:
         """The posterior of the prior, as it was stored or from the data."""
         work = self.model.exog.size
@@ -133,6 +156,8 @@ class RandomEffectResults(ShrinkageResults, EBResults):
         infinity.
         """
         check_alpha(alpha)
+        if not self.df_resid:
+            return np.nan, np.nan
         method = method or self._analysis.intervals[0]
         check_choice("method", method, self._analysis.intervals)
         lower, upper = self._analysis.interval(method, self._tau2_method, alpha)

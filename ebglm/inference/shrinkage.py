@@ -9,6 +9,7 @@ import pandas as pd
 from ebglm.arrays import Floats
 from ebglm.core.posterior import COLUMNS, UNTRANSFORMED, UnitPosterior
 from ebglm.design import Design
+from ebglm.design.later import unit_column
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference.base import FitResults
 from ebglm.inference.posterior import Posterior
@@ -101,6 +102,34 @@ class ShrinkageResults(FitResults):
         """
         new = self._read(data)
         return self._shrunken(self._units(new), alpha, interval, transform, new)
+
+    def unshrunken(self, alpha: float = 0.05, transform: Transform = None) -> pd.DataFrame:
+        """Each unit's estimate from its own data, and what the prior expects of it.
+
+        Returns
+        -------
+        DataFrame
+            By unit: its own ``estimate``, the ``std_err`` that the model gives that, and its own
+            ``lower`` and ``upper`` (NaN for a Pearson prior); then the prior's mean as ``fitted``,
+            and its standard deviation as ``prior_sd``.
+        """
+        check_alpha(alpha)
+        units = self._units()
+        spreads = np.sqrt(units.variance), np.sqrt(units.tau2)
+        columns = units.observed, spreads[0], *self._own_limits(alpha), units.fitted, spreads[1]
+        values = np.array(np.broadcast_arrays(*map(np.ravel, columns)), dtype=float)
+        names = "estimate", "std_err", "lower", "upper", "fitted", "prior_sd"
+        index = self._unit_index(self._design)
+        return make_table((names, values), index, transform, ("std_err", "prior_sd"))
+
+    def by_unit(self, values: Any) -> pd.Series:
+        """A column of the data, or a Series, with one value for each row of `shrunken`."""
+        return unit_column(self._design, self._unit_index(self._design), values, "values")
+
+    @property
+    def estimand(self) -> str:
+        """What the units' true values are, as a plot's axis names them."""
+        return self._estimand
 
     def posterior(self, *, data: Any = None) -> Posterior:
         """The joint posterior of the true values, for probabilities, draws, ranks and differences.

@@ -191,6 +191,12 @@ class EBNormalRegression(EBModel):
     def _fit(
         self, method: str, cov_type: str, known: float | None, groups: Any
     ) -> EBNormalResultsWrapper:
+        rows, width = self.design.with_rows().exog.shape
+        if rows == width and (known is None or cov_type not in ("corrected", "plugin")):
+            raise ValueError(
+                f"{rows:,} observations are too few for {width:,} coefficients and their spread. "
+                "Use fewer terms, or fit the common-effect model with fit(tau2=0)."
+            )
         analysis, replicated = self._analyse(known), self._replicated
         fitted = analysis.fit(method)
         if cov_type == "cluster":
@@ -264,7 +270,8 @@ class EBNormalRegression(EBModel):
 def _errors(variance: Any, se: Any, nobs: Any) -> dict[str, Any]:
     """The design's keywords for the sampling errors, which may have gaps if they are estimates."""
     given = one_of(variance, se)
-    return {"numbers": given | {"nobs": nobs}, "optional": () if nobs is None else tuple(given)}
+    optional = () if nobs is None else tuple(given)
+    return {"numbers": given | {"nobs": nobs}, "optional": optional, "spare": 0}
 
 
 EBNormalResultsWrapper._model = EBNormalRegression

@@ -18,10 +18,10 @@ from ebglm.core.mixture import Beliefs
 from ebglm.design import Design
 from ebglm.exceptions import check_choice
 from ebglm.inference import Covariance, EBResultsWrapper, Summary, Transform
-from ebglm.inference.random_effects import RandomEffectResults
 from ebglm.normal import checks
 from ebglm.normal.heterogeneity import Heterogeneity, heterogeneity
 from ebglm.normal.replicated import Replicated, VarianceChoice
+from ebglm.normal.review import ReviewResults
 from ebglm.normal.sampling import doubts, known_variance
 from ebglm.storage import stored
 
@@ -52,7 +52,7 @@ class NormalFit:
     converged = True  # every search is bracketed
 
 
-class EBNormalResults(RandomEffectResults):
+class EBNormalResults(ReviewResults):
     """What ``EBNormalRegression.fit`` returns."""
 
     _title = "Empirical Bayes Normal Regression Results"
@@ -106,8 +106,8 @@ class EBNormalResults(RandomEffectResults):
     def heterogeneity(self) -> pd.Series:
         """``tau2`` with its error and 95% Q-profile limits, Cochran's ``q``, and ratios.
 
-        The ratios are ``h2``, and ``i2`` and ``r2`` in percent. ``r2``, the share of tau2 that the
-        moderators explain, is NaN if there are none or no constant.
+        The ratios are ``h2``, and in percent ``r2`` and ``i2`` with its limits. ``r2``, the share
+        of tau2 that the moderators explain, is NaN if there are none or no constant.
         """
         return pd.Series(dataclasses.asdict(self._heterogeneity), name="heterogeneity")
 
