@@ -287,3 +287,17 @@ def test_influence_is_a_refit(kind):
     assert found.hat_matrix_diag.sum() == pytest.approx(2, rel=0.1)
     assert np.isfinite(found.summary_frame().drop(columns="q_without")).all(axis=None)
     assert all(len(getattr(found, field.name)) == 12 for field in dataclasses.fields(found))
+
+
+@every_regression
+def test_own_coefficients_add_the_deviation_to_the_intercept_and_are_covered(kind):
+    data, _, own = simulate(kind, 600, seed=3)
+    res = MODELS[kind]("x", data).fit()
+    table = res.shrunken_coefficients()
+    assert table.index[:3].tolist() == [(100, "Intercept"), (100, "x"), (101, "Intercept")]
+    levels, slopes = (table.xs(term, level="term") for term in ("Intercept", "x"))
+    assert_allclose(levels["estimate"], res.params["Intercept"] + res.deviations()["estimate"])
+    assert 0.925 < coverage(levels, 0.3 + own) < 0.975
+    assert_allclose(slopes.iloc[7], res.summary_frame().loc["x", slopes.columns])
+    alone = fitted(kind, "1")
+    assert_allclose(alone.shrunken_coefficients(), alone.shrunken().iloc[:, -4:])

@@ -1,5 +1,6 @@
 """What every regression with a prior variance tau2 offers, written once on its `Analysis`."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,13 +11,14 @@ from ebglm.arrays import Floats
 from ebglm.core.mixture import Beliefs, Mixture
 from ebglm.core.posterior import UnitPosterior
 from ebglm.exceptions import check_alpha, check_choice
+from ebglm.inference.covariance import critical_value
 from ebglm.inference.influence import Influence, influence
+from ebglm.inference.nested import NOT_NESTED, OTHER_ROWS, nested_constraints
+from ebglm.inference.own_coefficients import LIMITS, coefficient_table, less_regression
 from ebglm.inference.results import EBResults
 from ebglm.inference.shrinkage import ShrinkageResults
 from ebglm.inference.summary import Summary
 from ebglm.inference.transforms import Transform, require_meaning_for_differences
-
-LIMITS = ("estimate", "std_err", "lower", "upper")
 
 
 def read_tau2(tau2: Any, most: float = 1e300) -> float | None:
@@ -135,6 +137,52 @@ class RandomEffectResults(ShrinkageResults, EBResults):
             values = [estimate, np.sqrt(variance + (mean - estimate) ** 2), *limits]
         return self._unit_table(LIMITS, np.array(values), new, transform)
 
+    def shrunken_coefficients(
+        self,
+        group: str | None = None,
+        *,
+        alpha: float = 0.05,
+        interval: str = "corrected",
+        transform: Transform = None,
+        data: Any = None,
+    ) -> pd.DataFrame:
+        """Each unit's own coefficients, indexed by (label, term): lme4's ``coef``, with limits.
+
+        Its intercept is that of the line through its shrunken estimate, and the other coefficients
+        are repeated. The options are those of `deviations`.
+        """
+        check_choice("group", group, (None, self._group_name))
+        check_choice("interval", interval, ("corrected", "plugin"))
+        check_alpha(alpha)
+        new = self._read(data)
+        design = new or self._design
+        exog, units, z = self._unit_exog(design), self._effects(new), critical_value(alpha)
+        root = self._fit.covariance.root * critical_value(alpha, self.df.min()) / z
+        less = partial(
+            less_regression,
+            units.table(alpha, interval),
+            variance=units.variance,
+            exog=exog,
+            params=self.params,
+            root=root * (interval == "corrected"),
+            z=z,
+        )
+        half = critical_value(alpha, self.df) * self.bse
+        common = np.array([self.params, self.bse, self.params - half, self.params + half])
+        columns = {name: common[:, j, None] for j, name in enumerate(design.exog_names)}
+        constant = self.model.design.constant
+        for j in np.flatnonzero(constant):
+            taken = exog - (np.arange(len(constant)) == j) / constant[j]
+            own = constant[j] * less(taken)
+            columns[design.exog_names[j]] = np.array([own[0], abs(own[1]), *np.sort(own[2:], 0)])
+        if not constant.any():
+            columns["Intercept"] = less(exog)
+        return coefficient_table(columns, self._unit_index(design), transform)
+
+    def _unit_exog(self, design: Any) -> Floats:
+        """The units' rows of the regression."""
+        return design.exog
+
     def _effects(self, new: Any = None) -> UnitPosterior:
         """The units' posterior on the scale of the regression."""
         return self._units(new)
@@ -176,20 +224,11 @@ class RandomEffectResults(ShrinkageResults, EBResults):
 
         The chi-square reference rejects too often with few units; `f_test` does not.
         """
-        if type(restricted.model) is not type(self.model):
-            raise ValueError("The two fits must be of the same kind of model.")
-        ours, theirs = self._design, restricted._design
-        if {self.method, restricted.method} != {"ml"}:
-            raise ValueError('A likelihood-ratio test needs two fits with method="ml".')
-        if not (np.array_equal(ours.endog, theirs.endog) and self._has_the_errors_of(restricted)):
-            raise ValueError("The two fits must use the same rows. Did a gap drop some from one?")
-        span, triangle = np.linalg.qr(ours.exog)
-        inside = span.T @ theirs.exog
-        outside = np.linalg.norm(theirs.exog - span @ inside, axis=0)
-        df = len(self.params) - len(restricted.params)
-        if df < 1 or (outside > 1e-8 * np.linalg.norm(theirs.exog, axis=0)).any():
-            raise ValueError("The restricted fit must be nested in this one, with fewer terms.")
-        constraints = np.linalg.qr(inside, mode="complete")[0][:, -df:].T @ triangle
+        constraints = nested_constraints(self, restricted)
+        if restricted._design.random or not (df := len(constraints)):
+            raise ValueError(NOT_NESTED)
+        if not self._has_the_errors_of(restricted):
+            raise ValueError(OTHER_ROWS)
         statistic = max(2 * (self.llf - self._restricted_llf(restricted)), 0.0)
         return statistic, self._lr_pvalue(statistic, constraints), df
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from ebglm.arrays import Floats
+from ebglm.arrays import Bools, Floats
 from ebglm.core import constants
 from ebglm.core.variances.guard import Guard, level_score, own_share, quietness
 from ebglm.core.variances.trend import find_trend
@@ -112,10 +112,21 @@ def check_groups(groups: Groups, rows: Rows, plain: tuple[Groups, Rows], blocks:
     variances = (squares / relative)[used] / df[used]
     between = rows.means[: len(rows.params) - groups.varying, used].T
     level = level_score(rows.means[-1, used], variances, between, lone[used])
+    return judge(Guard(trend=trend, level_score=level), within, relative, tied, blocks)
 
-    score, within_score, pvalue, blocked = abs(level), 0.0, None, False
+
+def judge(
+    found: Guard, within: WithinFit | None, relative: Floats | float, tied: Bools, blocks: bool
+) -> Guard:
+    """Test the effects within groups, and set the share, given the trend and the scores ``found``.
+
+    ``relative`` is that trend in each group.
+    """
+    trend, level, within_score = found.trend, found.level_score or 0.0, found.within_score
+    score = max(abs(level), within_score - constants.WITHIN_SCORE_DISCOUNT)
+    pvalue, blocked = None, False
     if within and within.squares @ within.df > 0 and len(within.scores):
-        within_score = within.spread_score(relative)
+        within_score = max(within_score, within.spread_score(relative))
         score = max(score, within_score - constants.WITHIN_SCORE_DISCOUNT)
         # With few groups, effects that vary leave next to no df, so the evidence must be firmer.
         few = np.count_nonzero(within.leverage > 1e-9) < constants.FEW_GROUPS

@@ -5,7 +5,7 @@ is the identity. A vector stands for a diagonal matrix.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,56 +13,14 @@ from ebglm.arrays import Floats, Ints
 from ebglm.core.sandwich import RAISED, raise_to_sandwich
 from ebglm.core.variances.moderation import Moderation, Noise
 from ebglm.inference import Covariance, FixedCovariance, cluster_covariance
-from ebglm.storage import stored
+from ebglm.inference.covariance import WeightsCovariance
 from ebglm.variance.rows import OwnMeans, Rows
-
-
-def _times(rows: Floats, matrix: Floats) -> Floats:
-    return rows * matrix if matrix.ndim == 1 else rows @ matrix
 
 
 def _root(rows: Rows | OwnMeans, matrix: Floats) -> Floats:
     if matrix.ndim == 1:
         return rows.basis * np.sqrt(matrix)
     return rows.basis @ np.linalg.cholesky(matrix)
-
-
-@stored("weights-covariance")
-@dataclass(frozen=True)
-class WeightsCovariance(Covariance):
-    """For a contrast that ``basis`` takes to the unit vector c, 1 / df = c'Ac + sum (c'Bc)^2.
-
-    A is ``separate``, for the errors that each weight has by itself. Each B in ``shared`` is for
-    an estimate on which all the weights rest. No contrast has fewer df than ``least_df``.
-    """
-
-    basis: Floats
-    separate: Floats
-    shared: tuple[Floats, ...]
-    least_df: float = 0.0
-
-    def df(self, contrasts: Floats) -> Floats:
-        along = contrasts @ self.basis
-        along /= np.linalg.norm(along, axis=1)[:, None]
-        own, *others = (
-            np.einsum("np,np->n", _times(along, matrix), along)
-            for matrix in (self.separate, *self.shared)
-        )
-        noise = np.maximum(own + sum(other**2 for other in others), 1e-15)
-        return np.maximum(1 / noise, self.least_df)
-
-    def joint(self, contrasts: Floats) -> tuple[float, float]:
-        q = len(contrasts)
-        along = np.linalg.qr((contrasts @ self.basis).T)[0].T
-        own = np.sum(_times(along, self.separate) * along)
-        shared = [_times(along, matrix) @ along.T for matrix in self.shared]
-        of_trace = own + sum(np.trace(matrix) ** 2 for matrix in shared)
-        of_square = own + sum(np.sum(matrix**2) for matrix in shared)
-        df = max(float(q / of_square), self.least_df)
-        if df <= 4:
-            return 1.0, df
-        matched = float(4 + (df - 4) * (q + 2) * of_square / (of_trace + 2 * of_square))
-        return matched * (df - 2) / (df * (matched - 2)), matched
 
 
 def corrected(rows: Rows | OwnMeans, noise: Noise, moving: Floats) -> tuple[Floats, Floats, Floats]:

@@ -43,6 +43,7 @@ class Options:
     link: Any = None
     own_spread: bool | str = True
     tau2: float | None = None
+    prior_df: float | None = None
 
     def wants_levels(self, test: Significance | str, guard: Guard) -> bool:
         """Whether to fit random levels, given the test for them or the reason why there is none."""
@@ -140,7 +141,7 @@ class Regression:
         if options.method not in LIKELIHOODS:
             fixed = estimate_prior(self.own_spread.about(trend), options.method)
         share = 1.0 if diagonal else self.guard.share  # no weight can bias a group's own mean
-        self.weighting = Weighting(options.method, fixed, share, trend)
+        self.weighting = Weighting(options.method, fixed, share, trend, options.prior_df)
 
     def _check(self) -> Guard:
         """Decide how far own variances may set the weights."""
@@ -157,6 +158,8 @@ class Regression:
         found = check_groups(
             self.groups, self.rows, (self._plain, plain), options.between is not False
         )
+        if options.prior_df == np.inf:
+            found = replace(found, trend=None)
         return found if options.own_spread else replace(found, share=0.0, trend=None)
 
     @cached_property

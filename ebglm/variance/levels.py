@@ -16,7 +16,8 @@ from ebglm.core.variances.guard import Guard
 from ebglm.core.variances.moderation import Moderation
 from ebglm.core.variances.prior import Prior
 from ebglm.inference import Covariance
-from ebglm.variance.covariance import WeightsCovariance, corrected, guarded_covariance
+from ebglm.inference.covariance import WeightsCovariance
+from ebglm.variance.covariance import corrected, guarded_covariance
 from ebglm.variance.diagnostics import Significance
 from ebglm.variance.groups import Groups
 from ebglm.variance.regression import Iteration, Rounding, Weighting, loglike

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ebglm import design as designs
 from ebglm.core.variances.guard import read_switch
+from ebglm.core.variances.likelihood import LEAST_DF
 from ebglm.design import MAX_CELLS, Design, Labels
 from ebglm.design.checks import check_counts, numbers
 from ebglm.design.observe import find, observe
@@ -21,7 +22,7 @@ from ebglm.variance.data import GroupedData
 from ebglm.variance.default_groups import same_covariates
 from ebglm.variance.fitting import COV_TYPES, ESTIMATORS, Options
 from ebglm.variance.moderation import check_not_negative, warn_of_ties
-from ebglm.variance.moments import METHODS
+from ebglm.variance.moments import LIKELIHOODS, METHODS
 from ebglm.variance.results import EBVarianceWLSResults, EBVarianceWLSResultsWrapper
 
 
@@ -182,6 +183,7 @@ class EBVarianceWLS(EBModel):
         between: bool | str = "auto",
         own_spread: bool | str = "auto",
         tau2: float | None = None,
+        prior_df: float | None = None,
         link: Any = None,
     ) -> EBVarianceWLSResultsWrapper:
         """Estimate the prior, the groups' variances and the coefficients.
@@ -205,6 +207,9 @@ class EBVarianceWLS(EBModel):
             for. True gives the thesis's weights outright, and False pools the variances.
         tau2 : float, optional
             Give the groups random levels of this known variance.
+        prior_df : float, optional
+            Take the prior's df as known, and estimate its scale by "ml" or "reml". With ``np.inf``
+            all groups have one variance.
         link : statsmodels link, optional
             Such as ``statsmodels.genmod.families.links.Log()``. It applies to the mean; the
             errors stay normal on the scale of the response.
@@ -227,19 +232,29 @@ class EBVarianceWLS(EBModel):
             between = True
         if between is True and estimator != "iterated":
             raise ValueError(f'between=True needs estimator="iterated"; got {estimator!r}.')
+        prior_df = _read_prior_df(prior_df, method)
         link = link() if isinstance(link, type) else link
         if link is not None and not hasattr(link, "inverse_deriv"):
             raise ValueError(
                 f"link must come from statsmodels.genmod.families.links, like Log(); got {link!r}."
             )
-        fit = linked.fit(
-            self._data, Options(method, estimator, cov_type, between, link, own_spread, tau2)
-        )
+        options = Options(method, estimator, cov_type, between, link, own_spread, tau2, prior_df)
+        fit = linked.fit(self._data, options)
         results = EBVarianceWLSResults(self, fit)
         warn_of_ties(results._ties, method)
         if not fit.converged:
             warn(NOT_CONVERGED, ConvergenceWarning)
         return results._wrapped()
+
+
+def _read_prior_df(prior_df: Any, method: str) -> float | None:
+    if prior_df is None:
+        return None
+    if not (isinstance(prior_df, int | float | np.number) and prior_df >= LEAST_DF):
+        raise ValueError(f"prior_df must be at least {LEAST_DF}, or np.inf; got {prior_df!r}.")
+    if method not in LIKELIHOODS:
+        raise ValueError(f'prior_df= needs method="ml" or "reml"; got {method!r}.')
+    return float(prior_df)
 
 
 def _summaries(frame: pd.DataFrame, nobs: Any, variance: Any) -> dict[str, pd.Series]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ebglm.arrays import Floats
+from ebglm.core.variances.known_df import likelihood_of
 from ebglm.core.variances.likelihood import LEAST_DF, Likelihood, Point
 from ebglm.core.variances.moderation import Moderation, VarianceRule, moderate
 from ebglm.core.variances.prior import Prior, Spread
@@ -22,16 +23,18 @@ PATIENCE = 100
 class Weighting:
     """How sums of squares become weights. Unless ``prior`` is given, ``method`` estimates it.
 
-    ``share`` is the guard's, and ``trend`` its relative variance for each group.
+    ``share`` is the guard's, and ``trend`` its relative variance for each group. ``df`` fixes
+    the prior's df alone.
     """
 
     method: str
     prior: Prior | None
     share: float
     trend: Floats | float
+    df: float | None = None
 
     def moderate(self, spread: Spread) -> Moderation:
-        return moderate(spread.about(self.trend), self.method, self.prior, self.share)
+        return moderate(spread.about(self.trend), self.method, self.prior, self.share, self.df)
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class Iteration:
         weighting: Weighting,
         student: bool = False,
     ) -> None:
-        self.share, self.trend = weighting.share, weighting.trend
+        self.share, self.trend, self.df = weighting.share, weighting.trend, weighting.df
         self.rows, self.rounding, self.student = rows, rounding, student
         self.fixed, self.adjusted = weighting.prior, weighting.method == "reml"
 
@@ -83,7 +86,7 @@ class Iteration:
         self.squares, self.leverage = squares, leverage
         df = self.rows.nobs if self.student else self.rows.nobs - leverage
         self.spread = self.rounding.spread(squares, df).about(self.trend)
-        self.likelihood = Likelihood(*self.spread.informative(), LEAST_DF)
+        self.likelihood = likelihood_of(self.spread, self.df, LEAST_DF)
 
     def _logs(self, point: Point) -> Floats:
         return -np.log(self.spread.working(point.prior, self.share))
@@ -127,7 +130,7 @@ class Iteration:
             point = best
         if self.student:
             self.spread = self.rounding.spread(self.squares, self.rows.nobs - self.leverage)
-            self.likelihood = Likelihood(*self.spread.informative(), LEAST_DF)
+            self.likelihood = likelihood_of(self.spread, self.df, LEAST_DF)
         same = self.adjusted and not self.student
         adjusted = point if same else self.likelihood.maximise(adjusted=True)
         dfs = self.likelihood.dfs(adjusted.omega)

@@ -58,7 +58,8 @@ class EBVarianceWLSResults(PriorResults, OwnMeanResults, RandomEffectResults):
         super().__init__(model, fit)
         self.estimator, self.ngroups = fit.options.estimator, fit.ngroups
         self.between = fit.tau2 is not None
-        self._prior_parameters = 2 + (self.between and fit.options.tau2 is None)
+        self._prior_parameters = 1 + (fit.options.prior_df is None)
+        self._prior_parameters += self.between and fit.options.tau2 is None
         self._prior, self._link = fit.prior, fit.options.link
         self.own_share = 1.0 if fit.own_means else fit.guard.share
 
@@ -158,6 +159,14 @@ class EBVarianceWLSResults(PriorResults, OwnMeanResults, RandomEffectResults):
 
     def _unit_index(self, design: Design) -> pd.Index:
         return design.labels["groups"].levels
+
+    def _unit_exog(self, design: Design) -> Floats:
+        if self._link is not None:
+            raise ValueError(
+                "With a link, the groups' levels add to the mean and not to a coefficient. See "
+                "shrunken() and deviations()."
+            )
+        return GroupedData(design).plain.mean_exog
 
     def _units(self, new: Design | None = None) -> GaussianUnits:
         if new is None:
@@ -288,7 +297,9 @@ class EBVarianceWLSResults(PriorResults, OwnMeanResults, RandomEffectResults):
         summary.add_note(levels_note(self._fit))
         if self.estimator == "iterated":
             summary.add_note(weights_note(self._fit))
-        if np.isinf(self.prior_df):
+        if self._fit.options.prior_df is not None:
+            summary.add_note("The prior's df were given.")
+        elif np.isinf(self.prior_df):
             summary.add_note("The variances differ no more than chance explains, so are pooled.")
         if self._fit.spread is None:
             return

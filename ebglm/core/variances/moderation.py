@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.core.variances.likelihood import Likelihood
+from ebglm.core.variances.known_df import likelihood_of
 from ebglm.core.variances.prior import Prior, Spread
 from ebglm.storage import stored
 
@@ -107,10 +107,17 @@ class Moderation:
 
 
 def moderate(
-    spread: Spread, method: str, prior: Prior | None = None, share: float = 1.0
+    spread: Spread,
+    method: str,
+    prior: Prior | None = None,
+    share: float = 1.0,
+    df: float | None = None,
 ) -> Moderation:
-    """Both priors for sums of squares that no weights can change. ``prior`` is kept if given."""
-    likelihood = Likelihood(*spread.informative())
+    """Both priors for sums of squares that no weights can change.
+
+    A ``prior``, or its ``df``, is kept if given.
+    """
+    likelihood = likelihood_of(spread, df)
     adjusted = likelihood.maximise(adjusted=True).prior
     prior = prior or (adjusted if method == "reml" else likelihood.maximise().prior)
     rule = VarianceRule(prior, adjusted, share, spread.pooled, *likelihood.dfs(adjusted.omega))
