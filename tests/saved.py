@@ -65,6 +65,8 @@ RESULTS = {
     "normal-replicated": lambda: ebglm.EBNormalRegression.from_formula(
         "y ~ x", trial(), variance="v", nobs=5
     ).fit(),
+    "normal-mixture": lambda: normal().fit(prior="mixture"),
+    "normal-mixture-no-data": lambda: without_data(normal().fit(prior="mixture")),
     "moderated": lambda: ebglm.moderate_variances(trial()["v"] ** 3, 5),
     "odds-ratios": lambda: odds_ratios().fit(),
     "odds-ratios-no-data": lambda: without_data(odds_ratios().fit()),

@@ -65,3 +65,24 @@ SKEW_PENALTY = 4.0
 PEARSON_BLUR, PEARSON_BLUR_EXTRA, PEARSON_PSEUDO_UNITS = 0.55, 2.0, 10
 # Study "real": the units that the prior's broad part is worth for estimates; for intervals, 1.
 PEARSON_BROAD_UNITS = 0.2
+
+# Study "mixture" reports on other priors than those that set these. The pseudo-units behind each
+# of the mixture's sets of weights: at zero, on the centred components, and on those beside them.
+MIXTURE_ESTIMATE_UNITS = 9.0, 1.0, 0.3
+MIXTURE_INTERVAL_UNITS = 1.0, 6.0, 4.0
+MIXTURE_SIGN_UNITS = 25.0, 0.3, 0.05
+# The gain in log-likelihood at which the estimates come half from the asymmetric fit.
+ASYMMETRY_PENALTY = 3.0
+# For error rates, components within this many standard errors of the centre are left out, and so
+# many clear effects are discounted.
+LEAST_VISIBLE_EFFECT, DISCOUNTED_EFFECTS = 0.9, 1.5
+# Studies "mixture" and "real": prior="auto" needs so many residual df, and so many a coefficient.
+LEAST_MIXTURE_DF, MIXTURE_DF_PER_COEFFICIENT = 50, 10
+# It tests the normal at this level up to so many units, and at a lower one beyond.
+NORMALITY_LEVEL, NORMALITY_UNITS = 0.2, 300
+# Among k units the mixture has half the share at a gain of this over k. A lesser share is dropped.
+MIXTURE_PENALTY_UNITS, LEAST_MIXTURE_SHARE = 450.0, 0.05
+# Study "real": its share falls to 0 between these correlations of spread with level.
+SKEWED_ERROR_RELATION = 0.05, 0.15
+# A first stage's errors alone, from 4 rows or 3 events an arm, give it up to this gain a unit.
+APPROXIMATE_ERROR_GAIN = 0.04

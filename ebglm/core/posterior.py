@@ -61,6 +61,14 @@ class UnitPosterior(ABC):
     ) -> Iterator[tuple[Any, Floats]]:
         """Blocks of joint draws of some units (n x k), each with its places among all the draws."""
 
+    def sign_errors(self, threshold: Floats) -> tuple[Floats, Floats]:
+        """The chances of being wrong in saying "above" a threshold, and in saying "below"."""
+        return self.tails(threshold)
+
+    def null_probability(self) -> Floats | None:
+        """The chance that each true effect is exactly zero; None if the prior rules that out."""
+        return None
+
     def deviations(self) -> tuple[Floats, Floats]:
         """The posterior mean and variance of each true effect less its regression."""
         raise NotImplementedError

@@ -1,6 +1,6 @@
 """Decisions from the joint posterior of the true effects."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,21 @@ import pandas as pd
 from ebglm.arrays import Floats, blocks
 from ebglm.core.posterior import UnitPosterior
 from ebglm.design import column, to_numbers
-from ebglm.exceptions import check_alpha
+from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference.tables import make_table
 from ebglm.inference.transforms import Transform, require_meaning_for_differences
 from ebglm.memory import check_memory
 
 MAX_DRAWN = 10**9
+
+
+def _list_rates(local: Floats) -> Floats:
+    """For each unit, the mean of the local rates that are no higher than its own."""
+    order = np.argsort(local)
+    rising, rates = local[order], np.empty(len(local))
+    counts = np.searchsorted(rising, rising, side="right")
+    rates[order] = np.cumsum(rising)[counts - 1] / counts
+    return rates
 
 
 class Posterior:
@@ -23,17 +32,37 @@ class Posterior:
     ``results.posterior()`` makes it. Every answer is on the units' labels.
     """
 
-    def __init__(self, units: UnitPosterior, index: pd.Index) -> None:
-        self._units, self._index = units, index
+    def __init__(
+        self,
+        units: UnitPosterior,
+        index: pd.Index,
+        with_nulls: Callable[[], UnitPosterior] | None = None,
+    ) -> None:
+        self._units, self._index, self._with_nulls = units, index, with_nulls
 
     def __repr__(self) -> str:
         return f"<Posterior of {len(self._index):,} true effects>"
 
-    def _tails(self, threshold: Any) -> Floats:
-        if np.ndim(threshold):
-            values = column(pd.DataFrame(index=self._index), threshold, "threshold")
-            threshold = to_numbers(values, "threshold", self._index)
-        return np.minimum(self._units.tails(threshold), 1)
+    def _threshold(self, threshold: Any) -> Any:
+        if not np.ndim(threshold):
+            return threshold
+        values = column(pd.DataFrame(index=self._index), threshold, "threshold")
+        return to_numbers(values, "threshold", self._index)
+
+    def _sign_errors(self, threshold: Any) -> Floats:
+        return np.minimum(self._units.sign_errors(self._threshold(threshold)), 1)
+
+    def _null_probability(self) -> Floats:
+        found = (self._with_nulls() if self._with_nulls else self._units).null_probability()
+        if found is None:
+            raise ValueError(
+                "This prior has no mass at exactly zero, so it has no false discoveries. Use "
+                'false_sign_rate(), or fit EBNormalRegression with prior="mixture".'
+            )
+        return found
+
+    def _rates(self, local: Floats, cumulative: bool, name: str) -> pd.Series:
+        return pd.Series(_list_rates(local) if cumulative else local, self._index, name=name)
 
     def moments(self) -> pd.DataFrame:
         """The posterior ``mean`` and ``sd`` of each true effect."""
@@ -42,12 +71,54 @@ class Posterior:
 
     def probability_above(self, threshold: Any = 0.0) -> pd.Series:
         """The chance that each true effect exceeds a threshold: one number, or one a unit."""
-        return pd.Series(self._tails(threshold)[1], index=self._index, name="probability")
+        above = np.minimum(self._units.tails(self._threshold(threshold))[1], 1)
+        return pd.Series(above, index=self._index, name="probability")
 
-    def false_sign_rate(self, threshold: Any = 0.0) -> pd.Series:
-        """The local false sign rate: the chance of lying on the less likely side of a threshold."""
-        rate = self._tails(threshold).min(axis=0)
-        return pd.Series(rate, index=self._index, name="false_sign_rate")
+    def false_sign_rate(self, threshold: Any = 0.0, *, cumulative: bool = False) -> pd.Series:
+        """The chance that each true effect is not on its likelier side of a threshold.
+
+        An effect of exactly zero has the wrong sign either way. The mean over any list of units is
+        that list's rate. ``cumulative`` gives it for the list of all that are at least as sure as
+        each unit: Stephens' s-value.
+        """
+        return self._rates(self._sign_errors(threshold).min(axis=0), cumulative, "false_sign_rate")
+
+    def false_discovery_rate(self, *, cumulative: bool = False) -> pd.Series:
+        """The chance that each true effect is exactly zero, under the mixture prior.
+
+        ``cumulative`` is as for `false_sign_rate`, and gives Storey's q-value.
+        """
+        return self._rates(self._null_probability(), cumulative, "false_discovery_rate")
+
+    def discoveries(self, rate: float = 0.05, error: str = "sign") -> pd.DataFrame:
+        """The longest list of units in which the expected share of errors is at most ``rate``.
+
+        Parameters
+        ----------
+        rate : float
+            Between 0 and 1.
+        error : {"sign", "null"}
+            What counts as an error: a wrong sign or an effect of zero, or only the latter.
+
+        Returns
+        -------
+        DataFrame
+            The surest first: the likelier ``sign``, the unit's own chance of error as
+            ``local_rate``, and the ``rate`` of the list down to it.
+        """
+        check_choice("error", error, ("sign", "null"))
+        if not 0 < rate < 1:
+            raise ValueError(f"rate must lie between 0 and 1, as 0.05 does for 5%; got {rate!r}.")
+        if_positive, if_negative = self._sign_errors(0.0)
+        local = (
+            np.minimum(if_positive, if_negative) if error == "sign" else self._null_probability()
+        )
+        rates = _list_rates(local)
+        listed = np.flatnonzero(rates <= rate)
+        listed = listed[np.argsort(local[listed], kind="stable")]
+        signs = np.where(if_positive <= if_negative, 1, -1)
+        columns = {"sign": signs[listed], "local_rate": local[listed], "rate": rates[listed]}
+        return pd.DataFrame(columns, self._index[listed])
 
     def _draw(self, size: int, seed: Any) -> Iterator[tuple[Any, Floats]]:
         k = len(self._index)
@@ -75,7 +146,10 @@ class Posterior:
         k, parts = len(self._index), self._draw(size, seed)
         check_memory(size * k / 2, "That many draws", "Ask for fewer.")
         ranks = np.empty((size, k), dtype=np.min_scalar_type(k))
+        lots = np.random.default_rng(0)
         for part, values in parts:
+            nulls = values == 0  # they tie, and would be ranked by their place in the table
+            values[nulls] = 1e-300 * lots.standard_normal(np.count_nonzero(nulls))
             order = np.argsort(values if ascending else -values, axis=1)
             ranks[np.arange(size)[part, None], order] = np.arange(1, k + 1, dtype=ranks.dtype)
         tail = int(alpha / 2 * (size - 1))

@@ -16,9 +16,10 @@ from ebglm.inference import Covariance, EBModel, clustered
 from ebglm.inference.covariance import CorrectedCovariance
 from ebglm.inference.random_effects import read_tau2
 from ebglm.normal import coefficients, many
+from ebglm.normal.priors import read_prior
 from ebglm.normal.replicated import Replicated, VarianceChoice
 from ebglm.normal.results import EBNormalResults, EBNormalResultsWrapper, NormalFit
-from ebglm.normal.sampling import known_variance, one_of
+from ebglm.normal.sampling import error_keywords, known_variance, one_of
 
 
 class EBNormalRegression(EBModel):
@@ -39,6 +40,9 @@ class EBNormalRegression(EBModel):
     nobs : array_like or int, optional
         If each estimate is a mean, the number of rows behind it. The variances are then estimates
         too, and are moderated. They may be zero or missing, as that of one row is.
+    df : array_like or float, optional
+        If each estimate over its standard error is a t statistic, as a moderated one is, its
+        degrees of freedom.
     subset, missing, max_cells
         As for `from_formula`.
 
@@ -59,6 +63,7 @@ class EBNormalRegression(EBModel):
         variance: Any = None,
         se: Any = None,
         nobs: Any = None,
+        df: Any = None,
         subset: Any = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
@@ -67,7 +72,8 @@ class EBNormalRegression(EBModel):
             designs.from_arrays(
                 endog,
                 exog,
-                **_errors(variance, se, nobs),
+                **error_keywords(variance, se, nobs, df),
+                spare=0,
                 subset=subset,
                 missing=missing,
                 max_cells=max_cells,
@@ -83,6 +89,7 @@ class EBNormalRegression(EBModel):
         variance: Any = None,
         se: Any = None,
         nobs: Any = None,
+        df: Any = None,
         subset: Any = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
@@ -99,6 +106,9 @@ class EBNormalRegression(EBModel):
             Exactly one: a column's name, or the values. A Series is matched by label.
         nobs : str, array_like or Series, optional
             The number of rows behind each estimate, if its variance comes from those rows.
+        df : str, array_like or Series, optional
+            The degrees of freedom of standard errors that are moderated already. A table from
+            `group_coefficients` or ``top_table`` brings its own; ``np.inf`` takes them as known.
         subset : array_like or str, optional
             The rows to use: a mask, the name of a boolean column, or index labels.
         missing : {"drop", "raise"}
@@ -106,10 +116,12 @@ class EBNormalRegression(EBModel):
         max_cells : float
             The largest design to build, counted as columns x (rows + 30 x columns).
         """
+        data = designs.as_frame(data) if isinstance(formula, str) else data
         design = designs.from_formula(
             formula,
             data,
-            **_errors(variance, se, nobs),
+            **error_keywords(variance, se, nobs, df, data),
+            spare=0,
             subset=subset,
             missing=missing,
             max_cells=max_cells,
@@ -153,6 +165,7 @@ class EBNormalRegression(EBModel):
         method: str = "ml",
         cov_type: str = "corrected",
         *,
+        prior: str = "auto",
         tau2: float | None = None,
         groups: Any = None,
         own_spread: bool | str = "auto",
@@ -167,6 +180,11 @@ class EBNormalRegression(EBModel):
         cov_type : {"corrected", "plugin", "knapp-hartung", "cluster"}
             The default allows for having estimated tau2. "plugin" is metafor's default, and
             "cluster" is CR2 with its degrees of freedom.
+        prior : {"auto", "normal", "mixture"}
+            The prior behind the units' estimates and default intervals. The mixture may have
+            heavy tails, skewness, several peaks and a mass at exactly zero. "auto" takes it as far
+            as the data reject the normal, from 50 residual df up. tau2 and the coefficients are
+            the normal prior's in every case.
         tau2 : float, optional
             Take the prior variance as known. With 0 this is the common-effect model.
         groups : str, array_like or Series, optional
@@ -186,10 +204,12 @@ class EBNormalRegression(EBModel):
         own_spread = read_switch("own_spread", own_spread)
         if own_spread != "auto" and self._replicated is None:
             raise ValueError("own_spread= is for estimated variances. Give the model nobs= too.")
-        return self._under(own_spread)._fit(method, cov_type, read_tau2(tau2), groups)
+        k, p = self.exog.shape
+        prior = read_prior(prior, k - p, p, tau2 is not None)
+        return self._under(own_spread)._fit(method, cov_type, read_tau2(tau2), groups, prior)
 
     def _fit(
-        self, method: str, cov_type: str, known: float | None, groups: Any
+        self, method: str, cov_type: str, known: float | None, groups: Any, prior: str = "normal"
     ) -> EBNormalResultsWrapper:
         rows, width = self.design.with_rows().exog.shape
         if rows == width and (known is None or cov_type not in ("corrected", "plugin")):
@@ -222,6 +242,7 @@ class EBNormalRegression(EBModel):
             tau2,
             tau2_given=known is not None,
             variances=replicated.choice if replicated else None,
+            prior=prior,
         )
         results = EBNormalResults(self, fit)
         results._analysis, results._fitted = analysis, fitted
@@ -245,7 +266,7 @@ class EBNormalRegression(EBModel):
         subset: Any = None,
         missing: str = "drop",
     ) -> many.EBNormalBatchResults:
-        """Fit many outcomes on one design, each as `fit` would.
+        """Fit many outcomes on one design, each as ``fit(prior="normal")`` would.
 
         Parameters
         ----------
@@ -265,13 +286,6 @@ class EBNormalRegression(EBModel):
         return many.fit(
             many.gather(endog, exog, one_of(variance, se), subset, missing), method, cov_type
         )
-
-
-def _errors(variance: Any, se: Any, nobs: Any) -> dict[str, Any]:
-    """The design's keywords for the sampling errors, which may have gaps if they are estimates."""
-    given = one_of(variance, se)
-    optional = () if nobs is None else tuple(given)
-    return {"numbers": given | {"nobs": nobs}, "optional": optional, "spare": 0}
 
 
 EBNormalResultsWrapper._model = EBNormalRegression

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ebglm.arrays import Floats
+from ebglm.core.flexible.base import ErrorLaw
 from ebglm.core.sandwich import RAISED, raise_to_sandwich
 from ebglm.core.variances.guard import Guard, guard_estimates
 from ebglm.core.variances.moderation import Moderation, VarianceRule, moderate
@@ -83,6 +84,12 @@ class Replicated:
     def variance(self) -> Floats:
         """The sampling variances that the normal model takes as known."""
         return self.moderation.mean_variances(self.moderation.prior, self.nobs)
+
+    @property
+    def errors(self) -> ErrorLaw:
+        """Each mean's error given its own spread, whatever share of that sets its weight."""
+        spread, prior = self.moderation.spread, self.moderation.prior
+        return ErrorLaw.of(spread.moderated(prior) / self.nobs, spread.df + prior.df)
 
     def covariance(
         self, model: CorrectedCovariance, exog: Floats, resid: Floats, total: Floats, root: Floats

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ebglm.arrays import Floats, Ints
 from ebglm.core.deletions import Deletions, WorkingModel
+from ebglm.core.flexible.base import NormalStage
 from ebglm.core.gaussian.analysis import GaussianAnalysis
 from ebglm.core.gaussian.deletion import leave_out
 from ebglm.core.gaussian.regression import WeightedFit
@@ -20,9 +21,11 @@ from ebglm.exceptions import check_choice
 from ebglm.inference import Covariance, EBResultsWrapper, Summary, Transform
 from ebglm.normal import checks
 from ebglm.normal.heterogeneity import Heterogeneity, heterogeneity
+from ebglm.normal.priors import PriorChoice
 from ebglm.normal.replicated import Replicated, VarianceChoice
 from ebglm.normal.review import ReviewResults
-from ebglm.normal.sampling import doubts, known_variance
+from ebglm.normal.sampling import doubts, error_law, known_variance
+from ebglm.normal.shape import PriorShapeResults
 from ebglm.storage import stored
 
 FLAG_BELOW = 0.1  # the adjusted p-value at which the summary names a discordant unit
@@ -34,7 +37,8 @@ SUSPECTS = 5  # the number of largest residuals that it tests
 class NormalFit:
     """A fit. ``variances`` is None if they are known.
 
-    ``heterogeneity`` and ``beliefs`` are worked out when the data that they need are removed.
+    ``heterogeneity``, ``beliefs`` and the ``choice`` of prior are worked out when the data that
+    they need are removed.
     """
 
     method: str
@@ -48,11 +52,13 @@ class NormalFit:
     beliefs: Beliefs | None = None
     tau2_given: bool = False
     variances: VarianceChoice | None = None
+    prior: str = "normal"
+    choice: PriorChoice | None = None
 
     converged = True  # every search is bracketed
 
 
-class EBNormalResults(ReviewResults):
+class EBNormalResults(PriorShapeResults, ReviewResults):
     """What ``EBNormalRegression.fit`` returns."""
 
     _title = "Empirical Bayes Normal Regression Results"
@@ -86,7 +92,7 @@ class EBNormalResults(ReviewResults):
         total, root = self.model.variance + self.tau2, self._fitted.root[0, 0]
         return WorkingModel(self._design.exog, self.resid, total, self.tau2, self.params, root)
 
-    def _units(self, new: Design | None = None) -> GaussianUnits:
+    def _stage(self, new: Design | None = None) -> NormalStage:
         if new is None:
             replicated, hartung = self.model._replicated, self.cov_type == "knapp-hartung"
             units = self._analysis.units(self._fitted, self.method, hartung)
@@ -101,7 +107,10 @@ class EBNormalResults(ReviewResults):
                 new.endog[None], new.exog, variance[None], *prior, lambda _: mixture
             )
         units.widening = replicated.widening if replicated else None
-        return units
+        errors = (
+            replicated.errors if replicated else error_law(new or self._design, units.variance[0])
+        )
+        return NormalStage(units, errors)
 
     def heterogeneity(self) -> pd.Series:
         """``tau2`` with its error and 95% Q-profile limits, Cochran's ``q``, and ratios.
@@ -143,12 +152,14 @@ class EBNormalResults(ReviewResults):
             As for every model; see `ShrinkageResults.shrunken`.
         limit : {"limited-translation", "switch"}, optional
             Shrink less, or not at all, a unit whose standardised residual exceeds ``threshold``.
-            The default interval then widens to hold the estimate.
+            The prior is then the normal one, and its interval widens to hold the estimate.
         threshold : float
             See ``limit``.
         """
         new = self._read(data)
-        units = self._units(new)
+        if limit is None and interval == "corrected":
+            return self._shrunken(self._units(new), alpha, interval, transform, new)
+        units = self._stage(new).units
         if limit is not None:
             check_choice("limit", limit, checks.LIMITS)
             if interval != "corrected" or not threshold > 0:
@@ -208,6 +219,7 @@ class EBNormalResults(ReviewResults):
 
     def _fit_without_rows(self) -> NormalFit:
         kept: dict[str, Any] = {"heterogeneity": self._heterogeneity, "beliefs": self._beliefs()}
+        kept["choice"] = self._choice_with_prior
         return dataclasses.replace(super()._fit_without_rows(), **kept)
 
     def _prior_facts(self) -> dict[str, Any]:
@@ -226,7 +238,10 @@ class EBNormalResults(ReviewResults):
         return facts if np.isnan(measures.r2) else facts | {"R2 (%)": measures.r2}
 
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
-        if self.tau2 == 0 and not self._fit.tau2_given:
+        reshaped = bool(self._choice and self._choice.share)
+        if self._choice:
+            summary.add_note(self._choice.describe())
+        if self.tau2 == 0 and not (self._fit.tau2_given or reshaped):
             summary.add_note("tau2 is 0, its boundary, so every estimate lies on the regression.")
         if self._fit.variances:
             summary.add_note(self._fit.variances.describe())
@@ -241,6 +256,10 @@ class EBNormalResults(ReviewResults):
             transform,
             " With so few units they are the unshrunken ones." * unshrunken,
         )
+        if not reshaped:
+            self._note_discordance(summary)
+
+    def _note_discordance(self, summary: Summary) -> None:
         suspects = np.argsort(-np.abs(self._scores))[:SUSPECTS]
         tested = self._discordance(suspects, leave_out(self._analysis, self.method, suspects))
         flagged = tested["adjusted_pvalue"][tested["adjusted_pvalue"] < FLAG_BELOW]

@@ -1,4 +1,4 @@
-"""The known sampling variances, given as variances or as standard errors."""
+"""The sampling errors: known variances or standard errors, or standard errors with their df."""
 
 from typing import Any
 
@@ -6,10 +6,14 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
+from ebglm.core.flexible.base import ErrorLaw
 from ebglm.core.variances.guard import level_score
+from ebglm.core.variances.moderation import t_excess
 from ebglm.design import Design, name_rows
+from ebglm.design.checks import refuse
 
 DOUBT_SCORE = 2.58  # two-sided 1%: the summary speaks only on firm evidence
+ESTIMATED, APPROXIMATE = "estimated errors", "approximate errors"
 
 
 def one_of(variance: Any, se: Any) -> dict[str, Any]:
@@ -17,6 +21,41 @@ def one_of(variance: Any, se: Any) -> dict[str, Any]:
     if (variance is None) == (se is None):
         raise ValueError("Give exactly one of variance= and se=, for the estimates' known error.")
     return {"variance": variance} if se is None else {"se": se}
+
+
+def error_keywords(variance: Any, se: Any, nobs: Any, df: Any, frame: Any = None) -> dict[str, Any]:
+    """The design's keywords for the sampling errors, which may have gaps if ``nobs`` is given."""
+    given = one_of(variance, se)
+    if nobs is not None and df is not None:
+        raise ValueError("Give nobs= for sample variances or df= for moderated ones, not both.")
+    if nobs is not None:
+        return {"numbers": given | {"nobs": nobs}, "optional": tuple(given)}
+    if df is not None:
+        return {"numbers": given if np.isscalar(df) and df == np.inf else given | {"df": df}}
+    return {"numbers": given | _from_first_stage(se, frame)}
+
+
+def _from_first_stage(se: Any, frame: Any) -> dict[str, Any]:
+    """What a table from one of our first stages says about its errors.
+
+    Errors that are not normal would pass for a prior that is not. So moderated t tests bring their
+    df, and where those are not at hand the errors are marked as estimated or as approximate.
+    """
+    name = se if isinstance(se, str) else getattr(se, "name", None)
+    columns = set(frame.columns) if isinstance(frame, pd.DataFrame) else set()
+    if name == "se" and columns >= {"raw_se", "df", "se_ratio"}:
+        return {"df": "df", "se_ratio": "se_ratio"}
+    if name == "std_err" and columns >= {"raw_se", "df", "adjusted_pvalue"}:
+        return {"df": "df"}
+    notes = {*getattr(se, "attrs", ()), *getattr(frame, "attrs", ())}
+    if "variances" in notes:
+        return {ESTIMATED: 1.0}
+    return {APPROXIMATE: 1.0} if "first_stage" in notes or "raw_se" in columns else {}
+
+
+def doubt_about_errors(design: Design) -> str | None:
+    """Why the law of the sampling errors is not known, if it is not."""
+    return next((mark for mark in (ESTIMATED, APPROXIMATE) if mark in design.numbers), None)
 
 
 def to_variance(keyword: str, values: Floats, name: str, index: pd.Index) -> Floats:
@@ -33,10 +72,31 @@ def to_variance(keyword: str, values: Floats, name: str, index: pd.Index) -> Flo
     return values * values if keyword == "se" else values
 
 
+def _given_variance(design: Design) -> Floats:
+    keyword = "se" if "se" in design.numbers else "variance"
+    return to_variance(keyword, design.numbers[keyword], design.sources[keyword], design.index)
+
+
 def known_variance(design: Design) -> Floats:
-    """The variances of a design that has one of the two keywords."""
-    ((keyword, values),) = design.numbers.items()
-    return to_variance(keyword, values, design.sources[keyword], design.index)
+    """The variances that the normal model takes as known, for a design without ``nobs``.
+
+    That of a t error exceeds its squared scale. A first stage's ``se`` allows for this already.
+    """
+    numbers, variance = design.numbers, _given_variance(design)
+    for keyword in sorted(numbers.keys() & {"df", "se_ratio"}):
+        wrong = numbers[keyword] <= 0
+        refuse(wrong, design.index, f"{design.sources[keyword]!r} is not positive", "Correct it.")
+    if "df" in numbers and "se_ratio" not in numbers:
+        return variance * (1 + t_excess(numbers["df"]))
+    return variance
+
+
+def error_law(design: Design, variance: Floats) -> ErrorLaw:
+    """The law of the sampling errors, given `known_variance`."""
+    if "df" not in design.numbers:
+        return ErrorLaw(variance)
+    scale = _given_variance(design) * design.numbers.get("se_ratio", 1.0) ** 2
+    return ErrorLaw.of(scale, design.numbers["df"])
 
 
 def doubts(design: Design, variance: Floats, scores: Floats, cov_type: str) -> list[str]:

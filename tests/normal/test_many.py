@@ -36,7 +36,8 @@ def test_equals_single_fits(k, m, method, cov_type):
     )
     table = many.shrunken()
     for gene in endog:
-        res = EBNormalRegression(endog[gene], exog, variance=variance[gene]).fit(method, cov_type)
+        model = EBNormalRegression(endog[gene], exog, variance=variance[gene])
+        res = model.fit(method, cov_type, prior="normal")
         for name in ("tau2", "llf", "nobs", "params", "bse", "df", "pvalues"):
             assert_allclose(getattr(many, name).loc[gene], getattr(res, name), 1e-6, err_msg=name)
         assert_allclose(many.conf_int()[1].loc[gene], res.conf_int()[1], rtol=1e-5)

@@ -12,6 +12,11 @@ from ebglm.core.variances.prior import Prior, Spread
 from ebglm.storage import stored
 
 
+def t_excess(df: Floats) -> Floats:
+    """By how much the variance of Student's t exceeds 1. Below 4 df the excess is held at 1."""
+    return 2 / np.maximum(df - 2, 2)
+
+
 @dataclass(frozen=True)
 class Noise:
     """The working variances under the adjusted prior, and how well each is known.
@@ -86,10 +91,9 @@ class Moderation:
     def mean_variances(self, prior: Prior, nobs: Floats) -> Floats:
         """The sampling variances of the groups' means, for a normal model of them.
 
-        A mean's error is a t variable, whose variance exceeds its squared scale by 2 / (df - 2).
-        Leaving that out would bias tau2 upward. Below 4 df the excess is held at 1.
+        A mean's error is a t variable. Leaving out its `t_excess` would bias tau2 upward.
         """
-        excess = 2 / np.maximum(prior.df + self.spread.df - 2, 2)
+        excess = t_excess(prior.df + self.spread.df)
         return (self.variances(prior) + self.share * excess * self.spread.moderated(prior)) / nobs
 
     def widening(self, nobs: Floats, weight: Floats, alpha: float) -> Floats:

@@ -1,0 +1,1 @@
+"""Priors for normal units that need not be normal themselves."""

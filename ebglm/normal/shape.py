@@ -1,0 +1,92 @@
+"""The part of the normal model's results that concerns the shape of the prior."""
+
+import dataclasses
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ebglm.arrays import Floats
+from ebglm.core.flexible.base import NormalStage
+from ebglm.core.flexible.prior import MixturePrior
+from ebglm.core.posterior import UnitPosterior
+from ebglm.design import Design
+from ebglm.inference.posterior import Posterior
+from ebglm.inference.shrinkage import ShrinkageResults
+from ebglm.normal.priors import PriorChoice, choose_prior
+from ebglm.normal.sampling import ESTIMATED, doubt_about_errors
+
+TYPICAL_FITS = 200  # the values of the regression over which the prior's density is averaged
+
+
+class PriorShapeResults(ShrinkageResults):
+    """A subclass supplies `_stage`. The prior is chosen when the units are first asked for."""
+
+    def _stage(self, new: Design | None = None) -> NormalStage:
+        raise NotImplementedError
+
+    @cached_property
+    def _choice(self) -> PriorChoice | None:
+        """None if the prior was normal from the start."""
+        if self._fit.prior == "normal" or self._fit.choice:
+            return self._fit.choice
+        return choose_prior(self._fit.prior, self._stage(), doubt_about_errors(self._design))
+
+    @cached_property
+    def _choice_with_prior(self) -> PriorChoice | None:
+        """The same with the mixture fitted, share or no share: only it has a mass at zero."""
+        choice = self._choice
+        if choice is None or choice.prior or choice.doubted == ESTIMATED:
+            return choice
+        return dataclasses.replace(choice, prior=MixturePrior.fit(self._stage()))
+
+    def _units(self, new: Design | None = None) -> UnitPosterior:
+        stage = self._stage(new)
+        return self._choice.units(stage) if self._choice else stage.units
+
+    def posterior(self, *, data: Any = None) -> Posterior:
+        """The joint posterior of the true values, for probabilities, error rates, draws and ranks.
+
+        ``data`` is as for `shrunken`; its rows with gaps are left out.
+        """
+        new = self._read(data)
+
+        def with_nulls() -> UnitPosterior:
+            choice, stage = self._choice_with_prior, self._stage(new)
+            return choice.prior.units(stage) if choice and choice.prior else stage.units
+
+        return Posterior(self._units(new), (new or self._design).index.copy(), with_nulls)
+
+    def prior_shape(self) -> pd.Series:
+        """What was found about the shape of the prior.
+
+        ``pvalue`` tests the normal prior, and is NaN if no other was considered. ``share`` is the
+        mixture's weight in the units' estimates, and ``zero`` the prior's mass at exactly 0.
+        """
+        choice = self._choice or PriorChoice("normal", np.nan, False)
+        zero = choice.share and choice.share * choice.prior.zero
+        found = {"pvalue": choice.pvalue, "share": choice.share, "zero": zero}
+        return pd.Series(found, name="prior_shape")
+
+    def prior_density(self, values: Any) -> pd.DataFrame:
+        """The density of the true effects at some values, averaged over the units' covariates.
+
+        ``normal`` is that of the normal prior, and NaN if ``tau2`` is 0. ``prior`` is that of the
+        prior in use, without its mass at zero.
+        """
+        values, stage, choice = np.ravel(values).astype(float), self._stage(), self._choice
+        count = min(TYPICAL_FITS, len(stage.fitted))
+        levels = (np.arange(count) + 0.5) / count
+        fitted = np.quantile(stage.fitted, levels, method="inverted_cdf")
+        prior = normal = _normal_density(values, fitted, stage.tau2)
+        if choice and choice.share:
+            flexible = choice.prior.density(values, fitted).mean(axis=0)
+            prior = choice.share * flexible + (1 - choice.share) * np.nan_to_num(normal)
+        return pd.DataFrame({"prior": prior, "normal": normal}, pd.Index(values, name="effect"))
+
+
+def _normal_density(values: Floats, means: Floats, variance: float) -> Floats:
+    variance = variance or np.nan
+    exponents = (values - means[:, None]) ** 2 / (2 * variance)
+    return np.exp(-exponents).mean(axis=0) / np.sqrt(2 * np.pi * variance)
