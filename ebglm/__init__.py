@@ -18,6 +18,7 @@ from ebglm.effects.means import (
     single_means,
 )
 from ebglm.effects.reported import reported_estimates
+from ebglm.effects.survey import survey_means
 from ebglm.effects.tables import log_odds_ratios, log_risk_ratios, risk_differences
 from ebglm.exceptions import ConvergenceWarning, EBWarning
 from ebglm.glm import EBOddsRatioRegression, EBOddsRatioResults, EBOddsRatioResultsWrapper
@@ -97,6 +98,7 @@ __all__ = [
     "single_rates",
     "subpopulation_growth",
     "summarize_groups",
+    "survey_means",
     "variance_prior_efficiency",
 ]
 

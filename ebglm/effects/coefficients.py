@@ -122,7 +122,7 @@ def group_coefficients(
     if kind in _COUNTS:
         own, scale = np.ones(len(own)), np.fmax(own, 1) if overdispersion else np.ones(len(own))
     else:
-        scale, note = _free_scales(fits.estimate, own, df, own_spread)
+        scale, note = free_scales(fits.estimate, own, df, own_spread)
     faults = {
         "too few rows": absent & (nobs < len(rows.columns)),
         "the fit did not converge": fits.stalled,
@@ -208,7 +208,7 @@ def _read_rows(design: Design, units: Labels, term: str, kind: str) -> GroupedRo
     return rows if weights.all() else rows.take(weights > 0)
 
 
-def _free_scales(
+def free_scales(
     estimates: Floats, own: Floats, df: Floats, own_spread: bool | str
 ) -> tuple[Floats, str]:
     """The scale behind each group's standard error, and a sentence on how it was made."""

@@ -15,6 +15,7 @@ from ebglm.effects.units import unit_frame
 
 # The last words of the keywords whose columns cannot be negative.
 _UNSIGNED = {"events", "non-events", "total", "exposure", "sd", "size", "se", "pvalue", "df", "r2"}
+_SIZES = {"total", "non-events", "exposure", "size", "nobs"}
 _Arguments = ParamSpec("_Arguments")
 
 
@@ -91,4 +92,14 @@ class Studies:
             rows = slice(None) if usable.all() else usable
             se[rows] = errors(estimate[rows], *(values[..., rows] for values in inputs))
         columns = {"estimate": estimate, "se": se, "raw_se": raw_se, **extra}
+        if sizes := self._sizes():
+            columns["effective_size"] = 1 / np.sum(np.reciprocal(sizes), axis=0)
         return unit_frame(columns, faults, self.frame)
+
+    def _sizes(self) -> list[Floats]:
+        """The subjects, or the exposure, of each of a study's samples."""
+        return [
+            values + self.values[keyword.replace("non-", "")] if "non-" in keyword else values
+            for keyword, values in self.values.items()
+            if keyword.split()[-1] in _SIZES
+        ]

@@ -20,6 +20,7 @@ from ebglm.design import Design
 from ebglm.exceptions import check_choice
 from ebglm.inference import Covariance, EBResultsWrapper, Summary, Transform
 from ebglm.normal import checks
+from ebglm.normal.areas import AreaResults
 from ebglm.normal.heterogeneity import Heterogeneity, heterogeneity
 from ebglm.normal.priors import PriorChoice
 from ebglm.normal.replicated import Replicated, VarianceChoice
@@ -58,7 +59,7 @@ class NormalFit:
     converged = True  # every search is bracketed
 
 
-class EBNormalResults(PriorShapeResults, ReviewResults):
+class EBNormalResults(PriorShapeResults, ReviewResults, AreaResults):
     """What ``EBNormalRegression.fit`` returns."""
 
     _title = "Empirical Bayes Normal Regression Results"

@@ -199,3 +199,19 @@ def test_a_selection_model_recovers_what_was_hidden():
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call(model(data_of("trials")))
+
+
+def test_a_first_stage_is_tested_on_its_sizes_which_owe_nothing_to_the_estimates():
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(40, 61, 100)
+    means = rng.normal(0.8, np.sqrt(0.12 + 2 / sizes))
+    arms = {"treated": (means, 1, sizes), "control": (0, 1, sizes)}
+    first = ebglm.hedges_g({"study": np.arange(100)}, **arms)
+    assert_allclose(first["effective_size"], sizes / 2)
+    res = ebglm.EBNormalRegression.from_formula("estimate ~ 1", first, se="raw_se").fit()
+    assert res.small_study_test(size=None).pvalue < 0.001
+    assert res.small_study_test().pvalue > 0.05
+    tables = ebglm.log_odds_ratios(
+        data_of("trials"), treated=("tpos", "tneg"), control=("cpos", "cneg")
+    )
+    assert_allclose(1 / tables["effective_size"], 1 / tables["n1i"] + 1 / tables["n2i"])
