@@ -79,6 +79,19 @@ class UnitPosterior(ABC):
         half = -special.ndtri(alpha / 2) * np.sqrt(variance)
         return mean, variance, mean - half, mean + half
 
+    def deviation_draws(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Any, Floats]]:
+        """Blocks of joint draws of those deviations, for their ranks.
+
+        By default the regression's own error is added as independent noise, which errs on the wide
+        side. If it is one constant, its error changes no rank.
+        """
+        fitted = np.ravel(self.fitted)
+        extra = np.zeros_like(fitted)
+        if np.ptp(fitted):
+            extra = np.maximum(self.deviation_limits(0.05)[1] - self.moments()[1], 0)
+        for places, effects in self.draws(size, rng):
+            yield places, effects - fitted + np.sqrt(extra) * rng.standard_normal(effects.shape)
+
     def moments(self) -> tuple[Floats, Floats]:
         """The posterior mean and variance of each true effect."""
         mean, variance = np.empty((2, *self.observed.shape))

@@ -1,12 +1,14 @@
 """Decisions from the joint posterior of the true effects."""
 
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ebglm.arrays import Floats, blocks
+from ebglm.arrays import Floats, Ints
+from ebglm.core import ranks
 from ebglm.core.posterior import UnitPosterior
 from ebglm.design import column, to_numbers
 from ebglm.exceptions import check_alpha, check_choice
@@ -24,6 +26,30 @@ def _list_rates(local: Floats) -> Floats:
     counts = np.searchsorted(rising, rising, side="right")
     rates[order] = np.cumsum(rising)[counts - 1] / counts
     return rates
+
+
+def rank_limits(
+    draw: ranks.Draw,
+    quantiles: Callable[[], Floats],
+    k: int,
+    alpha: float,
+    ascending: bool,
+    size: int | None,
+) -> Ints:
+    """The median and the limits (3 x k) of each unit's rank, by the quicker way unless told."""
+    if size is None and k > ranks.MANY_UNITS:
+        rising = ranks.placed_ranks(draw, quantiles(), alpha)
+    else:
+        size = 2000 if size is None else size
+        _check_size(size, k)
+        check_memory(size * k / 2, "That many draws", "Ask for fewer.")
+        rising = ranks.drawn_ranks(draw, k, size, alpha)
+    return rising if ascending else k + 1 - rising[[0, 2, 1]]
+
+
+def _check_size(size: int, k: int) -> None:
+    if not 1 <= size <= MAX_DRAWN / k:
+        raise ValueError(f"For {k:,} units, size must be from 1 to {MAX_DRAWN // k:,}.")
 
 
 class Posterior:
@@ -121,9 +147,7 @@ class Posterior:
         return pd.DataFrame(columns, self._index[listed])
 
     def _draw(self, size: int, seed: Any) -> Iterator[tuple[Any, Floats]]:
-        k = len(self._index)
-        if not 1 <= size <= MAX_DRAWN / k:
-            raise ValueError(f"For {k:,} units, size must be from 1 to {MAX_DRAWN // k:,}.")
+        _check_size(size, len(self._index))
         return self._units.draws(size, np.random.default_rng(seed))
 
     def draws(self, size: int = 1000, seed: Any = 0) -> pd.DataFrame:
@@ -136,26 +160,23 @@ class Posterior:
         return pd.DataFrame(draws.T, index=self._index, copy=False)
 
     def rank_intervals(
-        self, alpha: float = 0.05, *, ascending: bool = False, size: int = 2000, seed: Any = 0
+        self,
+        alpha: float = 0.05,
+        *,
+        ascending: bool = False,
+        size: int | None = None,
+        seed: Any = 0,
     ) -> pd.DataFrame:
         """Each unit's median ``rank`` and its interval, from ``size`` joint draws.
 
-        Rank 1 is the largest true effect, or the smallest if ``ascending``.
+        Rank 1 is the largest true effect, or the smallest if ``ascending``. The default is 2,000
+        draws; or, past 5,000 units, where each unit's own limits fall among the others.
         """
         check_alpha(alpha)
-        k, parts = len(self._index), self._draw(size, seed)
-        check_memory(size * k / 2, "That many draws", "Ask for fewer.")
-        ranks = np.empty((size, k), dtype=np.min_scalar_type(k))
-        lots = np.random.default_rng(0)
-        for part, values in parts:
-            nulls = values == 0  # they tie, and would be ranked by their place in the table
-            values[nulls] = 1e-300 * lots.standard_normal(np.count_nonzero(nulls))
-            order = np.argsort(values if ascending else -values, axis=1)
-            ranks[np.arange(size)[part, None], order] = np.arange(1, k + 1, dtype=ranks.dtype)
-        tail = int(alpha / 2 * (size - 1))
-        places = [size // 2, tail, size - 1 - tail]
-        picked = [np.sort(ranks[:, part].T, axis=1)[:, places] for part in blocks(k, size)]
-        return pd.DataFrame(np.vstack(picked), self._index, ["rank", "lower", "upper"], dtype=int)
+        draw, k = partial(self._draw, seed=seed), len(self._index)
+        quantiles = partial(ranks.effect_quantiles, self._units, alpha)
+        found = rank_limits(draw, quantiles, k, alpha, ascending, size)
+        return pd.DataFrame(found.T, self._index, ["rank", "lower", "upper"])
 
     def difference(
         self, first: Hashable, second: Hashable, alpha: float = 0.05, transform: Transform = None

@@ -13,11 +13,13 @@ from ebglm.core.posterior import UnitPosterior
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference.covariance import critical_value
 from ebglm.inference.influence import Influence, influence
+from ebglm.inference.league import league_table
 from ebglm.inference.nested import NOT_NESTED, OTHER_ROWS, nested_constraints
 from ebglm.inference.own_coefficients import LIMITS, coefficient_table, less_regression
 from ebglm.inference.results import EBResults
 from ebglm.inference.shrinkage import ShrinkageResults
 from ebglm.inference.summary import Summary
+from ebglm.inference.tables import make_table
 from ebglm.inference.transforms import Transform, require_meaning_for_differences
 
 
@@ -182,6 +184,42 @@ class RandomEffectResults(ShrinkageResults, EBResults):
     def _unit_exog(self, design: Any) -> Floats:
         """The units' rows of the regression."""
         return design.exog
+
+    def league_table(
+        self,
+        group: str | None = None,
+        term: str = "Intercept",
+        *,
+        alpha: float = 0.05,
+        transform: Transform = None,
+        ascending: bool = False,
+        seed: Any = 0,
+    ) -> pd.DataFrame:
+        """The units in order of their `deviations`, with limits for their true ranks.
+
+        Parameters
+        ----------
+        group, term, alpha, transform
+            As for `deviations`.
+        ascending : bool
+            Whether rank 1 is the lowest deviation, and not the highest.
+        seed : optional
+            For the draws from the joint posterior.
+
+        Returns
+        -------
+        DataFrame
+            The columns of `deviations`, then ``rank``, ``rank_lower`` and ``rank_upper``.
+        """
+        table = self.deviations(group, term, alpha=alpha)
+        ranks, order = league_table(table, self._joint(group, term), alpha, ascending, seed)
+        require_meaning_for_differences(transform)
+        table = make_table((LIMITS, table.to_numpy().T.copy()), table.index, transform, ["std_err"])
+        return pd.concat([table, ranks], axis=1).iloc[order]
+
+    def _joint(self, group: str | None, term: str) -> UnitPosterior | None:
+        """The posterior whose deviations those are, if there is one."""
+        return None if self.model.design.random else self._effects()
 
     def _effects(self, new: Any = None) -> UnitPosterior:
         """The units' posterior on the scale of the regression."""

@@ -11,6 +11,7 @@ from ebglm.core.posterior import COLUMNS, UNTRANSFORMED, UnitPosterior
 from ebglm.design import Design
 from ebglm.design.later import unit_column
 from ebglm.exceptions import check_alpha, check_choice
+from ebglm.inference import forest
 from ebglm.inference.base import FitResults
 from ebglm.inference.posterior import Posterior
 from ebglm.inference.tables import make_table
@@ -121,6 +122,51 @@ class ShrinkageResults(FitResults):
         names = "estimate", "std_err", "lower", "upper", "fitted", "prior_sd"
         index = self._unit_index(self._design)
         return make_table((names, values), index, transform, ("std_err", "prior_sd"))
+
+    def forest_table(
+        self,
+        *,
+        alpha: float = 0.05,
+        interval: str = "corrected",
+        transform: Transform = None,
+        sort: bool = False,
+        units: Any = None,
+        columns: Any = None,
+        subgroups: Any = None,
+        se: Any = "auto",
+    ) -> pd.DataFrame:
+        """The rows of a forest plot, unrounded.
+
+        Parameters
+        ----------
+        alpha, interval, transform
+            As for `shrunken`.
+        sort : bool
+            Whether to put the largest shrunken estimate first.
+        units : list, optional
+            The labels of the units to show, in order. The fit is still that of them all.
+        columns : list or dict, optional
+            Columns of the data to show, or headings with a column's name or its values.
+        subgroups : Subgroups, str or array_like, optional
+            What ``subgroups()`` returns, or its ``by``.
+        se : str, array_like or None
+            The standard errors for the units' own limits; None for the model's. "auto" takes the
+            ``raw_se`` of a first stage's effect sizes, as the studies themselves would report.
+
+        Returns
+        -------
+        DataFrame
+            Each row's ``kind`` is "unit", "subgroup", "mean" or "new unit"; the last two are there
+            if the model has a constant alone. A unit has ``observed`` with its limits, its
+            ``share`` of the mean, and its shrunken ``estimate``, ``lower`` and ``upper``. The other
+            rows have their pooled values in those three columns.
+        """
+        rows = forest.unit_rows(self, alpha, interval, transform, columns, se)
+        if (subgroups := forest.read_subgroups(self, subgroups)) is not None:
+            rows["subgroup"] = self.by_unit(subgroups.membership).array
+        rows = rows if units is None else forest.chosen(rows, units)
+        rows = rows.sort_values("estimate", ascending=False, kind="stable") if sort else rows
+        return forest.forest_table(self, rows, subgroups, alpha, transform)
 
     def by_unit(self, values: Any) -> pd.Series:
         """A column of the data, or a Series, with one value for each row of `shrunken`."""

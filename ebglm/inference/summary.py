@@ -41,6 +41,11 @@ def cell(value: Any) -> str:
     return f"{number:.{_decimals(abs(number))}f}" if 1e-4 <= abs(number) < 1e12 else f"{number:.3e}"
 
 
+def p_text(pvalue: float) -> str:
+    """A p-value as a report gives it."""
+    return "p < 0.001" if pvalue < 0.001 else f"p = {pvalue:#.2g}"
+
+
 def _column(name: Any, values: pd.Series) -> list[str]:
     """A column's cells, with the same decimals where its numbers are of like size."""
     if values.dtype.kind != "f":

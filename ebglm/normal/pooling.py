@@ -12,6 +12,7 @@ from ebglm.arrays import Floats, Ints
 from ebglm.core.constants import FEWEST_FOR_TAU2
 from ebglm.design import Design, Labels
 from ebglm.inference import Transform, critical_value, make_table
+from ebglm.inference.summary import p_text
 from ebglm.progress import progress
 
 Refit = Callable[[Design], Any]  # fits other rows or columns, under the same choices
@@ -109,10 +110,6 @@ class Subgroups:
 
     def __repr__(self) -> str:
         return f"{self.summary_frame().to_string(float_format='{:.4g}'.format)}\n{self.describe()}"
-
-
-def p_text(pvalue: float) -> str:
-    return "p < 0.001" if pvalue < 0.001 else f"p = {pvalue:#.2g}"
 
 
 def subgroups(pooler: Pooler, groups: Labels, shared: bool) -> Subgroups:

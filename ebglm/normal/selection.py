@@ -13,7 +13,7 @@ from ebglm.core.gaussian.analysis import GaussianAnalysis
 from ebglm.core.gaussian.selection import StepFit, StepLikelihood
 from ebglm.exceptions import check_choice
 from ebglm.inference import critical_value, make_table
-from ebglm.normal.pooling import p_text
+from ebglm.inference.summary import p_text
 from ebglm.normal.small_studies import AdjustedFit
 
 

@@ -13,7 +13,7 @@ from ebglm.core.gaussian.analysis import GaussianAnalysis
 from ebglm.exceptions import ConvergenceWarning, warn
 from ebglm.inference import Transform, critical_value, make_table
 from ebglm.inference.marginal import TESTS
-from ebglm.normal.pooling import p_text
+from ebglm.inference.summary import p_text
 
 MOST_TRIMS = 100
 

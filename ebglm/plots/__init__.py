@@ -8,10 +8,13 @@ except ImportError as error:
         "extra [plot]."
     ) from error
 
-from ebglm.plots.checks import funnel, influence, likelihood, normal_scores
+from ebglm.plots.checks import influence, likelihood, normal_scores
+from ebglm.plots.forests import forest
+from ebglm.plots.funnels import funnel
 from ebglm.plots.pearson import frequencies, prior
+from ebglm.plots.ranking import league
 from ebglm.plots.regression import bubble
-from ebglm.plots.units import forest, shrinkage
+from ebglm.plots.units import shrinkage
 from ebglm.plots.variance import variance_scores, variances
 
 __all__ = [
@@ -20,6 +23,7 @@ __all__ = [
     "frequencies",
     "funnel",
     "influence",
+    "league",
     "likelihood",
     "normal_scores",
     "prior",

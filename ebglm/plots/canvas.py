@@ -12,13 +12,15 @@ from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.transforms import ScaledTranslation
 
-from ebglm.arrays import Floats
+from ebglm.arrays import Floats, Ints
 from ebglm.inference import Transform
 
 # Okabe and Ito's colours. Series also differ in marker, dashes or lightness.
 BLUE, SKY, ORANGE, GREY, PALE = "#0072B2", "#9CCFEE", "#D55E00", "#707070", "#D4D4D4"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 CROWD = 300  # past this many units, marks are small and translucent, and are saved as pixels
+MOST_DRAWN = 5000  # lines, past which more would only blacken the picture
+LEADER, RISES = 9, (8, 19, -3, -14, 30, -25, -36, -47, -58)  # points, from a mark to its label
 LONGEST = 36  # characters in a unit's label
 
 
@@ -43,8 +45,11 @@ def axes(ax: Axes | None, width: float = 6.4, height: float = 4.4) -> Axes:
     return ax
 
 
-def finish(ax: Axes, xlabel: str, ylabel: str = "") -> Figure:
-    """Name the axes, and put the legend beneath them, where it hides neither data nor a title."""
+def finish(ax: Axes, xlabel: str, ylabel: str = "", inches: float = 0) -> Figure:
+    """Name the axes, and put the legend beneath them, where it hides neither data nor a title.
+
+    The legend is no wider than the axes, or than ``inches``.
+    """
     figure: Any = ax.figure.figure  # the whole figure, even from a subfigure
     ax.set_xlabel(xlabel, **LITERAL)
     ax.set_ylabel(ylabel, **LITERAL)
@@ -52,7 +57,7 @@ def finish(ax: Axes, xlabel: str, ylabel: str = "") -> Figure:
     drop = max(ax.bbox.y0 - ticks.y0, 0) / figure.dpi
     below = ax.transAxes + ScaledTranslation(0, -drop, figure.dpi_scale_trans)
     entries = ax.get_legend_handles_labels()[1]
-    room = 17 * ax.bbox.width / figure.dpi  # in characters
+    room = 17 * max(ax.bbox.width / figure.dpi, inches)  # in characters
     widths = [len(entry) + 6 for entry in entries]
     columns = len(entries) if sum(widths) < room else 2 if 2 * max(widths) < room else 1
     legend = ax.legend(
@@ -71,7 +76,16 @@ def finish(ax: Axes, xlabel: str, ylabel: str = "") -> Figure:
         if isinstance(handle, PathCollection):
             handle.set_sizes([30])
             handle.set_alpha(1)
+    if figure.get_layout_engine() is None:  # so nothing else will keep the legend in the figure
+        box, lost = ax.get_position(), -legend.get_window_extent().y0 / ax.figure.bbox.height
+        if 0 < lost < box.height / 2:
+            ax.set_position((box.x0, box.y0 + lost, box.width, box.height - lost))
     return figure
+
+
+def thinned(count: int) -> Ints:
+    """The places of at most `MOST_DRAWN` of some units, evenly spread, with the first and last."""
+    return np.linspace(0, count - 1, min(count, MOST_DRAWN)).round().astype(np.intp)
 
 
 def percent(alpha: float) -> str:
@@ -114,9 +128,9 @@ def bubbles(ax: Axes, x: Any, y: Any, size: Floats, gid: str, label: str) -> Non
 def name_points(
     ax: Axes, x: Any, y: Any, index: pd.Index, merit: Any, count: int, side: int = 0
 ) -> None:
-    """Label the ``count`` points of most merit, each where it is clear of the labels before it.
+    """Label the ``count`` points of most merit, each where it hides the least.
 
-    Labels go to the left (``side`` -1) or toward the middle, and up or down away from the middle.
+    Labels go to the left (``side`` -1), or else by choice toward the middle and outward in height.
     """
     if not isinstance(count, int | np.integer) or count < 0:
         raise ValueError(f"labels must be the number of points to name; got {count!r}.")
@@ -126,15 +140,21 @@ def name_points(
         ax.autoscale_view()
     to_points = 72 / ax.figure.dpi
     middle = ax.transAxes.transform((0.5, 0.5)) * to_points
-    taken: list[tuple[float, float, float]] = []
-    for text, point in zip(names(index[chosen]), np.column_stack([x, y])[chosen], strict=True):
-        across, up = ax.transData.transform(point) * to_points
-        way, outward = side or (-1 if across > middle[0] else 1), 1 if up > middle[1] else -1
-        left, right = sorted([across, across + way * (12 + 5.5 * len(text))])
-        rises = [outward * step for step in (8, 19, -3, -14, -25, -36, -47, -58)]
-        near = [height for start, stop, height in taken if start < right and stop > left]
-        rise = next((r for r in rises if all(abs(up + r - h) > 10 for h in near)), rises[0])
-        taken.append((left, right, up + rise))
+    places = ax.transData.transform(np.column_stack([x, y])) * to_points
+    marks = places if len(places) <= CROWD else places[chosen]
+    taken = np.hstack([marks - 3, marks + 3])  # boxes: left, bottom, right, top
+    frame = np.array(ax.bbox.extents) * to_points
+    for text, unit in zip(names(index[chosen]), chosen, strict=True):
+        point, (across, up) = (np.asarray(x)[unit], np.asarray(y)[unit]), places[unit]
+        inward, outward = -1 if across > middle[0] else 1, 1 if up > middle[1] else -1
+        ways = [side] if side else [inward, -inward]
+        offers = [(way, outward * rise) for rise in RISES for way in ways]
+        boxes = np.array([_box(across, up + rise, way, len(text)) for way, rise in offers])
+        overlaps = (boxes[:, None, :2] < taken[:, 2:]) & (boxes[:, None, 2:] > taken[:, :2])
+        cost = overlaps.all(axis=2) @ np.where(np.arange(len(taken)) < len(marks), 1, 20)
+        cost += 10 * ((boxes[:, :2] < frame[:2]) | (boxes[:, 2:] > frame[2:])).any(axis=1)
+        way, rise = offers[cost.argmin()]
+        taken = np.vstack([taken, boxes[cost.argmin()]])
         leader = {
             "arrowstyle": "-",
             "lw": 0.6,
@@ -144,8 +164,8 @@ def name_points(
         }
         ax.annotate(
             text,
-            tuple(point),
-            (14 * way, rise),
+            point,
+            (LEADER * way, rise),
             textcoords="offset points",
             arrowprops=leader,
             ha="left" if way > 0 else "right",
@@ -156,6 +176,12 @@ def name_points(
             bbox={"fc": "white", "alpha": 0.6, "lw": 0, "pad": 0.5},
             **LITERAL,
         )
+
+
+def _box(across: float, up: float, way: int, letters: int) -> tuple[float, float, float, float]:
+    """About where a label would stand, in points."""
+    left, right = sorted([across + way * LEADER, across + way * (LEADER + 2 + 5.5 * letters)])
+    return left, up - 5.5, right, up + 5.5
 
 
 class _PlainLogLocator(ticker.LogLocator):
@@ -185,14 +211,14 @@ def log_scale(axis: Axis) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def response_axis(axis: Axis, res: Any, transform: Transform) -> str:
+def response_axis(axis: Axis, res: Any, transform: Transform, label: str | None = None) -> str:
     """The name of the axis of the estimates, which is made logarithmic for ratios."""
-    name = res._estimand
-    if transform is None:
-        return name
+    name = res.estimand
     if transform is np.exp:
         log_scale(axis)
-        if name == "log odds ratio":
-            return "Odds ratio"
+    if label is not None or transform is None:
+        return name if label is None else label
+    if transform is np.exp and name == "log odds ratio":
+        return "Odds ratio"
     function = getattr(transform, "__name__", "")
     return f"{function}({name})" if function.isidentifier() else f"{name}, transformed"

@@ -1,4 +1,4 @@
-"""Checks of a fit: small-study effects, the prior, and single units."""
+"""Checks of a fit: the prior, and single units."""
 
 from typing import Any
 
@@ -8,83 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from ebglm.arrays import Floats
 from ebglm.exceptions import check_alpha
-from ebglm.inference import Transform, critical_value, make_table
+from ebglm.inference import critical_value
 from ebglm.plots import canvas
 from ebglm.plots.canvas import BLUE, GREY, ORANGE, PALE
 from ebglm.variance.diagnostics import expected_scores
 
 OPEN_END = 25.0  # how far to draw tau2 of log odds ratios when its interval has no upper limit
-
-
-def funnel(
-    res: Any,
-    *,
-    alpha: float = 0.05,
-    transform: Transform = None,
-    labels: int = 0,
-    ax: Axes | None = None,
-) -> Figure:
-    """Each unit's estimate against its standard error; with moderators, its residual.
-
-    The shaded funnel is where sampling error alone would put the units. The dashed one adds
-    ``tau2``.
-
-    Parameters
-    ----------
-    res : results
-        Of any model that shrinks.
-    alpha : float
-        The share of units expected outside a funnel.
-    transform : callable, optional
-        A monotone function of the horizontal axis. With ``np.exp`` that axis is logarithmic.
-    labels : int
-        How many units to name, from those with the largest standardised residuals.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
-
-    Returns
-    -------
-    Figure
-    """
-    canvas.require(res, "funnel", "shrunken")
-    resid, se, tau2, index = _residuals(res)
-    z, moderated = critical_value(alpha), bool(getattr(res, "df_model", 0))
-    centre = 0.0 if moderated else float(np.ravel(res._units().fitted)[0])
-    x = make_table({"x": resid + centre}, None, transform)["x"].to_numpy()
-    grid = np.linspace(0, 1.05 * se.max(), 101)
-    own, total = z * grid, z * np.sqrt(grid**2 + tau2)
-    edges = make_table(
-        {
-            "centre": centre + 0 * grid,
-            "own_lower": centre - own,
-            "own_upper": centre + own,
-            "lower": centre - total,
-            "upper": centre + total,
-        },
-        None,
-        transform,
-    )
-    ax = canvas.axes(ax)
-    name, level = canvas.response_axis(ax.xaxis, res, transform), canvas.percent(alpha)
-    canvas.dots(ax, x, se, "observed", None)
-    ax.fill_betweenx(
-        grid,
-        edges["own_lower"],
-        edges["own_upper"],
-        color=PALE,
-        alpha=0.6,
-        lw=0,
-        gid="sampling",
-        label=f"{level} limits: sampling error",
-    )
-    for side, label in (("lower", f"{level} limits with τ²"), ("upper", None)):
-        ax.plot(edges[side], grid, "--", color=ORANGE, zorder=4, gid=side, label=label)
-    ax.plot(edges["centre"], grid, color=GREY, linewidth=1, gid="centre")
-    ax.set_ylim(grid[-1], 0)
-    canvas.name_points(ax, x, se, index, np.abs(resid) / np.sqrt(se**2 + tau2), labels)
-    return canvas.finish(ax, f"Residual of {name}" if moderated else name, "Standard error")
 
 
 def likelihood(res: Any, *, alpha: float = 0.05, ax: Axes | None = None) -> Figure:
@@ -108,11 +38,9 @@ def likelihood(res: Any, *, alpha: float = 0.05, ax: Axes | None = None) -> Figu
     canvas.require(res, "likelihood", "profile_loglike")
     method = "q-profile" if res.method in ("dl", "pm") else "profile"
     low, high = res.tau2_conf_int(alpha, method)
-    end = high or np.median(_residuals(res)[1] ** 2)
+    end = high or np.nanmedian(res.unshrunken()["std_err"]) ** 2
     start, stop = max(low - 0.3 * (end - low), 0), end + 0.3 * (end - low)
-    stop = min(
-        stop if high < np.inf else max(OPEN_END, 3 * res.tau2), res._analysis.profile.most_tau2
-    )
+    stop = min(stop if high < np.inf else max(OPEN_END, 3 * res.tau2), res.max_tau2)
     # Even steps in tau, since the curve turns fastest near 0.
     roots = np.linspace(min(start, res.tau2) ** 0.5, max(stop, res.tau2) ** 0.5, 100)
     grid = np.sort(np.append(roots**2, res.tau2))
@@ -169,16 +97,10 @@ def normal_scores(
     Figure
     """
     canvas.require(res, "normal_scores", "deviations")
-    resid, se, tau2, index = _residuals(res)
-    scores = pd.Series(resid / np.sqrt(se**2 + tau2), index).sort_values(kind="stable")
+    own = res.unshrunken()
+    scores = (own["estimate"] - own["fitted"]) / np.hypot(own["std_err"], own["prior_sd"])
+    scores = scores.dropna().sort_values(kind="stable")
     return draw_scores(ax, scores, alpha, labels, "Standardised residual")
-
-
-def _residuals(res: Any) -> tuple[Floats, Floats, float, pd.Index]:
-    """Each unit's distance from the prior's mean and its standard error; tau2; and the labels."""
-    units = res._units()
-    resid, se = np.ravel(units.observed - units.fitted), np.sqrt(np.ravel(units.variance))
-    return resid, se, float(np.squeeze(units.tau2)), res._unit_index(res.model.design)
 
 
 def draw_scores(ax: Axes | None, scores: pd.Series, alpha: float, labels: int, name: str) -> Figure:

@@ -53,7 +53,7 @@ def bubble(
     design = res.model.design
     along = trace(design, x)
     curve = res.get_prediction(along.exog, transform=False).summary_frame(alpha, transform)
-    weight = res._row_weights
+    weight = res.row_weights
     observed = make_table({"y": design.endog}, None, transform)["y"].to_numpy()
     ax = canvas.axes(ax)
     ylabel = canvas.response_axis(ax.yaxis, res, transform)
@@ -68,7 +68,7 @@ def bubble(
         curve = curve.loc[curve.index.repeat(3)]
     canvas.bubbles(ax, values, observed, weight, "observed", "Observed (area: weight)")
     ax.plot(grid, curve["mean"], color=ORANGE, lw=2, zorder=4, gid="fitted", label="Regression")
-    level, new = canvas.percent(alpha), res._new_value
+    level, new = canvas.percent(alpha), res.predicts
     ax.fill_between(
         grid,
         curve["mean_ci_lower"],

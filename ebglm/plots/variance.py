@@ -3,11 +3,12 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ebglm.exceptions import check_choice
-from ebglm.plots import canvas, rows
+from ebglm.plots import canvas, rows, sheet
 from ebglm.plots.canvas import GREY, ORANGE
 from ebglm.plots.checks import draw_scores
 
@@ -38,21 +39,20 @@ def variances(
     canvas.require(res, "variances", "group_variances")
     check_choice("kind", kind, ("auto", "forest", "scatter"))
     table = res.group_variances(alpha).dropna(subset="estimate").assign(fitted=res.prior_scale)
-    named = len(table) <= rows.MOST_NAMED
+    named = len(table) <= sheet.MOST_NAMED
     as_rows = kind == "forest" or (kind == "auto" and named)
     if as_rows and not named:
         table = table.sort_values("estimate", ascending=False, kind="stable")
     # Rounding can leave the variance of tied values a little above zero.
     zero = (table["observed"] <= 1e-20 * res.prior_scale).to_numpy()
+    table["observed"] = table["observed"].mask(zero, 0)
+    ax = _sheet(table, alpha).axes(ax, rows.PAIRED) if as_rows and named else canvas.axes(ax)
     table["observed"] = table["observed"].mask(zero)
-    ax = rows.named_axes(ax, len(table)) if as_rows and named else canvas.axes(ax)
     canvas.log_scale(ax.xaxis)
     prior = f"Prior scale ({res.prior_df:.3g} df)"
     if as_rows:
         legend = "Observed", f"Moderated, {canvas.percent(alpha)} interval", prior
-        rows.draw_rows(ax, table, named, legend)
-        if named:
-            rows.name_rows(ax, table)
+        rows.draw_rows(ax, table, np.arange(1.0, len(table) + 1), named, legend)
         heights, titles = np.flatnonzero(zero) + 1.0, ("Variance", "" if named else "Rank")
     else:
         canvas.log_scale(ax.yaxis)
@@ -75,6 +75,17 @@ def variances(
             label="Observed 0",
         )
     return canvas.finish(ax, *titles)
+
+
+def _sheet(table: pd.DataFrame, alpha: float) -> sheet.Sheet:
+    values = table[["estimate", "lower", "upper"]].to_numpy()
+    observed = np.column_stack([table["observed"], np.nan * values[:, 1:]])
+    places = sheet.decimals(values, ratios=True)
+    columns = [
+        ["Observed", *sheet.numbers(observed, places, ratios=True)],
+        [f"Moderated [{canvas.percent(alpha)} CI]", *sheet.numbers(values, places, ratios=True)],
+    ]
+    return sheet.Sheet([sheet.heading(table.index), *canvas.names(table.index)], [], columns)
 
 
 def variance_scores(

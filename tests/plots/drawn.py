@@ -60,6 +60,11 @@ def spans(fig, gid):
     return np.array(artist(fig, gid).get_segments())[:, :, 0]
 
 
+def printed(fig, heading):
+    """The cells of a column of text."""
+    return texts(fig.findobj(lambda item: item.get_gid() == f"column {heading}"))
+
+
 def band(fig, gid, along=0):
     """The least and greatest values of a filled band at each place along it."""
     corners = np.vstack([path.vertices for path in artist(fig, gid).get_paths()])

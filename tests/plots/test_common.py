@@ -60,12 +60,14 @@ def written(fig):
 
 
 @pytest.mark.parametrize(
-    "name", ["forest", "shrinkage", "bubble", "funnel", "normal_scores", "influence"]
+    "name", ["forest", "shrinkage", "bubble", "funnel", "normal_scores", "influence", "league"]
 )
 def test_labels_stay_text(name):
     data = frame(5).set_axis(LABELS).rename(columns={"y": "$y$", "x": "$a_b$"})
     res = ebglm.EBNormalRegression.from_formula("`$y$` ~ `$a_b$`", data, se="se").fit()
-    found = written(getattr(plots, name)(res, **{} if name == "forest" else {"labels": 5}))
+    found = written(
+        getattr(plots, name)(res, **{} if name in ("forest", "league") else {"labels": 5})
+    )
     assert found >= set(LABELS)
     assert name != "bubble" or found >= {"$y$", "$a_b$"}
 

@@ -4,7 +4,19 @@ from scipy import stats
 
 import ebglm
 from ebglm import plots
-from tests.plots.drawn import artist, frame, gear, may, normal, odds, points, same, spans, texts
+from tests.plots.drawn import (
+    artist,
+    frame,
+    gear,
+    may,
+    normal,
+    odds,
+    points,
+    printed,
+    same,
+    spans,
+    texts,
+)
 
 FITS = [normal, odds, gear, may]
 
@@ -50,10 +62,10 @@ def test_forest_prints_the_numbers_and_the_pooled_rows():
     at = odds().get_prediction().summary_frame(transform=np.exp).iloc[0]
     same(artist(fig, "mean").get_xy()[:3, 0], at[["mean_ci_lower", "mean", "mean_ci_upper"]])
     same(points(fig, "new-unit")[0], at[["obs_ci_lower", "obs_ci_upper"]])
-    printed = texts(artist(fig, "numbers").get_yticklabels())
     rows = odds().shrunken(transform=np.exp).itertuples()
-    assert printed[:-2] == [f"{r.estimate:.1f} [{r.lower:.1f}, {r.upper:.1f}]" for r in rows]
-    assert texts(fig.axes[0].get_yticklabels())[-2:] == ["Mean", "A new unit"]
+    expected = [f"{r.estimate:.2f} [{r.lower:.2f}, {r.upper:.2f}]" for r in rows]
+    assert printed(fig, "Shrunken [95% CI]") == expected
+    assert texts(fig.axes[0].get_yticklabels())[14:16] == ["Overall mean", "Prediction interval"]
 
 
 def test_sorting_keeps_labels_with_their_rows():
@@ -102,5 +114,5 @@ def test_shared_fitted_values_make_a_ladder(fit):
 
 def test_a_small_ratio_is_not_printed_as_zero():
     res = ebglm.EBNormalRegression([-7.0, 2, 3, 4, 5], se=np.full(5, 0.5)).fit()
-    printed = artist(plots.forest(res, transform=np.exp), "numbers").get_yticklabels()[0].get_text()
-    assert float(printed.split()[0]) == pytest.approx(np.exp(res.shrunken()["estimate"][0]), 0.5)
+    first = printed(plots.forest(res, transform=np.exp), "Shrunken [95% CI]")[0]
+    assert float(first.split()[0]) == pytest.approx(np.exp(res.shrunken()["estimate"][0]), 0.5)

@@ -143,6 +143,15 @@ class GaussianUnits(UnitPosterior):
             effects = observed + shrink * (params[part] @ exog.T - endog) + noise
             yield part, shift[units] + factor[units] * effects
 
+    def deviation_draws(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Any, Floats]]:
+        nodes, params = self._mixture.draw(size, rng)
+        variance, factor = self.variance[0], self._stretch[1]
+        for part in blocks(size, len(variance)):
+            tau2 = self._mixture.tau2[0, nodes[part], None]
+            weight = tau2 / (variance + tau2)
+            noise = rng.standard_normal(weight.shape) * np.sqrt(weight * variance)
+            yield part, weight * (self._endog[0] - params[part] @ self.exog.T) + factor * noise
+
     def difference(self, pair: Ints, alpha: float) -> tuple[float, ...]:
         mixture, (shift, factor) = self._mixture, self._stretch
         signs, tau2 = np.array([1.0, -1.0]), mixture.tau2[0, :, None]

@@ -1,0 +1,170 @@
+"""The funnel plot: of a review's studies, or of a league table's units."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ebglm.arrays import Floats
+from ebglm.design import to_numbers
+from ebglm.design.checks import refuse
+from ebglm.inference import Transform, critical_value, make_table
+from ebglm.plots import canvas
+from ebglm.plots.canvas import GREY, ORANGE
+
+CONTOURS = {0.1: "white", 0.05: "#B4B4B4", 0.01: "#DCDCDC"}  # the shade inside each two-sided p
+MOST_OUTSIDE = 25  # units that are named unasked
+Limits = Callable[[Floats], tuple[Floats, Floats]]  # on the scale shown, from half-widths
+
+
+def funnel(
+    res: Any,
+    *,
+    alpha: Any = None,
+    transform: Transform = None,
+    volume: Any = None,
+    contours: bool = False,
+    filled: Any = None,
+    labels: int | None = None,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Each unit's estimate against its standard error or its volume; with moderators, its residual.
+
+    The shaded funnel is where sampling error alone would put the units. The dashed one adds
+    ``tau2``.
+
+    Parameters
+    ----------
+    res : results
+        Of any model that shrinks.
+    alpha : float or list of float, optional
+        The share of units expected outside each funnel: 0.05, and with ``volume`` also 0.002.
+    transform : callable, optional
+        A monotone function of the estimates. With ``np.exp`` their axis is logarithmic.
+    volume : str or Series, optional
+        Each unit's number of cases, for the horizontal axis. The funnels are then for a unit whose
+        cases vary as is typical. Units are marked as outside by their own standard errors.
+    contours : bool
+        Whether to shade instead where an estimate's two-sided p-value passes 0.1, 0.05 and 0.01.
+    filled : TrimAndFill, optional
+        What ``res.trim_and_fill`` returns, to add its studies and its mean.
+    labels : int, optional
+        How many units to name, from those furthest out. With ``volume`` the default is those
+        outside the widest shaded funnel, up to 25.
+    label : str, optional
+        What the estimates are.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+    """
+    canvas.require(res, "funnel", "shrunken")
+    moderated, by_volume = bool(getattr(res, "df_model", 0)), volume is not None
+    if (contours or filled is not None) and (moderated or by_volume):
+        raise ValueError("contours= and filled= are for a model without moderators, and no volume.")
+    alphas = np.sort(np.atleast_1d([0.05, 0.002][: 1 + by_volume] if alpha is None else alpha))
+    critical = [critical_value(each) for each in alphas]
+    own = res.unshrunken()
+    resid, se = (own["estimate"] - own["fitted"]).to_numpy(), own["std_err"].to_numpy()
+    centre, tau = 0.0 if moderated else own["fitted"].iloc[0], own["prior_sd"].median()
+    place, grid, errors = _by_volume(res, volume, se) if by_volume else _by_error(se)
+
+    def shown(values: Any) -> Floats:
+        return make_table({"x": values}, None, transform)["x"].to_numpy()
+
+    def about(middle: float) -> Limits:
+        def limits(half: Floats) -> tuple[Floats, Floats]:
+            ends = make_table({"lower": middle - half, "upper": middle + half}, None, transform)
+            return ends["lower"].to_numpy(), ends["upper"].to_numpy()
+
+        return limits
+
+    def turned(values: Any, places: Any) -> tuple[Any, Any]:
+        return (places, values) if by_volume else (values, places)
+
+    ax = canvas.axes(ax, 7.2 if by_volume else 6.4, 4.8)
+    name = canvas.response_axis(ax.yaxis if by_volume else ax.xaxis, res, transform)
+    points = turned(shown(resid + centre), place)
+    canvas.dots(ax, *points, "observed", None if filled is None else "Observed")
+    ax.plot(*turned(shown(centre + 0 * grid), grid), color=GREY, linewidth=1, gid="centre")
+    if contours:
+        _draw_contours(ax, grid, about(0.0))
+    fill = ax.fill_between if by_volume else ax.fill_betweenx
+    for rank, (each, z) in enumerate(() if contours else zip(alphas, critical, strict=True)):
+        level, inner = canvas.percent(each), rank == len(alphas) - 1
+        gid = "" if inner else f"-{level}"
+        shade: dict[str, Any] = {
+            "color": "#D9D9D9" if inner else "#EFEFEF",
+            "lw": 0,
+            "gid": f"sampling{gid}",
+        }
+        entry = f"{level} limits: sampling error"
+        fill(grid, *about(centre)(z * errors), zorder=0.5, label=entry, **shade)
+        line: dict[str, Any] = {
+            "color": ORANGE,
+            "ls": "--" if inner else ":",
+            "lw": 1.2,
+            "zorder": 2.5,
+        }
+        lower, upper = about(centre)(z * np.hypot(errors, tau))
+        ax.plot(*turned(lower, grid), gid=f"lower{gid}", label=f"{level} limits with τ²", **line)
+        ax.plot(*turned(upper, grid), gid=f"upper{gid}", **line)
+    if filled is not None:
+        images, mean = filled.filled, shown(np.full(2, filled.params.iloc[0]))
+        canvas.dots(ax, shown(images["estimate"]), images["se"], "filled", "Filled in", hollow=True)
+        ax.plot(mean, grid[[0, -1]], "-.", color=ORANGE, gid="adjusted", label="Mean with them")
+    distance = np.nan_to_num(np.abs(resid) / (se if by_volume else np.hypot(se, tau)))
+    if by_volume:
+        outside = distance > critical[0]
+        entry = f"Outside its {canvas.percent(alphas[0])} limits"
+        marks: dict[str, Any] = {"facecolors": ORANGE, "edgecolors": ORANGE, "marker": "D"}
+        canvas.dots(ax, place[outside], points[1][outside], "outside", entry, **marks)
+        labels = min(int(outside.sum()), MOST_OUTSIDE) if labels is None else labels
+        # The funnel flares without end at low volumes, and would squash the units.
+        reach = 1.2 * max(np.nanmax(np.abs(resid)), critical[0] * np.hypot(errors[-1], tau))
+        ax.set(xlim=(0, grid[-1]), ylim=np.ravel(about(centre)(np.array([reach]))))
+    else:
+        ax.set_ylim(grid[-1], 0)
+    canvas.name_points(ax, *points, own.index, distance, 0 if labels is None else labels)
+    other = (
+        str(res.by_unit(volume).name).replace("values", "Volume") if by_volume else "Standard error"
+    )
+    return canvas.finish(
+        ax, *turned(label or (f"Residual of {name}" if moderated else name), other)
+    )
+
+
+def _by_error(se: Floats) -> tuple[Floats, Floats, Floats]:
+    """Where the units lie along the funnel, a grid along it, and the standard error there."""
+    grid = np.linspace(0, 1.05 * np.nanmax(se), 101)
+    return se, grid, grid
+
+
+def _by_volume(res: Any, volume: Any, se: Floats) -> tuple[Floats, Floats, Floats]:
+    given = res.by_unit(volume)
+    cases = to_numbers(given, given.name, given.index)
+    wrong = ~((cases >= 0) & (cases < np.inf)) | (not cases.any())
+    refuse(wrong, given.index, "volume is missing, negative or all zero", "Correct it.")
+    some = cases > 0
+    grid = np.geomspace(0.9 * cases[some].min(), 1.05 * cases.max(), 101)
+    return cases, grid, np.sqrt(np.nanmedian(se[some] ** 2 * cases[some]) / grid)
+
+
+def _draw_contours(ax: Axes, se: Floats, about_zero: Limits) -> None:
+    higher = [None, *CONTOURS]
+    for (pvalue, colour), above in reversed(list(zip(CONTOURS.items(), higher, strict=False))):
+        entry = f"p > {pvalue:g}" if above is None else f"{pvalue:g} < p < {above:g}"
+        style: dict[str, Any] = {
+            "facecolor": colour,
+            "edgecolor": GREY,
+            "lw": 0.4,
+            "gid": f"p {pvalue:g}",
+        }
+        ax.fill_betweenx(
+            se, *about_zero(critical_value(pvalue) * se), zorder=0.5, label=entry, **style
+        )
