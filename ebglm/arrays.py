@@ -1,13 +1,17 @@
-"""Array types, and the slicing that keeps temporaries small."""
+"""Array types, the slicing that keeps temporaries small, and the sparse form of wide arrays."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
+
+WIDE = 128  # columns, from which sparse products can pay
 
 
 def blocks(length: int, width: int = 1, cells: int = 2**16) -> Iterator[slice]:
@@ -18,3 +22,12 @@ def blocks(length: int, width: int = 1, cells: int = 2**16) -> Iterator[slice]:
     step = max(1, cells // max(1, width))
     for start in range(0, length, step):
         yield slice(start, min(start + step, length))
+
+
+def for_products(matrix: Floats) -> Any:
+    """A matrix in sparse form if it is wide and nearly all zeros, as a factor's columns are."""
+    if min(matrix.shape) < WIDE or np.count_nonzero(kept := matrix != 0) > matrix.size / 50:
+        return matrix
+    order: Any = "F" if kept.flags.f_contiguous else "C"
+    places = np.unravel_index(np.flatnonzero(kept.ravel(order)), matrix.shape, order)
+    return sparse.csr_array((matrix[places], places), matrix.shape)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ebglm.arrays import Floats, Ints, blocks
+from ebglm.arrays import Floats, Ints, blocks, for_products
 from ebglm.core.roots import solve
 from ebglm.progress import progress
 from ebglm.storage import stored
@@ -46,7 +46,8 @@ class Mixture:
         width = m * nodes * p
         parts = list(blocks(len(exog), width, cells=max(2**16, min(256 * width, 2**23))))
         for part in progress(parts, "The regression at each row"):
-            along = (stacked @ exog[part].T).reshape(m, nodes, p, -1)
+            rows = for_products(exog[part]) if stacked.ndim == 2 else exog[part]
+            along = (stacked @ rows.T).reshape(m, nodes, p, -1)
             fitted = (means @ exog[part].T).reshape(m, nodes, -1)
             yield part, fitted, np.einsum("mtan,mtan->mtn", along, along)
 

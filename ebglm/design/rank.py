@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from ebglm.arrays import Floats, blocks
+from ebglm.arrays import Floats, blocks, for_products
 
 # A column is redundant when the earlier ones leave less than this share of its length. Calendar
 # year cubed keeps 1e-8 over a decade; rounding leaves a true combination about 1e-15.
@@ -43,7 +43,8 @@ def check_rank(exog: Floats, names: list[str]) -> int:
     """Refuse the first column that earlier ones determine; return 1 if they span a constant."""
     rows = len(exog)
     with np.errstate(all="ignore"):
-        gram = exog.T @ exog
+        matrix = for_products(exog)
+        gram = exog.T @ exog if matrix is exog else (matrix.T @ matrix).toarray()
         length = np.sqrt(gram.diagonal())
         factor, failed = lapack.dpotrf(gram / length / length[:, None])
     if not failed and factor.diagonal().min() > 1e-3:  # far from singular: squares can be trusted

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ebglm.arrays import Floats
+from ebglm.arrays import Floats, for_products
 from ebglm.core.analysis import Analysis
 from ebglm.exceptions import check_alpha
 from ebglm.storage import stored
@@ -34,7 +34,7 @@ class Covariance(ABC):
 
     def std_err(self, contrasts: Floats) -> Floats:
         """The standard error of each row of ``contrasts`` (n x p)."""
-        return np.linalg.norm(contrasts @ self.root, axis=-1)
+        return np.linalg.norm(for_products(contrasts) @ self.root, axis=-1)
 
     def without_rows(self) -> "Covariance":
         """What ``remove_data`` keeps: nothing that belongs to one row or cluster."""
@@ -78,7 +78,7 @@ class CorrectedCovariance(Covariance):
     slope: Floats
 
     def df(self, contrasts: Floats) -> Floats:
-        return corrected_df(contrasts @ self.root, self.slope)
+        return corrected_df(for_products(contrasts) @ self.root, self.slope)
 
     def joint(self, contrasts: Floats) -> tuple[float, float]:
         span = np.linalg.qr((contrasts @ self.root[:, :-1]).T)[0]
@@ -114,7 +114,7 @@ class WeightsCovariance(Covariance):
     least_df: float = 0.0
 
     def df(self, contrasts: Floats) -> Floats:
-        along = contrasts @ self.basis
+        along = for_products(contrasts) @ self.basis
         along /= np.linalg.norm(along, axis=1)[:, None]
         own, *others = (
             np.einsum("np,np->n", _times(along, matrix), along)
