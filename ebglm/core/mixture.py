@@ -40,14 +40,15 @@ class Mixture:
     def regression(self, exog: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
         """In blocks of n rows, the mean and the variance (m x T x n) of the regression."""
         m, nodes, p = self.params.shape
-        means, roots = self.params.reshape(-1, p), self.root.reshape(-1, p, p).swapaxes(1, 2)
+        means = self.params.reshape(m * nodes, p)
+        roots = self.root.reshape(m * nodes, p, p).swapaxes(1, 2)
         # One product is the quickest, unless the copy that it needs is large.
-        stacked = roots.reshape(-1, p) if roots.size < 2**22 else roots
-        width = m * nodes * p
+        stacked = roots.reshape(m * nodes * p, p) if roots.size < 2**22 else roots
+        width = m * nodes * max(p, 1)
         parts = list(blocks(len(exog), width, cells=max(2**16, min(256 * width, 2**23))))
         for part in progress(parts, "The regression at each row"):
             rows = for_products(exog[part]) if stacked.ndim == 2 else exog[part]
-            along = (stacked @ rows.T).reshape(m, nodes, p, -1)
+            along = (stacked @ rows.T).reshape(m, nodes, p, part.stop - part.start)
             fitted = (means @ exog[part].T).reshape(m, nodes, -1)
             yield part, fitted, np.einsum("mtan,mtan->mtn", along, along)
 

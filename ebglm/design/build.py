@@ -42,6 +42,7 @@ def from_formula(
     response: bool = True,
     spare: int = 1,
     within: tuple[str, str] | None = None,
+    empty: bool = False,
     random: bool = False,
 ) -> Design:
     """Build a design from a formula, which sees the variables of the first caller outside ebglm.
@@ -51,6 +52,7 @@ def from_formula(
     keyword is in ``optional``. ``response`` says whether the formula must have a left side or
     must not. ``spare`` is the number of rows needed beyond one for each coefficient.
     ``within`` is for a regression in each group: the groups' keyword, and the one term wanted.
+    ``empty`` allows ``y ~ 0``, which has no coefficients.
     ``random`` says whether the formula may have random terms.
     """
     if not isinstance(formula, str):
@@ -63,7 +65,7 @@ def from_formula(
     for keyword, spec in (labels or {}).items():
         if spec is not None:
             rows.add_labels(keyword, grouping(frame, spec, keyword))
-    (parsed, bars), limit = _parse(formula, frame, rows, response), Limit(spare, max_cells)
+    (parsed, bars), limit = _parse(formula, frame, rows, response, empty), Limit(spare, max_cells)
     if bars and not random:
         raise ValueError(
             f"{bars[0].written!r} is a random term, which this model does not take. For a fixed "
@@ -124,14 +126,14 @@ def from_formula(
 
 
 def _parse(
-    formula: str, frame: pd.DataFrame, rows: RowMask, response: bool
+    formula: str, frame: pd.DataFrame, rows: RowMask, response: bool, empty: bool
 ) -> tuple[Parsed, tuple[Bar, ...]]:
     """The fixed and the random terms. A dot stands for columns of no keyword and no grouping."""
     fixed, bars = split_bars(formula)
     taken = {*rows.sources.values(), *(n for g in rows.labels.values() for n in g.levels.names)}
     taken |= {name for bar in bars for name in bar.grouping_columns}
     free = [str(name) for name in frame.columns if name not in taken] if "." in formula else []
-    parsed = parse(fixed, tuple(free))
+    parsed = parse(fixed, tuple(free), empty)
     if response != (parsed.response is not None):
         form = "'y ~ x', with" if response else "'~ x', without"
         raise ValueError(f"The formula {formula!r} must have the form {form} a response.")
@@ -218,6 +220,7 @@ def from_arrays(
     missing: str = "drop",
     max_cells: float = MAX_CELLS,
     spare: int = 1,
+    empty: bool = False,
 ) -> Design:
     """Build a design from arrays; pandas objects among them are paired by label.
 
@@ -240,7 +243,8 @@ def from_arrays(
         rows.add_numbers(keyword, _vector(values, keyword, index), optional)
     for keyword, values in labels.items():
         rows.add_labels(keyword, grouping(pd.DataFrame(index=index), values, keyword))
-    matrix, names = exog_matrix(exog, index, limit)
+    none = empty and getattr(exog, "shape", None) == (len(index), 0)
+    matrix, names = (np.empty((len(index), 0)), []) if none else exog_matrix(exog, index, limit)
     complete = np.isfinite(matrix).all()
     if not complete:
         rows.gaps += zip(names, np.isnan(matrix.T), strict=True)

@@ -81,4 +81,5 @@ def _columns(design: Design, frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame.rename(columns=str)
     implied = [name for name in ("const", "Intercept") if name not in frame.columns]
     frame = frame.assign(**dict.fromkeys(implied, 1.0))
-    return pd.DataFrame({name: column(frame, name, "exog").array for name in design.exog_names})
+    columns = {name: column(frame, name, "exog").array for name in design.exog_names}
+    return pd.DataFrame(columns, pd.RangeIndex(len(frame)))

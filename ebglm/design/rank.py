@@ -41,6 +41,8 @@ def spanning_coefficients(exog: Floats) -> Floats:
 
 def check_rank(exog: Floats, names: list[str]) -> int:
     """Refuse the first column that earlier ones determine; return 1 if they span a constant."""
+    if not names:
+        return 0
     rows = len(exog)
     with np.errstate(all="ignore"):
         matrix = for_products(exog)

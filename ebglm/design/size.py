@@ -30,6 +30,7 @@ class Limit:
 
     def check(self, rows: int, widths: Mapping[str, int]) -> None:
         """Refuse a design with so many rows, and so many columns for each term."""
+        widths = widths or {"": 0}
         total, widest = sum(widths.values()), max(widths, key=widths.__getitem__)
         blame = f"{widest!r} alone makes {widths[widest]:,} columns. " * (widths[widest] > 1)
         if rows < total + self.spare:

@@ -55,8 +55,8 @@ _PARSER = DefaultFormulaParser(operator_resolver=_OperatorsOfR())
 
 
 @lru_cache(maxsize=256)
-def parse(formula: str, available: tuple[str, ...]) -> Parsed:
-    """Parse a formula in which ``.`` stands for the ``available`` columns."""
+def parse(formula: str, available: tuple[str, ...], empty: bool = False) -> Parsed:
+    """Parse a formula in which ``.`` stands for the ``available`` columns. It may be ``empty``."""
     outline = _Outline(formula, available)
     try:
         outline.refuse_lost_terms(_PARSER.get_ast(outline.text))
@@ -74,7 +74,7 @@ def parse(formula: str, available: tuple[str, ...]) -> Parsed:
     left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
     if not isinstance(right, SimpleFormula) or not isinstance(left, SimpleFormula | None):
         raise ValueError(f"The formula {formula!r} has parts joined by '|'; write one part.")
-    if not len(right):
+    if not len(right) and not empty:
         raise ValueError(f"The formula {formula!r} has no terms. For a common mean write '~ 1'.")
     responses = [outline.factors_of(term) for term in left or ()]
     if responses and (len(responses) > 1 or len(responses[0]) != 1):

@@ -65,7 +65,7 @@ class FixedCovariance(Covariance):
 
 def corrected_df(along: Floats, slope: Floats) -> Floats:
     """Satterthwaite's df of contrasts, given as their products with the root (... x n x p+1)."""
-    along = along[..., :-1] / np.abs(along[..., :-1]).max(axis=-1, keepdims=True)
+    along = along[..., :-1] / np.abs(along[..., :-1]).max(axis=-1, keepdims=True, initial=0)
     change = np.sum((along @ slope) * along, axis=-1) / np.sum(along**2, axis=-1)
     return 1 / np.clip(change**2, 1e-15, 1)
 

@@ -159,7 +159,7 @@ class RandomEffectResults(ShrinkageResults, EBResults):
         new = self._read(data)
         design = new or self._design
         exog, units, z = self._unit_exog(design), self._effects(new), critical_value(alpha)
-        root = self._fit.covariance.root * critical_value(alpha, self.df.min()) / z
+        root = self._fit.covariance.root * critical_value(alpha, self.df.min(initial=np.inf)) / z
         less = partial(
             less_regression,
             units.table(alpha, interval),

@@ -245,8 +245,9 @@ class EBResults(FitResults, HypothesisResults):
             table.index = [name if slope else f"{function}({name})" for name, slope in marked]
         limits = f"[{alpha / 2:g} {1 - alpha / 2:g}]"
         table.columns = [head, "std err", "df", letter, f"P>|{letter}|", *limits.split()]
-        summary.add_frame("Coefficients", table, most=60)
-        summary.add_note(self._fit.covariance.description)
+        if len(table):
+            summary.add_frame("Coefficients", table, most=60)
+            summary.add_note(self._fit.covariance.description)
         self._add_common_notes(summary, transform)
         if slopes is not None:
             summary.add_note(self._slopes_note(slopes))

@@ -34,7 +34,8 @@ class EBNormalRegression(EBModel):
     endog : array_like
         The estimates.
     exog : array_like, optional
-        The design, with its own constant column. The default is an intercept alone.
+        The design, with its own constant column. The default is an intercept alone. With no
+        columns, as with ``y ~ 0``, the estimates are shrunk toward zero.
     variance, se : array_like or float
         The sampling variances or the standard errors: exactly one of them.
     nobs : array_like or int, optional
@@ -74,6 +75,7 @@ class EBNormalRegression(EBModel):
                 exog,
                 **error_keywords(variance, se, nobs, df),
                 spare=0,
+                empty=True,
                 subset=subset,
                 missing=missing,
                 max_cells=max_cells,
@@ -122,6 +124,7 @@ class EBNormalRegression(EBModel):
             data,
             **error_keywords(variance, se, nobs, df, data),
             spare=0,
+            empty=True,
             subset=subset,
             missing=missing,
             max_cells=max_cells,
@@ -201,6 +204,8 @@ class EBNormalRegression(EBModel):
         cov_type = read_choice("cov_type", cov_type, (*coefficients.COV_TYPES, "cluster"))
         if groups is not None and cov_type != "cluster":
             raise ValueError('groups= is for cov_type="cluster"; the other types would ignore it.')
+        if cov_type == "cluster" and not self.exog.shape[1]:
+            raise ValueError('cov_type="cluster" is for coefficients, and this model has none.')
         own_spread = read_switch("own_spread", own_spread)
         if own_spread != "auto" and self._replicated is None:
             raise ValueError("own_spread= is for estimated variances. Give the model nobs= too.")

@@ -63,7 +63,8 @@ class PriorChoice:
 
     def describe(self) -> str:
         found = "reject" if self.rejected else "do not reject"
-        text = f"The residuals {found} a normal prior (p = {self.pvalue:.2g})"
+        size = f"= {self.pvalue:.2g}" if self.pvalue > 1e-10 else "< 1e-10"
+        text = f"The residuals {found} a normal prior (p {size})"
         if not self.share:
             though = f" all the same, because {REASONS[self.doubted]}" * self.rejected
             return f"{text}. The units' estimates use it{though}."
@@ -72,7 +73,7 @@ class PriorChoice:
         else:
             text += f". As asked, the units' estimates come from the {self.asked} prior"
         return (
-            f"{text}, which has {self.prior.zero:.0%} at exactly zero. tau2 and the coefficients "
+            f"{text}, which puts {self.prior.zero:.0%} of the effects at zero. tau2 and the coefficients "
             "are the normal fit's."
         )
 

@@ -302,3 +302,17 @@ def test_a_new_prior_needs_only_its_registration(monkeypatch):
     assert "flat prior" in " ".join(str(res.summary()).split())
     assert (res.deviations()["std_err"] > data["se"]).all()
     assert res.posterior().rank_intervals()["rank"].idxmin() == data["y"].idxmax()
+
+
+@pytest.mark.parametrize("method", ["ml", "reml", "dl", "pm"])
+def test_shrinking_toward_zero(method):
+    data = simulate("t", 30).assign(se=2.0)
+    res = fit(data, "y ~ 0", method=method)
+    assert res.tau2 == pytest.approx(np.mean(data["y"] ** 2) - 4)
+    assert_allclose(res.shrunken()["estimate"], data["y"] * res.tau2 / (res.tau2 + 4))
+    assert res.llf == pytest.approx(stats.norm.logpdf(data["y"], 0, np.sqrt(res.tau2 + 4)).sum())
+    assert "Coefficients" not in str(res.summary())
+    assert_allclose(res.shrunken_coefficients(), res.deviations(), atol=1e-12)
+    assert_allclose(res.get_influence().tau2_not_obsi[0], np.mean(data["y"][1:] ** 2) - 4)
+    arrays = EBNormalRegression(data["y"], np.empty((30, 0)), se=2).fit(method)
+    assert_allclose(arrays.shrunken(data=data[:3]), res.shrunken()[:3], rtol=1e-6)

@@ -107,5 +107,5 @@ def _estimable(orthonormal: Floats, present: Bools) -> Bools:
     usable = present.sum(axis=1) > orthonormal.shape[1]
     gappy = usable & ~present.all(axis=1)
     grams = (orthonormal.T * present[gappy, None]) @ orthonormal
-    usable[gappy] = np.linalg.eigvalsh(grams)[:, 0] > 1e-12
+    usable[gappy] = (np.linalg.eigvalsh(grams) > 1e-12).all(axis=1)
     return usable

@@ -41,4 +41,4 @@ def leave_out(whole: GaussianAnalysis, method: str, units: Ints) -> Deletions:
             )
             del rest, fitted, mixture, at  # a wide design has no room for two fits' matrices
     tau2, q, log_det, student, pvalue = table[:, :5].T
-    return Deletions(tau2, q, log_det, student, pvalue, table[:, 5:-p], table[:, -p:])
+    return Deletions(tau2, q, log_det, student, pvalue, *np.split(table[:, 5:], 2, axis=1))

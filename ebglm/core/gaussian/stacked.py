@@ -14,7 +14,7 @@ from ebglm.arrays import Floats
 
 def _is_tall(stack: Floats) -> bool:
     size = stack.shape[-1]
-    return size <= 8 and stack.shape[0] * stack.shape[1] > 70 * size
+    return 0 < size <= 8 and stack.shape[0] * stack.shape[1] > 70 * size
 
 
 def cholesky(stack: Floats) -> Floats:
