@@ -38,6 +38,7 @@ from ebglm.normal.small_studies import SmallStudyTest, TrimAndFill
 from ebglm.pearson import EBPearson, EBPearsonResults, PearsonPrior
 from ebglm.reduction import summarize_groups
 from ebglm.variance import (
+    EBVarianceBatchResults,
     EBVarianceWLS,
     EBVarianceWLSResults,
     EBVarianceWLSResultsWrapper,
@@ -60,6 +61,7 @@ __all__ = [
     "EBOddsRatioResultsWrapper",
     "EBPearson",
     "EBPearsonResults",
+    "EBVarianceBatchResults",
     "EBVarianceWLS",
     "EBVarianceWLSResults",
     "EBVarianceWLSResultsWrapper",

@@ -42,6 +42,13 @@ def variance_with_a_trend():
     return ebglm.EBVarianceWLS.from_formula("y ~ x", data, groups="lab")
 
 
+def features():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(6, 200)) * np.where(np.arange(200) < 10, 30, 1)
+    values[0, :3] = np.nan
+    return ebglm.EBVarianceWLS.fit_many(values, "~ x", data=trial()[:6])
+
+
 def odds_ratios():
     return ebglm.EBOddsRatioRegression.from_formula("~ 1", ebglm.datasets.load("smoking"), **ARMS)
 
@@ -67,6 +74,8 @@ RESULTS = {
     ).fit(),
     "normal-mixture": lambda: normal().fit(prior="mixture"),
     "normal-mixture-no-data": lambda: without_data(normal().fit(prior="mixture")),
+    "features": lambda: features(),
+    "moderated-robustly": lambda: features().moderation,
     "moderated": lambda: ebglm.moderate_variances(trial()["v"] ** 3, 5),
     "odds-ratios": lambda: odds_ratios().fit(),
     "odds-ratios-no-data": lambda: without_data(odds_ratios().fit()),
@@ -104,7 +113,9 @@ def answers(name, res):
         found["coefficients"] = res.summary_frame()
         found["prediction"] = res.get_prediction(trial()[:3]).summary_frame()
     if "no-data" not in name:
-        if hasattr(res, "group_variances"):
+        if hasattr(res, "top_table"):
+            found["tests"] = res.t_test()
+        elif hasattr(res, "group_variances"):
             found["variances"] = res.group_variances()
         else:
             found["shrunken"] = res.shrunken()

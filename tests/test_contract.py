@@ -227,6 +227,7 @@ ARRAYS = {
         ebglm.EBOddsRatioRegression(treated=(y, 20), control=(5, 21), **o).fit().params
     ),
     "pearson": lambda y, **o: ebglm.EBPearson(y, **o).fit("conjugate").params,
+    "features": lambda y, **o: ebglm.EBVarianceWLS.fit_many(np.outer(y, [1, 2, 5]), **o).bse,
     "moderated": lambda y, **o: ebglm.moderate_variances(y, 9, **o).variances,
 }
 

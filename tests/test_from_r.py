@@ -26,7 +26,7 @@ def page_rows():
     return sections
 
 
-FORMULAS, METAFOR, SAE, LIMMA = page_rows().values()
+FORMULAS, METAFOR, SAE, NLME, LIMMA, ASHR = page_rows().values()
 
 
 @cache
@@ -50,13 +50,12 @@ def names(data="clustered", terms="x + arm"):
         "new": {"x": [2, 4.5], "arm": ["low", "top"]},
         "trials": pd.read_csv(PEERS / "trials.csv"),
         "stays": pd.read_csv(PEERS / "stays.csv"),
-        "long": long.assign(array=long.groupby("g").cumcount() + 1),
-        "v": long.groupby("g")["y"].var(),
+        "long": long,
     }
 
 
 def stored(call):
-    pages = ("metafor", "sandwich", "limma", "nlme")
+    pages = ("metafor", "sandwich", "nlme")
     return np.ravel({k: v for page in pages for k, v in peer(f"page_{page}")[0].items()}[call])
 
 
@@ -151,14 +150,8 @@ def test_sae(call):
     assert_allclose(eval(SAE[call], names("grades", "grade")), expected, rtol=1e-7)
 
 
-@pytest.mark.parametrize("call", LIMMA)
-def test_limma_and_nlme(call):
-    ours, theirs = eval(LIMMA[call], names()), stored(call)
-    if call.startswith("eBayes"):
-        assert_allclose(ours[["estimate", "raw_se"]], theirs.reshape(-1, 3)[:, :2])
-    elif call.startswith("squeezeVar"):
-        assert_allclose(ours if "post" in call else [ours.prior_df, ours.prior_scale], theirs)
-    else:
-        params, bse = theirs.reshape(-1, 2).T
-        assert (np.abs(ours.params - params) < 0.5 * bse).all()
-        assert (ours.bse > bse).all()
+@pytest.mark.parametrize("call", NLME)
+def test_nlme(call):
+    ours, (params, bse) = eval(NLME[call], names()), stored(call).reshape(-1, 2).T
+    assert (np.abs(ours.params - params) < 0.5 * bse).all()
+    assert (ours.bse > bse).all()

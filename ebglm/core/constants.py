@@ -86,3 +86,13 @@ MIXTURE_PENALTY_UNITS, LEAST_MIXTURE_SHARE = 450.0, 0.05
 SKEWED_ERROR_RELATION = 0.05, 0.15
 # A first stage's errors alone, from 4 rows or 3 events an arm, give it up to this gain a unit.
 APPROXIMATE_ERROR_GAIN = 0.04
+
+# Study "features": a column of the variances' trend must gain this in twice the log-likelihood.
+CURVE_PENALTY = 4.0
+# The trend follows the means only if their quartiles are this many standard errors apart.
+LEVELS_RANGE = 5.0
+# A mixture replaces the variances' conjugate prior if it gains this in log-likelihood, and this
+# for each kernel in use. It is drawn toward that prior by so many pseudo-groups.
+VARIANCE_MIXTURE_GAIN, KERNEL_GAIN, VARIANCE_MIXTURE_UNITS = 0.5, 0.5, 5.0
+# Under it, a sample variance counts in a test as at least this share of the median one.
+LEAST_TESTED_VARIANCE = 0.02

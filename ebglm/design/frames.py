@@ -58,9 +58,10 @@ def from_foreign(values: Any) -> Any:
 
 
 def _without_arrow_types(frame: pd.DataFrame) -> pd.DataFrame:
+    if not any(isinstance(dtype, pd.ArrowDtype) for dtype in frame.dtypes.unique()):
+        return frame
     places = [i for i, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.ArrowDtype)]
-    if places:
-        frame = frame.copy(deep=False)
+    frame = frame.copy(deep=False)
     for place in places:
         frame.isetitem(place, from_foreign(frame.iloc[:, place]).array)
     return frame

@@ -206,7 +206,7 @@ def to_matrix(table: Any, names: list[str], index: pd.Index) -> Floats:
     if isinstance(table, np.ndarray) and table.dtype.kind in "fiub":
         return unmasked(table)
     frame = pd.DataFrame(from_foreign(table))
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in frame.dtypes):
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in frame.dtypes.unique()):
         return np.array(frame.to_numpy(dtype=float), order="F")
     columns = zip(names, frame.items(), strict=True)
     return np.array([to_numbers(values, name, index) for name, (_, values) in columns]).T

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.core import constants
+from ebglm.core.variances.curves import follow
 from ebglm.core.variances.guard import guard_estimates, read_switch
 from ebglm.core.variances.likelihood import Likelihood
 from ebglm.core.variances.prior import Spread
+from ebglm.core.variances.testing import are_levels, moderate_robustly
 from ebglm.design import Design, Labels, as_frame, from_formula
 from ebglm.design.checks import check_counts, refuse
 from ebglm.design.mask import subset_mask
@@ -77,7 +80,9 @@ def group_coefficients(
     -------
     DataFrame
         By group: ``estimate``, ``se``, ``raw_se`` (from the group alone, as statsmodels gives it),
-        ``nobs``, ``df_resid``, ``reason`` (empty unless there is no estimate), then the data's
+        ``nobs``, ``df_resid``, the ``df`` and ``pvalue`` of the moderated t test that the
+        coefficient is 0, ``se_ratio`` (that test's standard error over ``se``; not for counts),
+        ``reason`` (empty unless there is no estimate), then the data's
         columns that are constant within each group. ``attrs["variances"]`` says what was found
         and done about the groups' own spread.
 
@@ -121,8 +126,12 @@ def group_coefficients(
     own, note = fits.squares / np.where(df > 0, df, np.nan), ""
     if kind in _COUNTS:
         own, scale = np.ones(len(own)), np.fmax(own, 1) if overdispersion else np.ones(len(own))
+        test_df = np.where(overdispersion & (df > 0), df, np.inf)
+        statistic = np.abs(fits.estimate) / np.sqrt(fits.variance * scale)
+        tests = {"df": test_df, "pvalue": 2 * special.stdtr(test_df, -statistic)}
     else:
         scale, note = free_scales(fits.estimate, own, df, own_spread)
+        tests = _moderated_tests(fits.estimate**2 / fits.variance, own, df, scale, rows)
     faults = {
         "too few rows": absent & (nobs < len(rows.columns)),
         "the fit did not converge": fits.stalled,
@@ -136,6 +145,7 @@ def group_coefficients(
         "raw_se": np.sqrt(fits.variance * own),
         "nobs": nobs,
         "df_resid": fits.df,
+        **tests,
     }
     table = unit_frame(columns, faults, constant_columns(frame, everyone), "group")
     if note:
@@ -224,6 +234,22 @@ def free_scales(
     moderated = spread.moderated(prior) * _widening(df + others / (1 + others / prior.df))
     pooled = spread.working(prior, 0.0) * _widening(df + others)
     return guard.share * moderated + (1 - guard.share) * pooled, guard.describe(own_spread)
+
+
+def _moderated_tests(
+    squares: Floats, own: Floats, df: Floats, scale: Floats, rows: GroupedRows
+) -> dict[str, Floats]:
+    """The tests of ``EBVarianceWLS.fit_many``, with each group as a feature."""
+    if not (own > 0).any():
+        return dict.fromkeys(("df", "pvalue", "se_ratio"), np.full(len(own), np.nan))
+    spread = Spread.of_variances(np.nan_to_num(own), df)
+    nobs = np.bincount(rows.codes, minlength=rows.groups).astype(float)
+    means = np.bincount(rows.codes, rows.endog, rows.groups) / np.maximum(nobs, 1)
+    if are_levels(means, spread, nobs):
+        spread = spread.about(follow(spread, means))
+    found = moderate_robustly(spread, adjusted=True)
+    ratio = np.sqrt(found.variances / scale)
+    return {"df": found.df, "pvalue": found.pvalues(squares), "se_ratio": ratio}
 
 
 def _widening(df: Floats) -> Floats:

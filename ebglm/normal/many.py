@@ -7,24 +7,25 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ebglm.arrays import Bools, Floats, Ints
+from ebglm.arrays import Floats
 from ebglm.core.gaussian.analysis import analyses
 from ebglm.core.posterior import COLUMNS, UNTRANSFORMED
 from ebglm.design import check_finite, name_rows
 from ebglm.design.build import exog_matrix
-from ebglm.design.columns import align
 from ebglm.design.frames import from_foreign, is_labelled
 from ebglm.design.mask import subset_mask
 from ebglm.design.rank import check_rank
 from ebglm.design.record import to_matrix
 from ebglm.design.size import Limit
+from ebglm.design.wide import by_cell, by_row, refuse_cells
 from ebglm.exceptions import check_alpha, check_choice, warn
-from ebglm.inference import Transform, critical_value, make_table
+from ebglm.inference import Transform, make_table
+from ebglm.inference.batch import BatchResults
 from ebglm.inference.covariance import corrected_df
 from ebglm.memory import check_memory
 from ebglm.normal import coefficients
 from ebglm.normal.sampling import to_variance
-from ebglm.storage import Saveable, stored
+from ebglm.storage import stored
 
 PER_CELL, PER_SHRUNKEN_CELL = 6, 16  # numbers held at the peak, for each unit of each outcome
 _FEWER = "Fit some of the outcomes at a time."
@@ -58,9 +59,9 @@ def gather(endog: Any, exog: Any, spread: dict[str, Any], subset: Any, missing: 
     units = labelled[0].copy() if labelled else pd.RangeIndex(k)
     frames = [table for table in tables if isinstance(table, pd.DataFrame)]
     outcomes = frames[0].columns.copy() if frames else pd.RangeIndex(m)
-    estimates = to_matrix(_by_unit(endog, tables[0], units, "endog"), outcomes, units)
-    errors = _by_unit(given, tables[1], units, keyword)
-    values = _errors_by_outcome(errors, keyword, units, outcomes)
+    estimates = to_matrix(by_row(endog, tables[0], units, "endog"), outcomes, units)
+    errors = by_row(given, tables[1], units, keyword)
+    values = by_cell(errors, keyword, units, outcomes)
     matrix, terms = exog_matrix(exog, units, Limit())
     if (wanted := subset_mask(pd.DataFrame(index=units), subset)) is not None:
         estimates, values, matrix, units = (a[wanted] for a in (estimates, values, matrix, units))
@@ -68,10 +69,10 @@ def gather(endog: Any, exog: Any, spread: dict[str, Any], subset: Any, missing: 
     check_choice("missing", missing, ("drop", "raise"))
     if missing == "raise":
         absent = np.isnan(estimates) | np.isnan(values) | np.isnan(matrix.sum(axis=1))[:, None]
-        _refuse_cells(absent, "A value is missing", units, outcomes, 'use missing="drop"')
+        refuse_cells(absent, "A value is missing", units, outcomes, 'use missing="drop"')
     estimates[np.isposinf(values)] = np.nan  # an estimate of infinite error says nothing
-    _refuse_cells(np.isinf(estimates), "endog is infinite", units, outcomes)
-    _refuse_cells(values <= 0, f"{keyword} must be positive, and is not", units, outcomes)
+    refuse_cells(np.isinf(estimates), "endog is infinite", units, outcomes)
+    refuse_cells(values <= 0, f"{keyword} must be positive, and is not", units, outcomes)
     check_finite(matrix, "exog", units)
     gaps = np.isnan(matrix).any(axis=1)
     estimates[gaps], matrix[gaps] = np.nan, 0
@@ -84,39 +85,9 @@ def gather(endog: Any, exog: Any, spread: dict[str, Any], subset: Any, missing: 
     return Outcomes(estimates.T, variance.T, matrix, units, outcomes, terms, bool(labelled))
 
 
-def _by_unit(given: Any, converted: Any, units: pd.Index, name: str) -> Any:
-    """A table's rows, paired with the units by label if it came with labels."""
-    if np.isscalar(converted):
-        return np.full(len(units), converted)
-    if isinstance(converted, pd.DataFrame) and not is_labelled(given):
-        align(converted.index.to_numpy(), units, name)  # which checks the length
-        return converted.set_axis(units)
-    return align(converted, units, name)
-
-
-def _errors_by_outcome(errors: Any, keyword: str, units: pd.Index, outcomes: pd.Index) -> Floats:
-    """The variances or standard errors (k x m). A frame's columns pair with outcomes by name."""
-    if np.ndim(errors) == 1:
-        column = to_matrix(pd.DataFrame(errors), [keyword], units)
-        return np.broadcast_to(column, (len(units), len(outcomes)))
-    by_outcome = errors.T if isinstance(errors, pd.DataFrame) else np.transpose(errors)
-    return to_matrix(align(by_outcome, outcomes, f"{keyword}'s columns").T, outcomes, units)
-
-
-def _refuse_cells(
-    wrong: Bools, fault: str, units: pd.Index, outcomes: pd.Index, remedy: str = "make them NaN"
-) -> None:
-    if wrong.any():
-        columns = np.flatnonzero(wrong.any(axis=0))
-        raise ValueError(
-            f"{fault} in {name_rows(outcomes, columns, 'outcome')}, first in "
-            f"{name_rows(units, wrong[:, columns[0]])}. Correct those cells, or {remedy}."
-        )
-
-
 @stored("normal-batch-results")
 @dataclass(frozen=True, repr=False)
-class EBNormalBatchResults(Saveable):
+class EBNormalBatchResults(BatchResults):
     """What ``fit_many`` returns: a row for each outcome, labelled if the data were.
 
     An outcome with too few units for the design keeps its row, with NaN.
@@ -131,12 +102,12 @@ class EBNormalBatchResults(Saveable):
         m, k = self.data.endog.shape
         return f"<EBNormalBatchResults: {m:,} outcomes, {k:,} units, terms {self.data.terms}>"
 
-    def _label(self, values: Floats | Ints) -> Any:
-        if not self.data.labelled:
-            return values.copy()
-        if values.ndim == 1:
-            return pd.Series(values, self.data.outcomes.copy(), copy=True)
-        return pd.DataFrame(values, self.data.outcomes.copy(), self.data.terms, copy=True)
+    _labels = property(
+        lambda self: (self.data.outcomes, self.data.terms) if self.data.labelled else None
+    )
+    _params = property(lambda self: self.estimates["params"])
+    _bse = property(lambda self: self.estimates["bse"])
+    _df = property(lambda self: self.estimates["df"])
 
     @property
     def tau2(self) -> Any:
@@ -154,35 +125,9 @@ class EBNormalBatchResults(Saveable):
         return self._label(np.sum(~np.isnan(self.data.endog + self.data.variance), axis=1))
 
     @property
-    def params(self) -> Any:
-        """The coefficients (m x p)."""
-        return self._label(self.estimates["params"])
-
-    @property
-    def bse(self) -> Any:
-        """Their standard errors (m x p)."""
-        return self._label(self.estimates["bse"])
-
-    @property
-    def df(self) -> Any:
-        """Their degrees of freedom (m x p)."""
-        return self._label(self.estimates["df"])
-
-    @property
-    def tvalues(self) -> Any:
-        """The coefficients over their standard errors (m x p)."""
-        with np.errstate(all="ignore"):
-            return self.params / self.bse
-
-    @property
     def pvalues(self) -> Any:
         """Two-sided p-values (m x p), not adjusted for the number of outcomes."""
         return 2 * special.stdtr(self.df, -np.abs(self.tvalues))
-
-    def conf_int(self, alpha: float = 0.05) -> tuple[Any, Any]:
-        """The lower and the upper limits of the coefficients (m x p each)."""
-        half = critical_value(alpha, self.estimates["df"]) * self.estimates["bse"]
-        return self.params - half, self.params + half
 
     def shrunken(self, alpha: float = 0.05, transform: Transform = None) -> pd.DataFrame:
         """The shrunken estimates and default intervals, computed now.

@@ -9,6 +9,7 @@ except ImportError as error:
     ) from error
 
 from ebglm.plots.checks import influence, likelihood, normal_scores
+from ebglm.plots.features import mean_variance, volcano
 from ebglm.plots.forests import forest
 from ebglm.plots.funnels import funnel
 from ebglm.plots.pearson import frequencies, prior
@@ -25,9 +26,11 @@ __all__ = [
     "influence",
     "league",
     "likelihood",
+    "mean_variance",
     "normal_scores",
     "prior",
     "shrinkage",
     "variance_scores",
     "variances",
+    "volcano",
 ]

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from ebglm.plots import canvas
 from ebglm.plots.canvas import BLUE, GREY, ORANGE, PALE
+from ebglm.plots.mixture import draw_effects_prior
 
 TAIL = 0.002  # the probability left undrawn beyond each end
 REACH = 6  # but a heavy tail is cut this many interquartile ranges past its quartile
@@ -17,14 +18,14 @@ HEAVY = {"IV", "V", "VI", "VII"}
 
 
 def prior(res: Any, *, conjugate: bool = True, ax: Axes | None = None) -> Figure:
-    """The density of the fitted Pearson prior. A prior with no spread is a vertical line.
+    """The density of the fitted prior. A mass at one value is a vertical line.
 
     Parameters
     ----------
     res : results
-        Of `EBPearson`.
+        Of `EBPearson` or `EBNormalRegression`.
     conjugate : bool
-        Whether to add ``res.conjugate_prior``, the family's usual prior, for comparison.
+        Whether to add the usual prior for comparison: ``res.conjugate_prior``, or the normal.
     ax : Axes, optional
         Where to draw. The default is a new figure.
 
@@ -32,6 +33,8 @@ def prior(res: Any, *, conjugate: bool = True, ax: Axes | None = None) -> Figure
     -------
     Figure
     """
+    if hasattr(res, "prior_density"):
+        return draw_effects_prior(res, conjugate, ax)
     canvas.require(res, "prior", "prior_probability")
     curves = [(res.prior, "prior", f"Pearson prior, type {res.prior.type}", BLUE, "-")]
     if conjugate:

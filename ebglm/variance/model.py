@@ -17,6 +17,7 @@ from ebglm.exceptions import ConvergenceWarning, check_choice, read_choice, warn
 from ebglm.inference import EBModel
 from ebglm.inference.base import NOT_CONVERGED
 from ebglm.inference.random_effects import read_tau2
+from ebglm.variance import features
 from ebglm.variance import link as linked
 from ebglm.variance.data import GroupedData
 from ebglm.variance.default_groups import same_covariates
@@ -245,6 +246,8 @@ class EBVarianceWLS(EBModel):
         if not fit.converged:
             warn(NOT_CONVERGED, ConvergenceWarning)
         return results._wrapped()
+
+    fit_many = staticmethod(features.fit_many)
 
 
 def _read_prior_df(prior_df: Any, method: str) -> float | None:

@@ -1,25 +1,18 @@
-"""Moderated variances without a regression, and the methods that both results classes share."""
+"""The fitted prior of the variances, as every results class that has one offers it."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ebglm.arrays import Bools, Floats
+from ebglm.arrays import Floats
 from ebglm.core.variances.likelihood import Likelihood
-from ebglm.core.variances.prior import Prior, Spread
-from ebglm.design import check_finite, name_rows, to_numbers
-from ebglm.design.checks import refuse
-from ebglm.design.columns import align
-from ebglm.design.mask import subset_mask
-from ebglm.exceptions import check_alpha, check_choice, read_choice, warn
+from ebglm.design import name_rows
+from ebglm.exceptions import check_alpha, check_choice, warn
 from ebglm.inference import make_table
-from ebglm.storage import Saveable, stored
 from ebglm.variance import diagnostics, posterior
 from ebglm.variance.diagnostics import Significance
-from ebglm.variance.moments import METHODS, distinct, estimate_prior
+from ebglm.variance.moments import distinct
 from ebglm.variance.precision import prior_covariance
 
 PARAMETERS = ["prior_df", "prior_scale"]
@@ -159,129 +152,9 @@ class PriorResults:
         return make_table(columns, self._group_index[used[order]])
 
 
-@stored("moderated-variances")
-@dataclass(frozen=True, repr=False, eq=False)
-class ModeratedVariances(Saveable, PriorResults):
-    """What `moderate_variances` returns: ``prior_df``, ``prior_scale`` and ``variances``."""
-
-    method: str
-    _prior: Prior
-    _spread: Spread
-    _index: pd.Index | None
-    _missing: Bools | None
-
-    def _to_record(self) -> dict[str, Any]:
-        kept = {"prior": self._prior, "spread": self._spread, "index": self._index}
-        return {"method": self.method, **kept, "missing": self._missing}
-
-    @classmethod
-    def _from_record(
-        cls, method: str, prior: Prior, spread: Spread, index: Any, missing: Any
-    ) -> Self:
-        return cls(method, prior, spread, index, missing)
-
-    _own_spread = property(lambda self: self._spread)
-    _group_nobs = property(lambda self: self._spread.df + 1)
-
-    @property
-    def _group_index(self) -> pd.Index:
-        return pd.RangeIndex(len(self._spread.df)) if self._index is None else self._index
-
-    def _by_group(self, columns: dict[str, Floats]) -> pd.DataFrame:
-        table = super()._by_group(columns)
-        if self._missing is not None:
-            table.iloc[self._missing] = np.nan
-        return table
-
-    @cached_property
-    def variances(self) -> Any:
-        """The moderated variances: a Series on the same labels if one was given, or an array."""
-        values = self._prior.moderate(self._spread.squares, self._spread.df)
-        if self._missing is not None:
-            values[self._missing] = np.nan
-        return values if self._index is None else pd.Series(values, self._index, copy=False)
-
-    def __repr__(self) -> str:
-        return (
-            f"<ModeratedVariances: {len(self._spread.df):,} groups, method {self.method!r}, "
-            f"prior_df {self.prior_df:.4g}, prior_scale {self.prior_scale:.4g}>"
-        )
-
-
 def check_not_negative(values: Floats, name: str, index: pd.Index) -> None:
     """Refuse negative values, naming the rows."""
     if (negative := values < 0).any():
         raise ValueError(
             f"{name!r} is negative in {name_rows(index, negative)}. Correct those rows."
         )
-
-
-def moderate_variances(
-    variances: Any, df: Any, method: str = "ml", *, subset: Any = None, missing: str = "drop"
-) -> ModeratedVariances:
-    """Draw many sample variances toward a common value, by as much as their spread warrants.
-
-    Parameters
-    ----------
-    variances : array_like or Series
-        One sample variance for each group. A missing one is left out of the fit and stays
-        missing, unless its df are 0: a group of one row gets the prior's scale.
-    df : float, array_like or Series
-        Their degrees of freedom.
-    method : {"ml", "reml", "moments", "log-moments", "cube-root", "hui-berger", "limma"}
-        How to estimate the prior. "limma" gives the numbers of limma 3.54's ``squeezeVar``, which
-        later releases give with ``legacy=TRUE``.
-    subset : array_like, optional
-        A mask of the groups to use, or their labels.
-    missing : {"drop", "raise"}
-        Whether a missing value is left out of the fit, or refused.
-
-    Returns
-    -------
-    ModeratedVariances
-
-    Examples
-    --------
-    >>> import ebglm
-    >>> batches = ebglm.datasets.load("gear").groupby("batch")["diameter"]
-    >>> result = ebglm.moderate_variances(batches.var(), batches.count() - 1)
-    >>> round(result.prior_df, 1)
-    8.6
-    """
-    method = read_choice("method", method, METHODS)
-    if np.ndim(variances) != 1 or not len(variances):
-        raise ValueError(
-            f"variances must be one column of values; got shape {np.shape(variances)}."
-        )
-    labels = next((v.index.copy() for v in (variances, df) if isinstance(v, pd.Series)), None)
-    index = pd.RangeIndex(len(variances)) if labels is None else labels
-    if np.ndim(df) > 1:
-        raise ValueError(f"df must be a number or one column of values; got shape {np.shape(df)}.")
-    df = np.full(len(index), df) if np.ndim(df) == 0 else align(df, index, "df")
-    values, df = (
-        to_numbers(align(column, index, name), name, index)
-        for name, column in (("variances", variances), ("df", df))
-    )
-    check_choice("missing", missing, ("drop", "raise"))
-    if subset is not None:
-        wanted = subset_mask(pd.DataFrame(index=index), subset)
-        values, df, index = values[wanted], df[wanted], index[wanted]
-        labels = None if labels is None else index
-    absent = None
-    most = values.max()
-    if not (values.min() > 0 and df.min() > 0 and most + df.max() < np.inf):
-        for name, column in (("variances", values), ("df", df)):
-            check_finite(column, name, index)
-            check_not_negative(column, name, index)
-        absent = np.isnan(df) | (np.isnan(values) & (df > 0))
-        refuse(absent & (missing == "raise"), index, "A value is missing", 'Use missing="drop".')
-        df[absent] = 0
-        values[df == 0] = 0
-        if not df.any():
-            raise ValueError("No variance has positive df: there are no replicates to fit to.")
-        most = values.max()
-    if most and not 1e-120 < most < 1e120:
-        raise ValueError(f"The variances reach {most:.3g}, too extreme to work with. Rescale them.")
-    spread = Spread.of_variances(values, df)
-    warn_of_ties(0 if spread.filled is spread.squares else int(spread.tied.sum()), method)
-    return ModeratedVariances(method, estimate_prior(spread, method), spread, labels, absent)

@@ -41,7 +41,7 @@ def estimate_prior(spread: Spread, method: str) -> Prior:
     if len(df) < 2:
         raise ValueError(f"method={method!r} needs at least two groups with replicates.")
     if method == "limma":  # which has its own rule for zeros
-        return _limma(replace(spread, filled=spread.squares).informative()[0] / df, df)
+        return limma_prior(replace(spread, filled=spread.squares).informative()[0] / df, df)
     if method == "log-moments":
         return _log_moments(squares / df, df, ddof=0)
     if method == "hui-berger":
@@ -76,6 +76,11 @@ def _log_moments(variances: Floats, df: Floats, ddof: int) -> Prior:
     centre = float(logs.mean())
     logs -= centre
     excess = logs @ logs / (len(df) - ddof) - special.zeta(2, values / 2) @ count / len(df)
+    return prior_from_logs(centre, excess)
+
+
+def prior_from_logs(centre: float, excess: float) -> Prior:
+    """The prior under which the logs of the true variances have this mean and this variance."""
     if excess <= 1e-14:
         return Prior(math.inf, math.exp(centre))
     # Trigamma lies between 1/x and 1/x + 1/x^2.
@@ -86,7 +91,7 @@ def _log_moments(variances: Floats, df: Floats, ddof: int) -> Prior:
     return Prior(2 * half, math.exp(centre + special.psi(half)) / half)
 
 
-def _limma(variances: Floats, df: Floats) -> Prior:
+def limma_prior(variances: Floats, df: Floats) -> Prior:
     """Smyth's (2004) estimator, with limma's floor of 1e-5 times the median variance."""
     if variances.min() < 2e-5 * variances.mean():  # a median is at most twice the mean
         variances = np.maximum(variances, 1e-5 * (np.median(variances) or 1.0))

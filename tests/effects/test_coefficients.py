@@ -270,7 +270,7 @@ def test_constant_columns_are_carried():
     ).set_index(["site", "g"])
     before = data.drop(columns="arrays").copy()
     ours = fit("y ~ x", data)
-    assert ours.columns[5:].tolist() == ["reason", "arm", "age", "se_data", "site"]
+    assert ours.columns[8:].tolist() == ["reason", "arm", "age", "se_data", "site"]
     assert ours.arm.dtype == data.arm.dtype
     assert (ours.age == 30 + ours.index).all()
     pd.testing.assert_frame_equal(data.drop(columns="arrays"), before)

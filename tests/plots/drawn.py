@@ -77,3 +77,11 @@ def texts(items):
 
 def same(drawn, expected):
     assert_allclose(drawn, expected, rtol=1e-9, atol=1e-12)
+
+
+def genes():
+    rng = np.random.default_rng(0)
+    values = rng.normal(7, 2, 400) + rng.normal(size=(6, 400))
+    values[3:, :20] += 5
+    table = pd.DataFrame(values).add_prefix("gene")
+    return ebglm.EBVarianceWLS.fit_many(table, "~ arm", data={"arm": list("aaabbb")})

@@ -15,11 +15,12 @@ from matplotlib.text import Text
 
 import ebglm
 from ebglm import plots
-from tests.plots.drawn import frame, gear, may, normal, texts
+from tests.plots.drawn import frame, gear, genes, may, normal, texts
 from tests.support import ROOT
 
 LABELS = ["<b>", "50%_a&b", "$x$", "=1+1", r"$\bad{$"]
 FITS = {"variances": gear, "variance_scores": gear, "prior": may, "frequencies": may}
+FITS |= {"volcano": genes, "mean_variance": genes}
 
 
 @pytest.mark.parametrize("name", plots.__all__)

@@ -47,7 +47,10 @@ def _features(exog: Floats, params: Floats, root: Floats) -> Floats:
 
 def log_variances(variances: Floats, df: Floats) -> tuple[Floats, Floats]:
     """Unbiased estimates of the true variances' logs, and the sampling variance of each."""
-    values, places = np.unique(df, return_inverse=True)
+    alike = df.min() == df.max()  # which spares a sort
+    values, places = (
+        (df[:1], np.zeros(len(df), np.intp)) if alike else np.unique(df, return_inverse=True)
+    )
     bias = special.psi(values / 2) - np.log(values / 2)
     return np.log(variances) - bias[places], special.zeta(2, values / 2)[places]
 

@@ -40,16 +40,3 @@ for (name in c("balanced", "unbalanced", "alike")) {
     var_prior = squeezed$var.prior, var_post = rep_len(squeezed$var.post, length(df))
   ))
 }
-
-# Each group is a gene, measured on ten arrays in order.
-d <- read("balanced")
-wide <- do.call(rbind, split(d$y, d$g))
-design <- cbind(1, 1:10)
-v <- apply(wide, 1, var)
-store("page_limma", c(list(peer = version("limma"), data = "balanced.csv"), rows(list(
-  "squeezeVar(v, 9)$var.post" = identity,
-  'squeezeVar(v, 9)[c("df.prior", "var.prior")]' = unlist,
-  "eBayes(lmFit(wide, design))" = function(fit) {
-    cbind(fit$coefficients[, 2], fit$stdev.unscaled[, 2] * cbind(fit$sigma, sqrt(fit$s2.post)))
-  }
-), environment())))

@@ -1,0 +1,117 @@
+"""Moderated t and F tests: each group's variance for a test, and the law that goes with it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import interpolate, special
+
+from ebglm.arrays import Floats
+from ebglm.core import constants
+from ebglm.core.variances.likelihood import Likelihood
+from ebglm.core.variances.moderation import Moderation, VarianceRule
+from ebglm.core.variances.outliers import VarianceMixture
+from ebglm.core.variances.prior import Prior, Spread
+from ebglm.storage import stored
+
+FEWEST_ROBUST = 20
+MANY = 4000  # groups, among which the prior's error is negligible and a spline saves time
+
+
+@stored("moderated-tests")
+@dataclass(frozen=True)
+class Moderated:
+    """Moderated ``variances`` on ``df``, from a ``spread`` about its trend.
+
+    ``robust`` says that outliers were allowed for, so that ``prior`` is only the bulk's.
+    """
+
+    prior: Prior
+    spread: Spread
+    variances: Floats
+    df: Floats
+    robust: bool = False
+    mixture: VarianceMixture | None = None
+
+    @classmethod
+    def under(cls, prior: Prior, spread: Spread) -> "Moderated":
+        """No variance has more df than all the groups together."""
+        return cls(
+            prior,
+            spread,
+            spread.moderated(prior),
+            np.minimum(spread.df + prior.df, spread.df.sum()),
+        )
+
+    def pvalues(self, squares: Floats, count: int = 1) -> Floats:
+        """For sums of squares that are the true variance times chi-square on ``count`` df."""
+        known = ~np.isnan(squares)
+        squares = np.where(known, squares, 0)
+        if self.mixture is None:
+            found = f_tail(squares / (count * self.variances), count, self.df)
+        else:
+            found = self.mixture.pvalues(
+                squares / self.spread.trend, count, *_own(self.spread, self.prior)
+            )
+        return np.where(known, found, np.nan)
+
+
+def _own(spread: Spread, bulk: Prior) -> tuple[Floats, Floats]:
+    """The sample variances and their df. A group without any counts as typical, on next to none."""
+    if spread.df.min() > 0:
+        return spread.squares / spread.df, spread.df
+    df = np.where(spread.df > 0, spread.df, 0.01)
+    return np.where(spread.df > 0, spread.squares / df, bulk.scale), df
+
+
+def f_tail(statistics: Floats, count: int, df: Floats) -> Floats:
+    """The upper tail of F. For many tests on the largest df, a spline gives its log to 1e-8."""
+    common = df == df.max()
+    if np.count_nonzero(common) < MANY:
+        return special.fdtrc(count, df, statistics)
+    scores = np.arcsinh(np.sqrt(statistics))
+    nodes = np.linspace(0, np.arcsinh(np.sqrt(1000 / count)), 500)  # the tail is above 1e-250
+    spline = interpolate.CubicSpline(
+        nodes, np.log(special.fdtrc(count, df.max(), np.sinh(nodes) ** 2))
+    )
+    places = np.minimum(scores / nodes[1], len(nodes) - 1.5).astype(np.intp)
+    offsets, logs = np.minimum(scores, nodes[-1]) - nodes[places], np.zeros(len(df))
+    for coefficients in spline.c:  # Horner's rule; the spline's own search is five times slower
+        logs = logs * offsets + coefficients[places]
+    tails, others = np.exp(logs), np.flatnonzero(~common | (scores > nodes[-1]))
+    tails[others] = special.fdtrc(count, df[others], statistics[others])
+    return tails
+
+
+def moderate_robustly(spread: Spread, adjusted: bool) -> Moderated:
+    """Under the likeliest conjugate prior, or a mixture of them if that is clearly likelier.
+
+    Groups with no spread say nothing of the prior, and are left out of its fit.
+    """
+    used = (spread.df > 0) & ~spread.tied
+    squares, df = (values if used.all() else values[used] for values in (spread.squares, spread.df))
+    likelihood = Likelihood(squares, df)
+    prior = likelihood.maximise(adjusted).prior
+    mixture = len(df) >= FEWEST_ROBUST and VarianceMixture.if_called_for(squares / df, df, prior)
+    if not mixture and len(df) >= MANY:
+        return Moderated.under(prior, spread)
+    if not mixture:  # the df then allow for the error in the prior
+        rule = VarianceRule(prior, prior, 1.0, spread.pooled, *likelihood.dfs(prior.omega))
+        noise = Moderation(rule, spread).noise
+        return Moderated(prior, spread, noise.variances, noise.df)
+    variances, total = mixture.moderated(*_own(spread, bulk := mixture.bulk))
+    return Moderated(
+        bulk, spread, spread.trend * variances, np.minimum(total, df.sum()), True, mixture
+    )
+
+
+def are_levels(means: Floats, spread: Spread, nobs: Floats) -> bool:
+    """Whether the groups' means differ by so much that they can serve as a covariate.
+
+    If they are mostly noise, as those of log ratios are, a large one is a sign of a large variance
+    that the test would then count twice.
+    """
+    used = np.flatnonzero(spread.df > 0)
+    used = used[:: len(used) // 2000 + 1]
+    low, high = np.quantile(means[used], [0.25, 0.75])
+    noise = np.median(spread.squares[used] / (spread.df[used] * nobs[used]))
+    return bool(high - low > constants.LEVELS_RANGE * np.sqrt(noise))

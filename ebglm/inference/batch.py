@@ -1,0 +1,60 @@
+"""What the results of many regressions on one design share."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ebglm.arrays import Floats, Ints
+from ebglm.inference.covariance import critical_value
+from ebglm.storage import Saveable
+
+
+class BatchResults(Saveable):
+    """A row for each outcome and a column for each coefficient, labelled if the data were."""
+
+    # A subclass supplies the labels, and the coefficients, their errors and their df (m x p).
+    _labels: Any  # the outcomes and the terms, or None
+    _params: Any
+    _bse: Any
+    _df: Any
+
+    def _label(self, values: Floats | Ints) -> Any:
+        if self._labels is None:
+            return values.copy()
+        outcomes, terms = self._labels
+        if values.ndim == 1:
+            return pd.Series(values, outcomes.copy(), copy=True)
+        return pd.DataFrame(values, outcomes.copy(), terms, copy=True)
+
+    @property
+    def params(self) -> Any:
+        """The coefficients (m x p)."""
+        return self._label(self._params)
+
+    @property
+    def bse(self) -> Any:
+        """Their standard errors (m x p)."""
+        return self._label(self._bse)
+
+    @property
+    def df(self) -> Any:
+        """Their degrees of freedom (m x p)."""
+        return self._label(self._df)
+
+    @property
+    def tvalues(self) -> Any:
+        """The coefficients over their standard errors (m x p)."""
+        with np.errstate(all="ignore"):
+            return self._label(self._params / self._bse)
+
+    def conf_int(self, alpha: float = 0.05) -> tuple[Any, Any]:
+        """The lower and the upper limits of the coefficients (m x p each)."""
+        half = half_widths(self._bse, self._df, alpha)
+        return self._label(self._params - half), self._label(self._params + half)
+
+
+def half_widths(std_err: Floats, df: Floats, alpha: float) -> Floats:
+    """Those of t intervals. A quantile is slow, so each distinct df gets only one."""
+    levels, places = np.unique(df, return_inverse=True)
+    return std_err * critical_value(alpha, levels)[places.reshape(df.shape)]

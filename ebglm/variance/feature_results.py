@@ -1,0 +1,217 @@
+"""The results of ``EBVarianceWLS.fit_many``: moderated tests of many features."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.stats.multitest import multipletests, multitest_alias
+
+from ebglm.arrays import Floats
+from ebglm.core.features import FeatureFits
+from ebglm.core.variances.testing import Moderated
+from ebglm.design import Design
+from ebglm.exceptions import check_choice
+from ebglm.inference import Summary, contrasts, make_table
+from ebglm.inference.batch import BatchResults, half_widths
+from ebglm.storage import stored
+from ebglm.variance.moderated import ModeratedVariances
+
+
+def adjust_pvalues(pvalues: Floats, method: str) -> Floats:
+    """By any method of statsmodels' ``multipletests``. Gaps do not count as tests."""
+    check_choice("adjust", method, multitest_alias)
+    adjusted, known = np.full(len(pvalues), np.nan), ~np.isnan(pvalues)
+    if known.any():
+        with np.errstate(divide="ignore"):
+            adjusted[known] = multipletests(pvalues[known], method=method)[1]
+    return adjusted
+
+
+@stored("variance-batch-results")
+@dataclass(frozen=True, repr=False, eq=False)
+class EBVarianceBatchResults(BatchResults):
+    """What ``fit_many`` returns: a row for each feature, labelled if the data were.
+
+    What a feature's gaps leave without an estimate is NaN.
+    """
+
+    design: Design
+    features: pd.Index
+    labelled: bool
+    method: str
+    fits: FeatureFits
+    moderated: Moderated
+    covariate: Floats | None
+
+    prior_df = property(lambda self: float(self.moderated.prior.df), doc="That of the bulk.")
+    prior_scale = property(lambda self: float(self.moderated.prior.scale), doc="A typical one.")
+    nobs = property(lambda self: self._label(self.fits.nobs.astype(int)), doc="Samples used (m).")
+    df_resid = property(lambda self: self._label(self.fits.df), doc="Residual df (m).")
+    means = property(lambda self: self._label(self.fits.means), doc="The features' means (m).")
+
+    _params = property(lambda self: self._coefficients[0])
+    _bse = property(lambda self: np.sqrt(self._coefficients[1] * self.moderated.variances[:, None]))
+    _df = property(lambda self: np.broadcast_to(self.moderated.df[:, None], self._params.shape))
+    _labels = property(
+        lambda self: (self.features, self.design.exog_names) if self.labelled else None
+    )
+
+    def __repr__(self) -> str:
+        terms = self.design.exog_names
+        return f"<EBVarianceBatchResults: {len(self.features):,} features, terms {terms}>"
+
+    @cached_property
+    def _coefficients(self) -> tuple[Floats, Floats]:
+        return self.fits.contrasts(np.eye(len(self.design.exog_names)))
+
+    @cached_property
+    def _pvalues(self) -> Floats:
+        estimates, variances = self._coefficients
+        return np.column_stack(
+            [self.moderated.pvalues(own) for own in (estimates**2 / variances).T]
+        )
+
+    @property
+    def pvalues(self) -> Any:
+        """Two-sided p-values of the moderated t tests (m x p), not adjusted."""
+        return self._label(self._pvalues)
+
+    def adjusted_pvalues(self, adjust: str = "fdr_bh") -> Any:
+        """The same, adjusted within each coefficient for the number of features."""
+        return self._label(np.column_stack([adjust_pvalues(p, adjust) for p in self._pvalues.T]))
+
+    @cached_property
+    def moderation(self) -> ModeratedVariances:
+        """The features' variances and their prior, as `moderate_variances` returns them."""
+        labels = self.features.copy() if self.labelled else None
+        return ModeratedVariances._of(self.method, self.moderated, labels, None)
+
+    def _hypothesis(self, hypothesis: Any) -> tuple[Floats, Floats]:
+        design = self.design
+        identity = np.eye(len(design.exog_names))
+        if hypothesis is None and design.k_constant and len(identity) > 1:
+            scales = np.linalg.norm(self.fits.basis, axis=1)
+            matrix = contrasts.beyond_constant(design.constant, scales)
+        elif hypothesis is None:
+            matrix = identity
+        elif isinstance(hypothesis, str) and hypothesis in design.terms:
+            matrix = identity[design.terms[hypothesis]]
+        else:
+            matrix, values = contrasts.parse_hypothesis(hypothesis, design.exog_names)
+            if not matrix.any(axis=1).all():
+                raise ValueError("A contrast is zero in every coefficient, so it cannot be tested.")
+            return matrix, values
+        return matrix, np.zeros(len(matrix))
+
+    def _tests(self, statistic: Floats, pvalues: Floats, adjust: str) -> dict[str, Floats]:
+        tests = {"df": self.moderated.df, "statistic": statistic, "pvalue": pvalues}
+        return tests | {"adjusted_pvalue": adjust_pvalues(pvalues, adjust)}
+
+    def t_test(
+        self, hypothesis: Any = None, alpha: float = 0.05, adjust: str = "fdr_bh"
+    ) -> pd.DataFrame:
+        """The moderated t test of one contrast, in every feature.
+
+        Parameters
+        ----------
+        hypothesis : str or array_like, optional
+            A term, a coefficient, text such as ``"a = b"``, or a row of weights. The default is
+            that the features do not vary with the design.
+        alpha : float
+            One minus the level of the limits.
+        adjust : str
+            A method of statsmodels' ``multipletests``. The default is Benjamini and Hochberg's.
+
+        Returns
+        -------
+        DataFrame
+            By feature: ``estimate``, ``std_err``, ``df``, ``statistic``, ``pvalue``,
+            ``adjusted_pvalue``, ``lower``, ``upper``, the unmoderated ``raw_se``, and ``mean``.
+        """
+        matrix, values = self._hypothesis(hypothesis)
+        if len(matrix) != 1:
+            raise ValueError(
+                f"This hypothesis has {len(matrix)} contrasts. Name one, or use f_test."
+            )
+        fits, moderated = self.fits, self.moderated
+        estimate, variance = (found[:, 0] for found in fits.contrasts(matrix))
+        std_err, gap = np.sqrt(variance * moderated.variances), estimate - values
+        half = half_widths(std_err, moderated.df, alpha)
+        columns = {
+            "estimate": estimate,
+            "std_err": std_err,
+            **self._tests(gap / std_err, moderated.pvalues(gap**2 / variance), adjust),
+            "lower": estimate - half,
+            "upper": estimate + half,
+            "raw_se": np.sqrt(variance * fits.squares / np.where(fits.df > 0, fits.df, np.nan)),
+            "mean": fits.means,
+        }
+        return make_table(columns, self.features)
+
+    def f_test(self, hypothesis: Any = None, adjust: str = "fdr_bh") -> pd.DataFrame:
+        """The moderated F test of several contrasts together. The arguments are `t_test`'s.
+
+        By feature: ``df_num``, ``df``, ``statistic``, ``pvalue``, ``adjusted_pvalue``, ``mean``.
+        """
+        squares, count = self.fits.joint(*self._hypothesis(hypothesis))
+        statistic = squares / (count * self.moderated.variances)
+        tests = self._tests(statistic, self.moderated.pvalues(squares, count), adjust)
+        columns = {"df_num": np.full(len(squares), count), **tests, "mean": self.fits.means}
+        return make_table(columns, self.features)
+
+    def top_table(
+        self,
+        hypothesis: Any = None,
+        number: int | None = 10,
+        *,
+        rate: float = 1.0,
+        adjust: str = "fdr_bh",
+    ) -> pd.DataFrame:
+        """The features with the smallest p-values, by `t_test` or, for several contrasts, `f_test`.
+
+        At most ``number`` are listed, or all if it is None, and none whose adjusted p-value
+        exceeds ``rate``.
+        """
+        single = len(self._hypothesis(hypothesis)[0]) == 1
+        table = (self.t_test if single else self.f_test)(hypothesis, adjust=adjust)
+        order = np.lexsort([-np.abs(table["statistic"].to_numpy()), table["pvalue"].to_numpy()])
+        return table.iloc[order[table["adjusted_pvalue"].to_numpy()[order] <= rate][:number]]
+
+    def summary(self, rate: float = 0.05) -> Summary:
+        """The prior, what was done about trend and outliers, and each coefficient's discoveries."""
+        fits = self.fits
+        facts = {
+            "No. Features": len(self.features),
+            "No. Samples": int(fits.nobs.max()),
+            "Df Residuals": int(fits.df.max()),
+        }
+        prior = {"Method": self.method, "Prior df": self.prior_df, "Prior scale": self.prior_scale}
+        summary = Summary("Moderated Tests of Many Features", facts, prior)
+        found = np.asarray(self.adjusted_pvalues()) <= rate
+        counts = {"down": found & (self._params < 0), "up": found & (self._params > 0)}
+        table = pd.DataFrame(
+            {way: hits.sum(axis=0) for way, hits in counts.items()}, self.design.exog_names
+        )
+        summary.add_frame(
+            f"Discoveries at a false discovery rate of {100 * rate:g}%", table, most=60
+        )
+        self._add_notes(summary)
+        return summary
+
+    def _add_notes(self, summary: Summary) -> None:
+        spread = self.moderated.spread
+        if np.ndim(spread.trend):
+            fold = np.max(spread.trend) / np.min(spread.trend)
+            summary.add_note(f"The prior's scale follows a trend, over a {fold:.3g}-fold range.")
+        if self.moderated.robust:
+            summary.add_note("The tests allow for outlying variances. The prior is the bulk's.")
+        counts = {
+            "Features with no residual spread": spread.tied.sum(),
+            "Features with gaps": np.sum(self.fits.nobs < self.fits.nobs.max()),
+            "Samples left out for missing values": self.design.dropped,
+        }
+        for what, count in counts.items():
+            if count:
+                summary.add_note(f"{what}: {count:,}.")

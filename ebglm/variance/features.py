@@ -1,0 +1,175 @@
+"""Many features on one design, with their variances moderated: the data, and the fit."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ebglm import design as designs
+from ebglm.arrays import Floats
+from ebglm.core.features import fit_features
+from ebglm.core.variances.prior import Spread
+from ebglm.core.variances.testing import are_levels
+from ebglm.design import Design
+from ebglm.design.checks import refuse
+from ebglm.design.frames import from_foreign, is_labelled
+from ebglm.design.record import to_matrix
+from ebglm.design.wide import by_cell, by_row, refuse_cells
+from ebglm.exceptions import check_choice, read_choice
+from ebglm.memory import check_memory
+from ebglm.variance.feature_results import EBVarianceBatchResults
+from ebglm.variance.moderated import moderate_by, read_covariate
+
+PER_CELL, PER_FEATURE = 3, 30  # numbers held at the peak
+_FEWER = "Fit some of the features at a time."
+
+
+def fit_many(
+    endog: Any,
+    exog: Any = None,
+    *,
+    data: Any = None,
+    weights: Any = None,
+    method: str = "reml",
+    trend: Any = "auto",
+    robust: bool | str = "auto",
+    subset: Any = None,
+    missing: str = "drop",
+) -> EBVarianceBatchResults:
+    """Fit one design to each of many features, and moderate their variances: limma's job.
+
+    Parameters
+    ----------
+    endog : array_like or DataFrame
+        Samples by features. A missing cell leaves that sample out of that feature.
+    exog : str, array_like or DataFrame, optional
+        A formula such as ``"~ treatment + batch"``, or a design with its own constant. The default
+        is an intercept alone. Frames pair by label.
+    data : DataFrame, optional
+        The samples' covariates, for a formula.
+    weights : str, array_like or DataFrame, optional
+        Inverse relative variances, of the samples or of the cells. A weight of 0 is a gap.
+    method : {"reml", "ml", "limma"}
+        How to estimate the prior. "limma" gives the numbers of ``eBayes`` in limma 3.54, and reads
+        "auto" below as False.
+    trend : "auto", bool or array_like
+        Whether the prior follows the features' means, or a covariate for it to follow. "auto"
+        follows the means as far as the data show a trend.
+    robust : "auto" or bool
+        Whether to allow for outlying variances, where the data show any.
+    subset, missing
+        The samples to use, and whether a missing value is dropped or refused.
+
+    Returns
+    -------
+    EBVarianceBatchResults
+    """
+    method = read_choice("method", method, ("reml", "ml", "limma"))
+    check_choice("robust", robust, ("auto", True, False))
+    table = from_foreign(endog)
+    if np.ndim(table) != 2 or not np.size(table):
+        raise ValueError(
+            f"endog must be a table of samples by features; its shape is {np.shape(table)}."
+        )
+    n, m = np.shape(table)
+    check_memory(
+        m * (PER_CELL * n + PER_FEATURE), f"A table of {n:,} samples by {m:,} features", _FEWER
+    )
+    features = table.columns.copy() if isinstance(table, pd.DataFrame) else pd.RangeIndex(m)
+    if isinstance(exog, str) != (data is not None):
+        raise ValueError("A formula and data= go together: give both, or a design and neither.")
+    design, samples = _read_design(endog, table, exog, data, subset, missing)
+    if isinstance(weights, str) and data is not None:
+        weights = designs.column(design.frame, weights, "weights")
+
+    values = to_matrix(table, features, samples)[design.rows]
+    if weights is not None:
+        weights = _read_weights(weights, samples, features)[design.rows]
+    weights = _settle_cells(values, weights, design.index, features, missing)
+    if (weights is not None and weights.ndim == 2) or np.isnan(values.sum()):
+        check_memory(
+            2 * m * len(design.exog_names) ** 2, "With gaps or weights, this design", _FEWER
+        )
+    fits = fit_features(values.T, design.exog, weights)
+
+    if np.count_nonzero(fits.df) < 2:
+        raise ValueError("Fewer than two features have more samples than coefficients.")
+    spread = Spread.of_variances(fits.squares / np.maximum(fits.df, 1), fits.df)
+    covariate, surely = _read_trend(trend, method, fits, spread, features)
+    robust = method != "limma" if robust == "auto" else robust
+    moderated = moderate_by(method, spread, covariate, bool(robust), surely)
+    labelled = design.labelled or isinstance(table, pd.DataFrame)
+    return EBVarianceBatchResults(
+        design.without_rows(), features, labelled, method, fits, moderated, covariate
+    )
+
+
+def _read_design(
+    endog: Any, table: Any, exog: Any, data: Any, subset: Any, missing: str
+) -> tuple[Design, pd.Index]:
+    """The design of the samples that stay, and the labels of all the samples."""
+    covariates = data if isinstance(exog, str) else exog
+    covariates = designs.as_frame(covariates) if isinstance(covariates, dict) else covariates
+    if covariates is not None and len(covariates) == np.shape(table)[1] != len(table):
+        raise ValueError(
+            "endog must have a row for each sample and a column for each feature. Transpose it."
+        )
+    given = [labelled.index for labelled in (endog, covariates) if is_labelled(labelled)]
+    samples = given[0] if given else pd.RangeIndex(len(table))
+    options = {"subset": subset, "missing": missing}
+    if isinstance(exog, str):
+        frame = by_row(data, designs.as_frame(data), samples, "data")
+        return designs.from_formula(exog, frame, response=False, **options), samples
+    zeros = np.zeros(len(table))
+    return designs.from_arrays(
+        pd.Series(zeros, samples) if given else zeros, exog, **options
+    ), samples
+
+
+def _read_weights(weights: Any, samples: pd.Index, features: pd.Index) -> Floats:
+    """One for each sample (n), or for each cell (n x m)."""
+    by_sample = by_row(weights, from_foreign(weights), samples, "weights")
+    if np.ndim(by_sample) == 1:
+        return designs.to_numbers(by_sample, "weights", samples)
+    return by_cell(by_sample, "weights", samples, features)
+
+
+def _settle_cells(
+    values: Floats, weights: Floats | None, samples: pd.Index, features: pd.Index, missing: str
+) -> Floats | None:
+    """Refuse wrong cells, and make gaps of those with no weight. Cell weights return as m x n."""
+
+    def refuse_any(wrong: Any, fault: str, remedy: str = "make them NaN") -> None:
+        refuse_cells(wrong, fault, samples, features, remedy, "feature")
+
+    if not np.abs(np.array([values.min(), values.max()])).max() < 1e60:
+        refuse_any(np.abs(values) > 1e60, "endog is infinite, or too large to work with,")
+        if missing == "raise":
+            refuse_any(np.isnan(values), "A value is missing", 'use missing="drop"')
+    if weights is None:
+        return None
+    cells = weights.reshape(len(samples), -1)
+    wrong = (cells < 0) | np.isinf(cells) | (np.isnan(cells) & (missing == "raise"))
+    fault = "weights is negative, infinite or missing"
+    if weights.ndim == 1:
+        refuse(wrong[:, 0], samples, fault, "Correct those rows.")
+    refuse_any(wrong, fault)
+    values[~(weights > 0)] = np.nan
+    return np.where(weights > 0, weights, 1).T
+
+
+def _read_trend(
+    trend: Any, method: str, fits: Any, spread: Spread, features: pd.Index
+) -> tuple[Floats | None, bool]:
+    """The covariate, if any, and whether it must be followed."""
+    if np.ndim(trend):
+        covariate = read_covariate(trend, features)
+        refuse(
+            np.isnan(covariate), features, "trend is missing", "Fill it in, or drop those features."
+        )
+        return covariate, True
+    check_choice("trend", trend, ("auto", True, False, None))
+    auto = trend == "auto"
+    if not trend or (auto and (method == "limma" or not are_levels(fits.means, spread, fits.nobs))):
+        return None, False
+    return np.where(fits.nobs > 0, fits.means, fits.means[fits.nobs.argmax()]), not auto
