@@ -21,7 +21,15 @@ from ebglm.effects.reported import reported_estimates
 from ebglm.effects.survey import survey_means
 from ebglm.effects.tables import log_odds_ratios, log_risk_ratios, risk_differences
 from ebglm.exceptions import ConvergenceWarning, EBWarning
-from ebglm.glm import EBOddsRatioRegression, EBOddsRatioResults, EBOddsRatioResultsWrapper
+from ebglm.glm import (
+    EBGLM,
+    EBGLMResults,
+    EBGLMResultsWrapper,
+    EBGLMSlopeResults,
+    EBOddsRatioRegression,
+    EBOddsRatioResults,
+    EBOddsRatioResultsWrapper,
+)
 from ebglm.inference import Prediction
 from ebglm.inference.influence import Influence
 from ebglm.inference.marginal import MarginalMeans
@@ -51,7 +59,11 @@ from ebglm.variance import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "EBGLM",
     "ConvergenceWarning",
+    "EBGLMResults",
+    "EBGLMResultsWrapper",
+    "EBGLMSlopeResults",
     "EBNormalBatchResults",
     "EBNormalRegression",
     "EBNormalResults",

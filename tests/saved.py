@@ -53,6 +53,11 @@ def odds_ratios():
     return ebglm.EBOddsRatioRegression.from_formula("~ 1", ebglm.datasets.load("smoking"), **ARMS)
 
 
+def counts(terms):
+    data = trial().assign(y=lambda d: np.round(d["y"] ** 2))
+    return ebglm.EBGLM.from_formula(f"y ~ {terms}", data, family="poisson", exposure="v")
+
+
 def pearson():
     may = ebglm.datasets.load("may")
     return ebglm.EBPearson.from_formula("occurrences ~ 1", may, freq_weights="blocks")
@@ -79,6 +84,11 @@ RESULTS = {
     "moderated": lambda: ebglm.moderate_variances(trial()["v"] ** 3, 5),
     "odds-ratios": lambda: odds_ratios().fit(),
     "odds-ratios-no-data": lambda: without_data(odds_ratios().fit()),
+    "odds-ratios-baseline": lambda: odds_ratios().fit(baseline=True),
+    "glm": lambda: counts("x").fit(),
+    "glm-no-data": lambda: without_data(counts("x").fit()),
+    "glm-rows": lambda: counts("x + (1 | lab)").fit(),
+    "glm-slopes": lambda: counts("x + (flag | lab)").fit(dispersion=False),
     "pearson": lambda: pearson().fit(),
     "pearson-no-data": lambda: without_data(pearson().fit()),
     "normal-log-response": lambda: ebglm.EBNormalRegression.from_formula(

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import io
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,8 @@ import ebglm
 from ebglm import plots
 
 ARMS = {"treated": {"events": "a", "total": "n"}, "control": {"events": "c", "total": "n"}}
+
+COUNTS = {"glm": "", "rows": " + w + (1 | unit)", "slopes": " + w + (w | unit)"}
 
 
 def simulate(kind, k=30, seed=0):
@@ -42,6 +44,17 @@ def simulate(kind, k=30, seed=0):
         data["a"], data["c"] = rng.binomial(
             data["n"], special.expit([-1.5 + truth / 2, -1.5 - truth / 2])
         )
+    elif kind in COUNTS:
+        data["n"] = rng.integers(24, 72, k)
+        if kind != "glm":
+            data = data.loc[data.index.repeat(4)].assign(n=lambda d: d["n"] // 4)
+            data["w"] = np.tile([-1.5, -0.5, 0.5, 1.5], k)
+        slopes = 0.3 + rng.normal(0, 0.3 * (kind == "slopes"), k)
+        rates = special.expit(
+            truth[data.index - 100] - 1.3 + slopes[data.index - 100] * data.get("w", 0)
+        )
+        data["y"] = rng.binomial(data["n"], rates)
+        truth = pd.Series(rates, data.index).groupby("unit").mean().to_numpy()
     else:
         truth, data["days"] = np.exp(own), rng.uniform(2, 10, k)
         data["y"] = rng.poisson(truth * data["days"])
@@ -56,6 +69,11 @@ class MixtureRegression(ebglm.EBNormalRegression):
         return super().fit(prior="mixture" if allowed else "normal", **options)
 
 
+def counts(terms, formula, data, **options):
+    options |= {"family": "binomial", "trials": "n", "offset": -1.3}
+    return ebglm.EBGLM.from_formula(f"y ~ {formula}{terms}", data, **options)
+
+
 MODELS = {
     "normal": lambda f, d, **o: ebglm.EBNormalRegression.from_formula(f"y ~ {f}", d, se="se", **o),
     "mixture": lambda f, d, **o: MixtureRegression.from_formula(f"y ~ {f}", d, se="se", **o),
@@ -66,10 +84,13 @@ MODELS = {
         f"y ~ {f}", d, groups="unit", **o
     ),
     "odds": lambda f, d, **o: ebglm.EBOddsRatioRegression.from_formula(f"~ {f}", d, **ARMS, **o),
+    **{kind: partial(counts, terms) for kind, terms in COUNTS.items()},
     "pearson": lambda f, d, **o: ebglm.EBPearson.from_formula("y ~ 1", d, exposure="days", **o),
 }
 every_model = pytest.mark.parametrize("kind", MODELS)
-every_regression = pytest.mark.parametrize("kind", [kind for kind in MODELS if kind != "pearson"])
+every_regression = pytest.mark.parametrize(
+    "kind", [kind for kind in MODELS if kind not in ("pearson", "slopes")]
+)
 
 
 @cache
@@ -179,6 +200,7 @@ def test_a_new_unit_far_from_the_rest_is_not_capped(kind):
     new = pd.concat([new] * 30) if kind == "variance" else new
     far = {
         "odds": {"n": 10**6, "a": 900_000, "c": 1000},
+        **{kind: {"n": 10**6, "y": 999_000} for kind in COUNTS},
         "pearson": {"y": 50_000, "days": 1000},
         "variance": {"y": 30 + 0.01 * np.arange(len(new))},
     }.get(kind, {"y": 30, "se": 0.01, "n": 100})
@@ -186,7 +208,7 @@ def test_a_new_unit_far_from_the_rest_is_not_capped(kind):
     assert row["estimate"] > 0.5 * row["observed"]
 
 
-@pytest.mark.parametrize("kind", ["normal", "odds", "pearson"])
+@pytest.mark.parametrize("kind", ["normal", "odds", "glm", "pearson"])
 def test_a_new_row_with_a_gap_keeps_its_place(kind):
     new = simulate(kind, 4, seed=2)[0].astype(float).set_axis(list("aabc"))
     new.iloc[1, -1] = np.nan
@@ -226,6 +248,7 @@ ARRAYS = {
     "odds": lambda y, **o: (
         ebglm.EBOddsRatioRegression(treated=(y, 20), control=(5, 21), **o).fit().params
     ),
+    "glm": lambda y, **o: ebglm.EBGLM(y, family="poisson", **o).fit().params,
     "pearson": lambda y, **o: ebglm.EBPearson(y, **o).fit("conjugate").params,
     "features": lambda y, **o: ebglm.EBVarianceWLS.fit_many(np.outer(y, [1, 2, 5]), **o).bse,
     "moderated": lambda y, **o: ebglm.moderate_variances(y, 9, **o).variances,
@@ -256,7 +279,11 @@ def test_deviations_are_covered(kind):
     data, _, own = simulate(kind, 600, seed=3)
     res = MODELS[kind]("x", data).fit()
     table, units = res.deviations(), res.shrunken()
-    assert_allclose(table["estimate"], units["estimate"] - units["fitted"], atol=1e-12)
+    if kind in COUNTS:  # whose units are on the response's scale
+        change = special.logit(units["estimate"]) - special.logit(units["fitted"])
+        assert stats.pearsonr(table["estimate"], change)[0] > 0.99
+    else:
+        assert_allclose(table["estimate"], units["estimate"] - units["fitted"], atol=1e-12)
     assert 0.925 < coverage(table, own) < 0.975
     assert_allclose(res.deviations(transform=np.exp)["lower"], np.exp(table["lower"]))
     assert (res.deviations(interval="plugin")["std_err"].mean()) < table["std_err"].mean()
@@ -285,7 +312,9 @@ def test_the_likelihood_ratio_is_close_to_the_wald_test(kind):
     full, smaller = fitted(kind, "x + z", k=200), fitted(kind, "x", k=200)
     statistic, pvalue, df = full.compare_lr_test(smaller)
     assert df == 1
-    assert statistic == pytest.approx(full.model.fit(cov_type="plugin").tvalues["z"] ** 2, rel=0.05)
+    options = {"dispersion": "quasi" in str(full.summary())} if kind in COUNTS else {}
+    plugin = full.model.fit(cov_type="plugin", **options)
+    assert statistic == pytest.approx(plugin.tvalues["z"] ** 2, rel=0.05)
     assert pvalue == pytest.approx(stats.chi2.sf(statistic, 1))
     with pytest.raises(ValueError, match="nested"):
         smaller.compare_lr_test(full)
@@ -294,7 +323,8 @@ def test_the_likelihood_ratio_is_close_to_the_wald_test(kind):
 @every_regression
 def test_influence_is_a_refit(kind):
     data = simulate(kind, 12)[0]
-    options = {"variance": {"between": True, "own_spread": True}}.get(kind, {})
+    options = {"variance": {"between": True, "own_spread": True}, "rows": {"dispersion": False}}
+    options = options.get(kind, {})
     found = MODELS[kind]("x", data).fit(**options).get_influence()
     rest = MODELS[kind]("x", data.drop(103)).fit(**options)
     # With estimated variances the deleted fit keeps the whole one's.
@@ -310,10 +340,17 @@ def test_own_coefficients_add_the_deviation_to_the_intercept_and_are_covered(kin
     data, _, own = simulate(kind, 600, seed=3)
     res = MODELS[kind]("x", data).fit()
     table = res.shrunken_coefficients()
-    assert table.index[:3].tolist() == [(100, "Intercept"), (100, "x"), (101, "Intercept")]
+    assert table.index[:2].tolist() == [(100, "Intercept"), (100, "x")]
+    assert table.index[len(res.params)] == (101, "Intercept")
     levels, slopes = (table.xs(term, level="term") for term in ("Intercept", "x"))
     assert_allclose(levels["estimate"], res.params["Intercept"] + res.deviations()["estimate"])
     assert 0.925 < coverage(levels, 0.3 + own) < 0.975
     assert_allclose(slopes.iloc[7], res.summary_frame().loc["x", slopes.columns])
     alone = fitted(kind, "1")
-    assert_allclose(alone.shrunken_coefficients(), alone.shrunken().iloc[:, -4:])
+    levels, units = alone.shrunken_coefficients(), alone.shrunken().iloc[:, -4:]
+    if kind in COUNTS:
+        assert_allclose(
+            special.expit(levels["upper"][:, "Intercept"] - 1.3), units["upper"], atol=0.02
+        )
+    else:
+        assert_allclose(levels, units)

@@ -6,8 +6,16 @@ that it marks as tuning ones, and reports on the others.
 
 # Study "normal": the coefficients' hyperprior is Jeffreys' by the share JEFFREYS_DF / (k - p).
 JEFFREYS_DF = 2
-# Study "effects": in the exact model, the hyperpriors for old and new units taper past these tau2.
+# Study "glm": in the exact model, the hyperpriors for old and new units taper past these tau2.
 UNITS_TAPER, NEW_UNITS_TAPER = 9.0, 100.0
+# With random slopes all of them do, past this mean variance of the effects.
+SLOPES_TAPER = 25.0
+# Study "glm": the odds ratio model uses a baseline below this p-value, if it moves the coefficients
+# by so many standard errors and multiplies those by less than the last.
+BASELINE_LEVEL, BASELINE_LEAST_SHIFT, BASELINE_MOST_LOSS = 0.5, 0.25, 3.0
+# Study "glm": dispersion within units is allowed for below this p-value, if it multiplies the
+# variance by this much; and scores that scatter, below the last.
+DISPERSION_LEVEL, LEAST_DISPERSION, SCATTER_LEVEL = 0.15, 1.05, 0.15
 # Study "multilevel": for each target, the power at zero of the hyperprior of a covariance matrix,
 # and how far its tail goes from Jeffreys' (0) toward flat (1).
 MATRIX_HYPERPRIORS = {"coefficients": (0.25, 0.0), "units": (0.0, 0.7), "new units": (0.0, 0.0)}

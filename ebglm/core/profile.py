@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from ebglm.arrays import Floats, Ints
+from ebglm.core.constants import JEFFREYS_DF
 from ebglm.core.roots import solve
 from ebglm.core.search import highest_peak
 
@@ -96,6 +97,13 @@ class VarianceProfile(ABC):
         """The full and the restricted log-likelihood (m x 2 x T) at points u (m or 1 x T)."""
         at = self.at(self.to_tau2(u))
         return np.stack([at.loglike, at.restricted], axis=1)
+
+
+def toward_jeffreys(tau2: Floats, typical: Floats, df_resid: Any) -> Floats:
+    """The hyperprior for the coefficients: Jeffreys' with few df, and then more weight near 0."""
+    total = tau2 + typical
+    kept = JEFFREYS_DF / np.maximum(df_resid[:, None], JEFFREYS_DF)
+    return total[:, :1] / total * (kept + (1 - kept) * np.sqrt(total) / np.sqrt(tau2))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,17 @@
 """Models with an exact likelihood for each unit."""
 
+from ebglm.glm.model import EBGLM
 from ebglm.glm.odds_ratios import EBOddsRatioRegression
-from ebglm.glm.results import EBOddsRatioResults, EBOddsRatioResultsWrapper
+from ebglm.glm.odds_results import EBOddsRatioResults, EBOddsRatioResultsWrapper
+from ebglm.glm.rate_results import EBGLMResults, EBGLMResultsWrapper
+from ebglm.glm.slope_results import EBGLMSlopeResults
 
-__all__ = ["EBOddsRatioRegression", "EBOddsRatioResults", "EBOddsRatioResultsWrapper"]
+__all__ = [
+    "EBGLM",
+    "EBGLMResults",
+    "EBGLMResultsWrapper",
+    "EBGLMSlopeResults",
+    "EBOddsRatioRegression",
+    "EBOddsRatioResults",
+    "EBOddsRatioResultsWrapper",
+]

@@ -1,27 +1,35 @@
 """The exact conditional model for several 2 x 2 tables."""
 
 import dataclasses
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
 from ebglm import design as designs
-from ebglm.arrays import Floats
-from ebglm.core.analysis import Analysis
 from ebglm.core.exact.profile import ExactFit, ExactProfile
+from ebglm.core.exact.survey import ExactAnalysis
 from ebglm.core.fourfold import empirical_logit, logit_variance
-from ebglm.core.mixture import Beliefs
 from ebglm.design import Design
 from ebglm.design.arms import ARMS, CELLS, TABLE_FORMS, arm_columns, check_not_totals, table_cells
 from ebglm.design.checks import check_counts, refuse
 from ebglm.design.observe import observe
-from ebglm.exceptions import read_choice
-from ebglm.glm.conditional import Tables, make_tables
-from ebglm.glm.results import EBOddsRatioResults, EBOddsRatioResultsWrapper, OddsRatioFit
-from ebglm.inference import Covariance, EBModel, FixedCovariance
-from ebglm.inference.covariance import corrected_covariance
+from ebglm.exceptions import check_choice
+from ebglm.glm import baseline as baselines
+from ebglm.glm import fitting
+from ebglm.glm.baseline import Baseline, BaselineAnalysis, BaselineScore
+from ebglm.glm.conditional import TableProfile, cells_of, make_tables
+from ebglm.glm.odds_results import (
+    WORDING,
+    EBOddsRatioResults,
+    EBOddsRatioResultsWrapper,
+    OddsRatioFit,
+)
+from ebglm.inference import EBModel
 from ebglm.inference.random_effects import read_tau2
+from ebglm.memory import check_memory
 
+# The numbers held at the peak: for each table, each cell of the design, and each of its square.
+_PER_TABLE, _PER_CELL, _PER_SQUARE = 900, 6, 170
 MAX_TABLES = 250_000  # each takes about 7 kB
 MAX_COUNT = 1e10  # past this, log factorials have too few digits left for their differences
 
@@ -85,7 +93,7 @@ class EBOddsRatioRegression(EBModel):
             spare=0,
         )
         design = _with_response(design)
-        check_not_totals(treated, control, _cells(design), design.sources)
+        check_not_totals(treated, control, cells_of(design), design.sources)
         self._adopt(design)
 
     @classmethod
@@ -124,43 +132,42 @@ class EBOddsRatioRegression(EBModel):
             spare=0,
         )
         design = _with_response(design)
-        check_not_totals(treated, control, _cells(design), design.sources)
+        check_not_totals(treated, control, cells_of(design), design.sources)
         return cls._from_design(design)
 
     def _adopt(self, design: Design) -> None:
         super()._adopt(design)
-        self.cells = _cells(design)
+        self.cells = cells_of(design)
         self.variance = logit_variance(self.cells + 0.5)
-
-    def _likelihood(self, design: Design) -> Tables:
-        return make_tables(_cells(design))
 
     def _observe(self, data: Any) -> Design:
         return _with_response(observe(self.design, data, response=False))
 
-    def _analyse(self, tau2: float | None) -> Analysis:
-        tables = self._likelihood(self.design.with_rows())
-        self._check_estimable(tables)
-        return Analysis(ExactProfile(tables, self.exog), tau2)
-
-    def _check_estimable(self, tables: Tables) -> None:
+    def _profile(self) -> ExactProfile:
+        """Refused unless the coefficients have finite estimates."""
+        design, (count, width) = self.design.with_rows(), self.exog.shape
+        check_memory(
+            count * (_PER_TABLE + _PER_CELL * width) + _PER_SQUARE * width**2,
+            f"The exact fit of {count:,} units with {width:,} coefficients",
+            "Use log_odds_ratios() with EBNormalRegression.",
+        )
+        tables = make_tables(self.cells)
         if not tables.informative.any():
             raise ValueError("No table has both events and non-events, and subjects in both arms.")
-        direction = tables.runaway_direction(self.exog)
-        if direction is None:
-            return
-        sizes = np.abs(direction) * np.linalg.norm(self.exog, axis=0)
-        names = [self.exog_names[j] for j in np.flatnonzero(sizes > 1e-6 * sizes.max())]
-        change = np.abs(self.exog @ direction)
-        raise ValueError(
-            f"The coefficients of {names} have no finite estimate: the tables in "
-            f"{designs.name_rows(self.design.index, change > 1e-6 * change.max())} have no events, "
-            "or empty cells that all favour the same arm. Merge levels or drop the term; or "
-            "analyse log_odds_ratios(), which adds 1/2 to each cell."
+        cause = (
+            "the tables in {} have no events, or empty cells that all favour the same arm. Merge "
+            "levels or drop the term; or analyse log_odds_ratios(), which adds 1/2 to each cell."
         )
+        fitting.refuse_separation(design, (tables.falls_left, tables.falls_right), cause)
+        return TableProfile(tables, self.exog)
 
     def fit(
-        self, method: str = "ml", cov_type: str = "corrected", *, tau2: float | None = None
+        self,
+        method: str = "ml",
+        cov_type: str = "corrected",
+        *,
+        tau2: float | None = None,
+        baseline: bool | str = "auto",
     ) -> EBOddsRatioResultsWrapper:
         """Estimate the prior and the coefficients.
 
@@ -175,45 +182,57 @@ class EBOddsRatioRegression(EBModel):
         tau2 : float, optional
             Take the prior variance as known. With 0 this is conditional logistic regression, or a
             common odds ratio.
+        baseline : {"auto", True, False}
+            Whether a table's odds ratio may go with its overall risk. "auto" allows for that if
+            the data hint at it and it moves the coefficients, unless ``cov_type`` is "plugin" or
+            ``tau2`` is given. False is the conditional fit.
 
         Returns
         -------
         EBOddsRatioResults
         """
-        method = read_choice("method", method, ("ml", "reml"))
-        cov_type = read_choice("cov_type", cov_type, ("corrected", "plugin"))
-        analysis = self._analyse(read_tau2(tau2, ExactProfile.most_tau2))
-        profile, estimated = cast(ExactProfile, analysis.profile), tau2 is None
-        fitted = _estimate(analysis, method) if estimated else analysis.fit(method)
-        if cov_type == "plugin" and estimated:
-            covariance = _observed_covariance(fitted)
-        else:
-            covariance = corrected_covariance(analysis, fitted)
-        llf = (fitted.restricted if method == "reml" else fitted.loglike).item()
-        mixtures = [
-            analysis.mixture(target, 30 * self.exog.size) for target in ("units", "new units")
-        ]
-        fit = OddsRatioFit(
-            method=method,
-            cov_type=cov_type,
-            nobs=len(self.endog),
-            params=fitted.params[0, 0],
-            covariance=covariance,
-            llf=llf,
-            tau2=fitted.tau2.item(),
-            tau2_se=_tau2_se(fitted) if estimated else np.nan,
-            lr=_likelihood_ratio(analysis, method, fitted.tau2.item(), llf) if estimated else None,
-            informative=int(profile.units.informative.sum()),
-            beliefs=Beliefs(*mixtures),
-            converged=profile.converged,
-        )
-        results = EBOddsRatioResults(self, fit)
-        results._analysis = analysis
+        method, cov_type = fitting.read_options(method, cov_type)
+        check_choice("baseline", baseline, ("auto", True, False))
+        known = read_tau2(tau2, ExactProfile.most_tau2)
+        if baseline == "auto" and (cov_type == "plugin" or known is not None):
+            baseline = False
+        if baseline and known is not None:
+            raise ValueError("The baseline's slope is part of tau2, so give one or the other.")
+        profile = self._profile()
+        analysis = ExactAnalysis(profile, known)
+        fitted = fitting.estimate(analysis, method, WORDING)
+        fields = None
+        if baseline:
+            plain = fitted if baseline == "auto" else None
+            fields = self._with_baseline(profile, method, cov_type, plain)
+        fields = fields or fitting.describe(analysis, fitted, method, cov_type, WORDING)
+        results = EBOddsRatioResults(self, OddsRatioFit(nobs=len(self.endog), **fields))
+        results._profile = profile
         return results._wrapped()
 
-
-def _cells(design: Design) -> Floats:
-    return np.round(list(design.numbers.values()))
+    def _with_baseline(
+        self, profile: ExactProfile, method: str, cov_type: str, plain: ExactFit | None
+    ) -> dict[str, Any] | None:
+        """The fields of the fit with a baseline; None if a given ``plain`` fit will do."""
+        score = BaselineScore.learn(self.cells, self.exog)
+        analysis = BaselineAnalysis(profile.units, self.exog, score.of(self.cells, self.exog))
+        fitted = analysis.fit(method) if analysis.is_estimable else None
+        if fitted is None or baselines.whole_variance(fitted) > 0.999 * profile.most_tau2:
+            if plain is not None:
+                return None
+            raise ValueError(
+                "The tables are too few or too sparse to show how their odds ratios go with their "
+                "risks. Leave out baseline=True."
+            )
+        covariance = fitting.covariance_of(analysis, fitted, cov_type, WORDING)
+        pvalue = baselines.slope_pvalue(fitted, covariance)
+        if plain is not None and not baselines.is_needed(plain, fitted, pvalue):
+            return None
+        fields = fitting.describe(analysis, fitted, method, cov_type, WORDING)
+        found = Baseline(score, float(fields["params"][-1]), fields["tau2"], pvalue)
+        fields = baselines.without_score(fields, fitted, self.exog)
+        lr = 2 * max(fields["llf"] - analysis.loglike(method, np.zeros(1)).item(), 0.0)
+        return fields | {"baseline": found, "lr": lr}
 
 
 def _with_response(design: Design) -> Design:
@@ -233,38 +252,6 @@ def _with_response(design: Design) -> Design:
     numbers = dict(zip((f"{arm} {part}" for arm in ARMS for part in CELLS), cells, strict=True))
     endog = empirical_logit(cells + 0.5)
     return dataclasses.replace(design, endog=endog, endog_name="log odds ratio", numbers=numbers)
-
-
-def _estimate(analysis: Analysis, method: str) -> ExactFit:
-    remedy = "Give a value with fit(tau2=...); 0 fits a model without heterogeneity."
-    profile = cast(ExactProfile, analysis.profile)
-    count, width = profile.units.informative.sum(), profile.exog.shape[1]
-    if count <= width:
-        raise ValueError(
-            f"{count} informative tables are too few for {width} coefficients and tau2. {remedy}"
-        )
-    fitted = analysis.fit(method)
-    if fitted.tau2 > 0.999 * profile.most_tau2:
-        raise ValueError(
-            "tau2 has no finite estimate: nearly every table has an empty cell, and they favour "
-            f"different arms. {remedy}"
-        )
-    return fitted
-
-
-def _tau2_se(fitted: ExactFit) -> float:
-    return float(-fitted.bend[0]) ** -0.5 if fitted.tau2.item() > 0 > fitted.bend[0] else np.nan
-
-
-def _observed_covariance(fitted: ExactFit) -> Covariance:
-    drift = fitted.drift[0] * np.nan_to_num(_tau2_se(fitted))
-    description = "Standard errors are large-sample ones: with few tables intervals are too short."
-    return FixedCovariance(np.column_stack([fitted.root[0, 0], drift]), description)
-
-
-def _likelihood_ratio(analysis: Analysis, method: str, tau2: float, llf: float) -> float:
-    """Twice the gain over tau2 = 0."""
-    return 2 * max(llf - analysis.loglike(method, np.zeros(1)).item(), 0.0) if tau2 > 0 else 0.0
 
 
 EBOddsRatioResultsWrapper._model = EBOddsRatioRegression

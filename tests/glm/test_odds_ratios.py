@@ -1,4 +1,5 @@
 import io
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -115,14 +116,14 @@ def test_corrected_intervals_are_those_of_the_full_posterior(data, share):
         weights = each.prod(axis=0) * sd / (1 + sd**2 / 9) ** 3
         chances += likes * ((weights / each) @ prior)
     expected = np.array([truth.quantiles(grid, row / row.sum()) for row in chances])
-    limits = model(data).fit().shrunken()[["lower", "upper"]].to_numpy()
+    limits = model(data).fit(baseline=False).shrunken()[["lower", "upper"]].to_numpy()
     assert (np.abs(limits - expected) < share * np.diff(expected)).all()
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_random_start_finds_a_higher_likelihood(seed):
     data = simulate(seed, k=8)
-    results, grid = model(data, "~ x").fit(), np.arange(-25, 25, 0.05)
+    results, grid = model(data, "~ x").fit(baseline=False), np.arange(-25, 25, 0.05)
     likes = np.exp([truth.loglike(table, grid) for table in data[list("abcd")].to_numpy()])
 
     def loss(point):
@@ -147,8 +148,9 @@ def test_the_higher_of_two_peaks_wins(gap, interior):
     assert (results.tau2 > 0) == interior
 
 
-def test_reml_is_the_peak_of_its_curve_and_the_interval_its_level_set():
-    results = model(simulate(3, k=20), "~ x").fit("reml")
+@pytest.mark.parametrize("baseline", [False, True])
+def test_reml_is_the_peak_of_its_curve_and_the_interval_its_level_set(baseline):
+    results = model(simulate(3, k=20), "~ x").fit("reml", baseline=baseline)
     near = results.profile_loglike(results.tau2 * np.array([0.99, 1, 1.01]))
     assert near[1] == pytest.approx(results.llf)
     assert near[0] - near[1] == pytest.approx(near[2] - near[1], rel=0.05)
@@ -173,11 +175,15 @@ def test_row_order_labels_and_parametrisation():
     assert second.pvalues["x"] == pytest.approx(first.pvalues["x"], rel=1e-5)
 
 
-@pytest.mark.parametrize(("order", "sign"), [("cdab", -1), ("badc", -1), ("acbd", 1)])
-def test_symmetries_of_a_table(order, sign):
+@pytest.mark.parametrize(
+    ("order", "sign", "baseline"),
+    [*product(["cdab", "badc"], [-1], [False, True]), ("acbd", 1, False)],
+)
+def test_symmetries_of_a_table(order, sign, baseline):
     data = simulate(5)
-    first = model(data, "~ x").fit()
-    second = model(data, "~ x", treated=tuple(order[:2]), control=tuple(order[2:])).fit()
+    first = model(data, "~ x").fit(baseline=baseline)
+    arms = {"treated": tuple(order[:2]), "control": tuple(order[2:])}
+    second = model(data, "~ x", **arms).fit(baseline=baseline)
     assert_allclose(sign * second.params, first.params, atol=1e-6)
     turned = second.shrunken(transform=lambda values: sign * values)
     assert_allclose(turned, first.shrunken(), atol=1e-5)
@@ -186,7 +192,7 @@ def test_symmetries_of_a_table(order, sign):
 def test_a_table_without_events_changes_nothing_and_gets_the_prior():
     data = simulate(6)
     more = pd.concat([data, tables((0, 50, 0, 70), (0, 0, 3, 4), x=0.3)], ignore_index=True)
-    first, second = model(data, "~ x").fit(), model(more, "~ x").fit()
+    first, second = (model(rows, "~ x").fit(baseline=False) for rows in (data, more))
     assert_allclose(second.summary_frame(), first.summary_frame(), rtol=1e-5)
     last = second.shrunken(interval="plugin").iloc[-2:]
     assert_allclose(last.estimate, last.fitted, atol=1e-7)

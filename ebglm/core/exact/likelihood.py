@@ -1,10 +1,10 @@
-"""The likelihood of each unit's true effect. A sampling family is one subclass."""
+"""The likelihood of each unit's true effect."""
 
 from abc import ABC, abstractmethod
-from typing import Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from scipy import optimize
 
 from ebglm.arrays import Bools, Floats, Ints
 from ebglm.core.roots import solve
@@ -25,8 +25,12 @@ class UnitLikelihood(ABC):
     falls_right: Bools
 
     @abstractmethod
-    def take(self, units: Ints | slice) -> Self:
+    def take(self, units: Ints | slice) -> "UnitLikelihood":
         """Some of the units."""
+
+    def less(self: Any, known: Floats) -> "UnitLikelihood":
+        """The likelihood of each effect less a known amount."""
+        return replace(self, centre=self.centre - known)
 
     @abstractmethod
     def loglike(self, x: Floats, derivatives: int = 1) -> list[Floats]:
@@ -37,6 +41,16 @@ class UnitLikelihood(ABC):
         """Whether the likelihood is anything but constant."""
         return self.falls_left | self.falls_right
 
+    @property
+    def skew(self) -> Floats | float:
+        """The slope of the log of each unit's information, if its prior should lean with it."""
+        return 0.0
+
+    @property
+    def edge(self) -> Floats:
+        """The distance (k), up to 1, over which each likelihood can turn from flat to falling."""
+        return np.ones(len(self.centre))
+
     def peak(self, mean: Floats, tau2: Floats) -> tuple[Floats, Floats, Floats]:
         """The posterior mode of x under N(mean, tau2), the log-likelihood and the precision."""
 
@@ -44,27 +58,18 @@ class UnitLikelihood(ABC):
             _, slope, bend = self.loglike(x, 2)
             return slope - (x - mean) / tau2, bend - 1 / tau2
 
-        farthest = mean + tau2 * self.loglike(mean)[1]
-        low, high = np.minimum(mean, farthest), np.maximum(mean, farthest)
-        mode = solve(score, np.clip(0, low, high), low, high)
+        # The start is the mode of the normal approximation at x = 0, and the bracket follows from
+        # concavity: the score falls at least as fast as the prior's does.
+        variance = by_unit(self.variance, mean)
+        start = mean * variance / (variance + tau2)
+        value, slope = score(start)
+        farthest = start + tau2 * value
+        low, high = np.minimum(start, farthest), np.maximum(start, farthest)
+        mode = solve(score, start + np.clip(-value / slope, -2, 2), low, high, 1e-4)
         value, _, bend = self.loglike(mode, 2)
         return mode, value, 1 / tau2 - bend
 
-    def runaway_direction(self, exog: Floats) -> Floats | None:
-        """A change of the coefficients along which the likelihood never falls, if there is one."""
-        size = np.asarray(np.linalg.qr(exog, mode="r"))
-        basis = np.linalg.solve(size.T, exog.T).T
 
-        def unseen(rows: Floats) -> Floats:
-            _, values, vectors = np.linalg.svd(np.vstack([rows, 0 * size]), full_matrices=False)
-            return vectors[values < 1e-7].T
-
-        free = unseen(basis[self.falls_left & self.falls_right])
-        if not free.size:
-            return None
-        if (blind := unseen(basis[self.informative])).size:
-            return np.linalg.solve(size, blind[:, 0])
-        sign = self.falls_left.astype(float) - self.falls_right
-        gains = (sign[:, None] * (basis @ free))[sign != 0]
-        best = optimize.linprog(-gains.sum(axis=0), -gains, np.zeros(len(gains)), bounds=(-1, 1))
-        return np.linalg.solve(size, free @ best.x) if best.fun < -1e-6 else None
+def by_unit(values: Any, x: Any) -> Any:
+    """One value a unit (k), shaped to go with x (k x ...)."""
+    return values.reshape(-1, *[1] * (x.ndim - 1))

@@ -12,11 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from ebglm.arrays import Floats, Ints, blocks
-from ebglm.core.constants import JEFFREYS_DF
 from ebglm.core.gaussian.condensing import BIN_NODES, BIN_WIDTH, condense
 from ebglm.core.gaussian.regression import OneAtATime, WeightedFit
 from ebglm.core.gaussian.whitening import whiten
-from ebglm.core.profile import REML, RESTRICTED, Target, VarianceProfile
+from ebglm.core.profile import REML, RESTRICTED, Target, VarianceProfile, toward_jeffreys
 from ebglm.progress import progress
 
 LEAST_TRACE = 1e-9  # of P, beside the largest weight: seven digits survive
@@ -128,12 +127,9 @@ class Sums(VarianceProfile):
         """
         if target == "units":
             return np.ones_like(tau2)
-        total = tau2 + typical
-        jeffreys = total[:, :1] / total
         if target == "new units":
-            return jeffreys
-        kept = JEFFREYS_DF / np.maximum(self.df_resid[:, None], JEFFREYS_DF)
-        return jeffreys * (kept + (1 - kept) * np.sqrt(total) / np.sqrt(tau2))
+            return (tau2[:, :1] + typical) / (tau2 + typical)
+        return toward_jeffreys(tau2, typical, self.df_resid)
 
     def log_det_design(self) -> Floats:
         """log det X'X (m)."""

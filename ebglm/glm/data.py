@@ -1,0 +1,177 @@
+"""The counts in a design: checked, grouped into units, and in the form that the engines take."""
+
+import dataclasses
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ebglm.arrays import Floats
+from ebglm.core.exact.dispersion import Dispersion
+from ebglm.core.exact.family import CountFamily, CountUnits, RateLikelihood
+from ebglm.core.exact.intercepts import InterceptProfile, intercept_units
+from ebglm.core.exact.panels import GroupedCounts
+from ebglm.core.exact.profile import ExactProfile
+from ebglm.design import Design, Labels
+from ebglm.design.checks import check_counts, refuse
+from ebglm.glm.fitting import refuse_separation
+
+MAX_COUNT = 1e11  # past this a log-likelihood has too few digits left
+MAX_EFFECTS = 3
+_MAX_OFFSET = 100
+
+
+def _size_and_offset(design: Design, family: CountFamily) -> tuple[Floats, Floats]:
+    """An offset to a log rate is the log of an exposure, and is kept as one."""
+    size = design.numbers.get(family.size_name, np.ones(len(design.endog)))
+    offset = design.numbers.get("offset", np.zeros(len(size)))
+    return (size * np.exp(offset), 0 * offset) if np.isinf(family.most) else (size, offset)
+
+
+def with_rates(design: Design, family: CountFamily) -> Design:
+    """Check the counts, and keep them as "events", with each row's own rate as the response."""
+    name, index, numbers = design.endog_name, design.index, dict(design.numbers)
+    size_name, bounded = design.sources.get(family.size_name), np.isfinite(family.most)
+    remedy = f"Give the events themselves, and their {family.size_name} as {family.size_name}=."
+    events = numbers["events"] = check_counts(design.endog, name, index, remedy)
+    limited = {name: events}
+    if size_name and bounded:
+        size = check_counts(numbers[family.size_name], size_name, index)
+        numbers[family.size_name] = limited[size_name] = size
+    elif size_name:
+        fault = f"{size_name!r} is negative"
+        refuse(numbers[family.size_name] < 0, index, fault, "Correct those rows, or make them NaN.")
+    for column, values in limited.items():
+        fault = f"{column!r} is past the limit of {MAX_COUNT:g}"
+        refuse(values > MAX_COUNT, index, fault, "Use EBNormalRegression for such counts.")
+    if "offset" in numbers:
+        fault = f"The offset {design.sources['offset']!r} is beyond {_MAX_OFFSET} in size"
+        remedy = f"It is added on the link's scale; give a size itself as {family.size_name}=."
+        refuse(np.abs(numbers["offset"]) > _MAX_OFFSET, index, fault, remedy)
+
+    design = dataclasses.replace(design, numbers=numbers)
+    size = _size_and_offset(design, family)[0]
+    if bounded and size_name:
+        refuse(events > size, index, f"{name!r} is above {size_name!r}", "Correct those rows.")
+    elif bounded:
+        refuse(events > size, index, f"{name!r} is above 1", "Give each row's trials as trials=.")
+    fault = f"{name!r} is positive but {size_name!r} is 0"
+    refuse(
+        (events > 0) & (size == 0), index, fault, "Events need some exposure; correct those rows."
+    )
+    return dataclasses.replace(design, endog=events / np.where(size > 0, size, 1))
+
+
+def check_random_terms(design: Design) -> None:
+    terms = design.random
+    if len(groupings := list(dict.fromkeys(term.name for term in terms))) > 1:
+        raise ValueError(
+            f"EBGLM takes one grouping, and the formula has {groupings}. Its likelihood is exact "
+            "because the units are independent, which a second grouping would undo. Make one of "
+            "them a fixed factor, with C(...)."
+        )
+    if len(names := [name for term in terms for name in term.exog_names]) > MAX_EFFECTS:
+        raise ValueError(
+            f"{terms[0].name!r} has the {len(names)} random effects {names}, and exact integration "
+            f"can afford {MAX_EFFECTS}. Keep the others fixed."
+        )
+
+
+class CountData:
+    """A design's rows under a family, with any ``dispersion`` allowed for in ``counts``."""
+
+    def __init__(
+        self, design: Design, family: CountFamily, dispersion: Dispersion | None = None
+    ) -> None:
+        self.design, self.family, self.dispersion = design, family, dispersion or Dispersion()
+        self.groups: Labels | None = design.labels.get("groups")
+        self.random, self.sizes = np.ones((len(design.endog), 1)), [1]
+        if terms := design.random:
+            self.groups, self.sizes = terms[0].groups, [len(term.exog_names) for term in terms]
+            self.random = np.column_stack([term.exog for term in terms])
+
+    @property
+    def index(self) -> pd.Index:
+        return self.design.index if self.groups is None else self.groups.levels
+
+    @property
+    def covariances(self) -> set[frozenset[str]]:
+        """The variances and covariances that are estimated, by the names of their effects."""
+        terms = [term.exog_names for term in self.design.random] or [["Intercept"]]
+        return {frozenset((a, b)) for names in terms for a in names for b in names}
+
+    @cached_property
+    def plain(self) -> GroupedCounts:
+        """The counts as they were given."""
+        codes = np.arange(len(self.index)) if self.groups is None else self.groups.codes
+        events, rest = self.design.numbers["events"], _size_and_offset(self.design, self.family)
+        return GroupedCounts(self.family, events, *rest, codes, len(self.index))
+
+    @cached_property
+    def counts(self) -> GroupedCounts:
+        return self.dispersion.applied(self.plain)
+
+    @property
+    def totals(self) -> tuple[Floats, Floats]:
+        """Each unit's events and size."""
+        return self.plain.total(self.plain.events), self.plain.total(self.plain.size)
+
+    @property
+    def constant(self) -> float:
+        """What the engines leave out of the log-likelihood."""
+        return self.dispersion.constant(self.plain)
+
+    @cached_property
+    def _one_row_each(self) -> tuple[CountUnits, Floats] | None:
+        """The units' totals and design, if those are all that matters."""
+        counts, exog = self.counts, self.design.exog
+        if self.groups is None:
+            return CountUnits.of(counts.family, counts.events, counts.size, counts.offset), exog
+        first = counts.first_rows
+        columns = (*exog.T, counts.offset)
+        if counts.family.excess or any((x != x[first][counts.codes]).any() for x in columns):
+            return None
+        totals = counts.total(counts.events), counts.total(counts.size)
+        return CountUnits.of(counts.family, *totals, counts.offset[first]), exog[first]
+
+    def profile(self) -> ExactProfile:
+        """For an intercept alone."""
+        if self._one_row_each:
+            return ExactProfile(*self._one_row_each)
+        return InterceptProfile(self.counts, self.design.exog)
+
+    def units(self, params: Floats) -> tuple[RateLikelihood, Floats]:
+        """The likelihood of each unit's intercept, and the design of those."""
+        return self._one_row_each or intercept_units(self.counts, self.design.exog, params)
+
+    def unit_average(self, params: Floats, factor: Floats) -> Floats:
+        """Each unit's rate under the regression, averaged over its effects and its rows."""
+        eta = self.design.exog @ params + self.counts.offset
+        rates = self.family.average(eta, np.sum((self.random @ factor) ** 2, axis=1))
+        if self.groups is None:
+            return rates
+        return self.counts.means(rates[:, None], self.counts.size)[:, 0]
+
+    def check_estimable(self) -> None:
+        """Refuse coefficients with no finite estimate."""
+        falls = self.family.falls(self.plain.events, self.plain.size)
+        name, size_name = self.design.endog_name, self.family.size_name
+        if not falls[0].any() or not falls[1].any():
+            what = f"equals the {size_name}" if falls[0].any() else "is 0"
+            raise ValueError(
+                f"{name!r} {what} in every row, so {self.design.exog_names[0]!r} has no finite "
+                "estimate, and nothing shows how the units differ."
+            )
+        what = "no events or nothing but events" if np.isfinite(self.family.most) else "no events"
+        cause = f"they pick out {{}}, with {what} (separation). Merge levels or drop the term."
+        refuse_separation(self.design, falls, cause)
+
+    def allowing(self, dispersion: Dispersion) -> "CountData":
+        """The same rows with a dispersion."""
+        data = CountData(self.design, self.family, dispersion)
+        data.plain = self.plain
+        return data
+
+    def without(self, unit: int) -> "CountData":
+        rows = np.flatnonzero(self.plain.codes != unit)
+        return CountData(self.design.take(rows), self.family, self.dispersion)

@@ -1,0 +1,248 @@
+"""Shrinkage of proportions and rates, by their exact likelihood."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+
+from ebglm import design as designs
+from ebglm.arrays import Floats
+from ebglm.core.exact.dispersion import find_dispersion
+from ebglm.core.exact.family import CountFamily
+from ebglm.core.exact.profile import ExactProfile
+from ebglm.core.exact.survey import ExactAnalysis
+from ebglm.design import Design
+from ebglm.design.observe import observe
+from ebglm.exceptions import check_choice
+from ebglm.glm import rate_fitting
+from ebglm.glm.data import CountData, check_random_terms, with_rates
+from ebglm.glm.families import read_family
+from ebglm.glm.fitting import read_options
+from ebglm.glm.rate_fitting import GLMFit
+from ebglm.glm.rate_results import EBGLMResults, EBGLMResultsWrapper
+from ebglm.glm.slope_results import EBGLMSlopeResults
+from ebglm.inference import EBModel
+from ebglm.inference.random_effects import read_tau2
+from ebglm.memory import check_memory
+
+# The numbers held at the peak: for each row, each cell of the design, and each of its square.
+_PER_ROW, _PER_CELL, _PER_SQUARE = 100, 9, 250
+
+
+def _numbers(family: CountFamily, trials: Any, exposure: Any, offset: Any) -> dict[str, Any]:
+    numbers = {"trials": trials, "exposure": exposure, "offset": offset}
+    for keyword in ("trials", "exposure"):
+        if numbers[keyword] is not None and keyword != family.size_name:
+            raise ValueError(f"The {family.name} family takes {family.size_name}=, not {keyword}=.")
+    return numbers
+
+
+class EBGLM(EBModel):
+    """Shrink proportions or rates toward a regression, by the exact likelihood of the counts.
+
+    A row's count is binomial or Poisson, with ``link(rate) = x @ params + b``. Each unit has its
+    own ``b``, which is normal with variance ``tau2``. A unit is a row, or else a group of rows.
+    Counts of zero need no correction, and a unit with no trials or exposure gets the prior.
+
+    Parameters
+    ----------
+    endog : array_like
+        Whole counts of events; for the binomial without ``trials``, 0 and 1 or booleans.
+    exog : array_like, optional
+        The design, with its own constant column. The default is an intercept alone.
+    family : str or statsmodels family
+        "binomial" or "poisson". statsmodels' ``Binomial`` may have the link ``Logit``, ``Probit``,
+        ``CLogLog`` or ``LogLog``.
+    trials, exposure : float or array_like, optional
+        Each row's number of trials, for the binomial; or its time at risk, population or expected
+        count, for the Poisson. The default is 1.
+    offset : float or array_like, optional
+        A known part of the linear predictor. For the Poisson it is the log of an exposure.
+    groups : array_like, optional
+        Each row's unit. Without it each row is one. Random slopes need `from_formula`.
+    subset, missing, max_cells
+        As for :meth:`EBNormalRegression.from_formula`.
+
+    Attributes
+    ----------
+    endog : ndarray
+        Each row's events over its trials or exposure; 0 if it has none.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> smoking = ebglm.datasets.load("smoking").eval("n = control_smokers + control_nonsmokers")
+    >>> model = ebglm.EBGLM.from_formula(
+    ...     "control_smokers ~ 1", smoking, family="binomial", trials="n"
+    ... )
+    >>> model.fit().shrunken().loc[1, ["observed", "estimate"]].round(3).tolist()
+    [0.837, 0.839]
+    """
+
+    family: CountFamily
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any = None,
+        *,
+        family: Any,
+        trials: Any = None,
+        exposure: Any = None,
+        offset: Any = None,
+        groups: Any = None,
+        subset: Any = None,
+        missing: str = "drop",
+        max_cells: float = designs.MAX_CELLS,
+    ) -> None:
+        self.family = read_family(family)
+        design = designs.from_arrays(
+            endog,
+            exog,
+            numbers=_numbers(self.family, trials, exposure, offset),
+            labels={"groups": groups},
+            subset=subset,
+            missing=missing,
+            max_cells=max_cells,
+            spare=0,
+        )
+        self._adopt(with_rates(design, self.family))
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        family: Any,
+        trials: Any = None,
+        exposure: Any = None,
+        offset: Any = None,
+        subset: Any = None,
+        missing: str = "drop",
+        max_cells: float = designs.MAX_CELLS,
+    ) -> Self:
+        """Build the model from a formula such as ``"died ~ age + (1 | hospital)"``.
+
+        Parameters
+        ----------
+        formula : str
+            Without a random term each row is a unit. A grouping may have up to three effects, as in
+            ``(time | site)``. A formula is code: take it from no one you do not trust.
+        data : DataFrame
+        family
+            As for the class.
+        trials, exposure, offset : str, float or array_like, optional
+            As for the class; text names a column.
+        subset, missing, max_cells
+            As for :meth:`EBNormalRegression.from_formula`.
+        """
+        family = read_family(family)
+        design = designs.from_formula(
+            formula,
+            data,
+            numbers=_numbers(family, trials, exposure, offset),
+            subset=subset,
+            missing=missing,
+            max_cells=max_cells,
+            spare=0,
+            random=True,
+        )
+        check_random_terms(design)
+        return cls._of(with_rates(design, family), family)
+
+    @classmethod
+    def _of(cls, design: Design, family: CountFamily) -> Self:
+        model = cls._from_design(design)
+        model.family = family
+        return model
+
+    def _without_rows(self) -> Self:
+        return self._of(self.design.without_rows(), self.family)
+
+    def _observe(self, data: Any) -> Design:
+        return with_rates(observe(self.design, data, labels=["groups"]), self.family)
+
+    @property
+    def effect_names(self) -> list[str]:
+        """The names of each unit's random effects."""
+        return [name for term in self.design.random for name in term.exog_names] or ["Intercept"]
+
+    def fit(
+        self,
+        method: str = "ml",
+        cov_type: str = "corrected",
+        *,
+        tau2: float | None = None,
+        dispersion: bool | str = "auto",
+    ) -> EBGLMResultsWrapper:
+        """Estimate the prior and the coefficients.
+
+        Parameters
+        ----------
+        method : {"ml", "reml"}
+            The maximum of the likelihood, or of its integral over the coefficients by Laplace's
+            method.
+        cov_type : {"corrected", "plugin"}
+            The default allows for having estimated the variances. "plugin" is the inverse of the
+            observed information with a normal reference, as in lme4 and metafor.
+        tau2 : float, optional
+            Take the variance of the units' intercepts as known. 0 gives a plain regression.
+        dispersion : {"auto", True, False}
+            Whether to allow for rows that vary within a unit more than the model says: by chance,
+            or by slopes of their own. "auto" tests for each, unless ``cov_type`` is "plugin".
+
+        Returns
+        -------
+        EBGLMResults
+        """
+        method, cov_type = read_options(method, cov_type)
+        check_choice("dispersion", dispersion, ("auto", True, False))
+        known, has_slopes = (
+            read_tau2(tau2, ExactProfile.most_tau2),
+            self.effect_names != ["Intercept"],
+        )
+        if has_slopes and known is not None:
+            raise ValueError("tau2 can be given only when the one random effect is an intercept.")
+        data = self._checked_data()
+        forced = dispersion != "auto"
+        is_wary = data.groups is not None and (dispersion if forced else cov_type == "corrected")
+        if is_wary:
+            found = find_dispersion(data.plain, self.exog, data.random, forced)
+            data = data.allowing(found)
+
+        if has_slopes:
+            fields, root = rate_fitting.fit_slopes(data, method, cov_type)
+        else:
+            analysis = ExactAnalysis(data.profile(), known)
+            fields, root = rate_fitting.fit_intercepts(data, analysis, method, cov_type)
+        fields["llf"] += data.constant
+        fit = GLMFit(
+            nobs=len(self.endog), units=len(data.index), dispersion=data.dispersion, **fields
+        )
+        if is_wary:
+            covariance = rate_fitting.with_scatter(data, fit, root, forced)
+            fit = dataclasses.replace(fit, covariance=covariance)
+        results = (EBGLMSlopeResults if has_slopes else EBGLMResults)(self, fit)
+        results._data = data
+        if not has_slopes:
+            results._analysis = analysis
+        return results._wrapped()
+
+    def _checked_data(self) -> CountData:
+        count, width = self.design.with_rows().exog.shape
+        check_memory(
+            count * (_PER_ROW + _PER_CELL * width) + _PER_SQUARE * width**2,
+            f"The exact fit of {count:,} rows with {width:,} coefficients",
+            "Add up the rows that share their covariates, with summarize_groups().",
+        )
+        data = CountData(self.design, self.family)
+        data.check_estimable()
+        return data
+
+    def predict(self, params: Floats, exog: Floats | None = None) -> Floats:
+        """A typical unit's probability or rate at given coefficients, with no offset."""
+        return self.family.mean(np.asarray(super().predict(params, exog)))
+
+
+EBGLMResultsWrapper._model = EBGLM

@@ -1,0 +1,205 @@
+"""Predicted rates: for a fitted unit, for a typical one, and averaged over units."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ebglm.arrays import Floats, Ints
+from ebglm.core.exact.effects import EffectPosteriors, PriorNodes, square_root
+from ebglm.core.exact.family import CountFamily
+from ebglm.design import Design, column, to_numbers
+from ebglm.design.observe import find
+from ebglm.exceptions import check_choice
+from ebglm.glm.data import CountData
+from ebglm.glm.rate_fitting import GLMFit
+from ebglm.glm.results import ExactResults
+from ebglm.inference import Prediction
+
+WHICH = ("own", "average", "typical", "linear")
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """Rows to predict. ``units`` has the fitted unit of each, or -1."""
+
+    exog: Floats
+    offset: Floats
+    random: Floats
+    units: Ints
+    index: pd.Index | None
+
+    def take(self, rows: Ints) -> "_Wanted":
+        return _Wanted(
+            self.exog[rows], self.offset[rows], self.random[rows], self.units[rows], None
+        )
+
+    @property
+    def complete(self) -> Ints:
+        return np.flatnonzero(~np.isnan(self.exog.sum(1) + self.offset + self.random.sum(1)))
+
+
+class RatePredictions(ExactResults):
+    """A part of `EBGLMResults`, which supplies the rest."""
+
+    _fit: GLMFit
+    _data: Any  # a `CountData`
+
+    @property
+    def _family(self) -> CountFamily:
+        return self.model.family
+
+    def _priors(self, target: str) -> PriorNodes:
+        """The posterior of the prior for "units" or "new units"."""
+        raise NotImplementedError
+
+    def _posteriors(self, interval: str, new: Design | None = None) -> EffectPosteriors:
+        raise NotImplementedError
+
+    def _wanted(self, data: Any, transform: bool, which: str, offset: Any) -> _Wanted:
+        if callable(transform):
+            raise ValueError("Pass a function to summary_frame(transform=...), not here.")
+        check_choice("which", which, WHICH)
+        design, (exog, index) = self.model.design, self._new_rows(data, transform)
+        units, random = np.full(len(exog), -1), np.ones((len(exog), 1))
+        is_frame = data is not None and transform and design.coding is not None
+        if data is None:
+            rows: CountData = self._data
+            random, offset = rows.random, rows.plain.offset if offset is None else offset
+            units = units if rows.groups is None else rows.groups.codes
+        elif design.random and is_frame:
+            terms = design.new_random(data)
+            random = np.column_stack([term.exog for term in terms])
+            if which == "own" and (terms[0].groups.codes >= 0).any():
+                if not self._has_rows:
+                    raise ValueError(
+                        f"remove_data() dropped the effects of each {terms[0].name!r}. For new "
+                        'units, pass which="average".'
+                    )
+                units = terms[0].groups.among(design.random[0].groups.levels)
+        elif self._fit.slopes:
+            random = self._random_columns(exog)
+        if offset is None and is_frame and "offset" in design.sources and self._family.most == 1:
+            frame = design._new_frame(data)
+            offset = column(frame, find(design, frame, "offset"), "offset")
+        labels = pd.DataFrame(index=pd.RangeIndex(len(exog)) if index is None else index)
+        offset = column(labels, 0.0 if offset is None else offset, "offset")
+        units = units if which == "own" else np.full(len(exog), -1)
+        return _Wanted(exog, to_numbers(offset, "offset", labels.index), random, units, index)
+
+    def _random_columns(self, exog: Floats) -> Floats:
+        known = dict(zip(self.model.exog_names, exog.T, strict=True))
+        known.setdefault("Intercept", np.ones(len(exog)))
+        if absent := [name for name in self.model.effect_names if name not in known]:
+            raise ValueError(f"A design matrix lacks the random effects {absent}. Pass a frame.")
+        return np.column_stack([known[name] for name in self.model.effect_names])
+
+    def _point(self, rows: _Wanted, which: str) -> Floats:
+        eta = rows.exog @ self.params + rows.offset
+        if which in ("linear", "typical"):
+            return eta if which == "linear" else self._family.mean(eta)
+        variance = np.sum((rows.random @ self._fit.factor) ** 2, axis=1)
+        if (own := np.flatnonzero(rows.units >= 0)).size:
+            some, effects = rows.take(own), self._posteriors("plugin").effects
+            for part, mean, spread in effects.combinations(some.units, some.exog, some.random):
+                eta[own[part]], variance[own[part]] = mean[0] + some.offset[part], spread[0]
+        return self._family.average(eta, variance)
+
+    def predict(
+        self, exog: Any = None, transform: bool = True, *, which: str = "own", offset: Any = None
+    ) -> Any:
+        """The probability, or the rate per unit of exposure, at new rows or at the fitted ones.
+
+        Parameters
+        ----------
+        exog : DataFrame, optional
+            As in statsmodels, ``transform=False`` says that it is already a design matrix.
+        which : {"own", "average", "typical", "linear"}
+            "average" is the mean over units with these covariates. "typical" is for the unit in
+            the middle, whose effects are 0, and "linear" is that on the link's scale. "own" is
+            for the fitted group that a row names, and "average" for any other row.
+        offset : float or array_like, optional
+            By default, a binomial fit's offset column in a frame; otherwise 0.
+        """
+        rows = self._wanted(exog, transform, which, offset)
+        values = self._point(rows, which)
+        name = which if which != "own" or (rows.units >= 0).any() else "average"
+        return values if rows.index is None else pd.Series(values, rows.index, name=name)
+
+    @cached_property
+    def fittedvalues(self) -> Floats:
+        """`predict` at each row: with its group's effects, if the rows have groups."""
+        return self._point(self._wanted(None, True, "own", None), "own")
+
+    @cached_property
+    def resid(self) -> Floats:
+        """Each row's own rate less ``fittedvalues``; 0 if it has no trials or exposure."""
+        return (self._design.endog - self.fittedvalues) * (self._data.plain.size > 0)
+
+    def get_prediction(
+        self, exog: Any = None, transform: bool = True, *, which: str = "own", offset: Any = None
+    ) -> Prediction:
+        """`predict` with intervals: for that value, and as ``obs`` for a new unit's true rate.
+
+        For a row of a fitted group, the two are the same.
+        """
+        rows = self._wanted(exog, transform, which, offset)
+        linear, family = self._prediction(rows.exog, rows.index), self._family
+        linear = replace(linear, predicted_mean=linear.predicted_mean + rows.offset)
+        scale = np.asarray if which == "linear" else family.mean
+
+        def on_link(alpha: float, of_unit: bool) -> Floats:
+            """The standard error, and the lower and upper limits."""
+            found = np.array([linear.se_mean, *linear.limits_with(0, alpha)])
+            if of_unit or which in ("own", "average"):
+                found = self._over_units(rows, linear, alpha, of_unit)
+            if (own := np.intersect1d(np.flatnonzero(rows.units >= 0), rows.complete)).size:
+                some, effects = rows.take(own), self._posteriors(self.cov_type).effects
+                _, variance, *limits = effects.table(some.units, some.exog, some.random, alpha)
+                found[:, own] = np.sqrt(variance), *(limits + some.offset)
+            return found
+
+        def limits(alpha: float, of_unit: bool) -> tuple[Floats, Floats]:
+            lower, upper = scale(on_link(alpha, of_unit)[1:])
+            return (
+                (lower, upper) if of_unit else (np.minimum(lower, point), np.maximum(upper, point))
+            )
+
+        point = self._point(rows, which)
+        slope = 1 if which == "linear" else family.mean_slope(family.finite_link(point))
+        return replace(
+            linear,
+            predicted_mean=point,
+            se_mean=slope * on_link(0.05, False)[0],
+            _new_limits=lambda alpha: limits(alpha, True),
+            _mean_limits=lambda alpha: limits(alpha, False),
+        )
+
+    def _over_units(self, rows: _Wanted, linear: Prediction, alpha: float, of_unit: bool) -> Floats:
+        """On the link's scale, the sd and limits (3 x n) for a new unit, or for the average."""
+        family, found = self._family, np.full((3, len(rows.exog)), np.nan)
+        places = rows.complete[rows.units[rows.complete] < 0]
+        some, priors = rows.take(places), self._priors("new units")
+        if self.cov_type == "plugin":
+            root = square_root(self._fit.covariance.root)
+            priors = PriorNodes.at(self.params, root, self._fit.factor)
+        mixture = priors.mixture
+        for part, mean, error in mixture.regression(some.exog):
+            # The coefficients' own covariance may have been raised.
+            error += np.maximum(
+                linear.var_pred_mean[places[part]] - mixture.moments(mean, error)[1], 0
+            )
+            mean, spread = mean + some.offset[part], priors.spread(some.random[part])
+            if of_unit:
+                sd = np.sqrt(error + spread)
+            else:
+                sides = np.array([[-1], [1]]) * np.sqrt(error[0, :, None]) + mean[0, :, None]
+                ends = [family.average(eta, own) for eta, own in zip(sides, spread, strict=True)]
+                low, high = family.finite_link(np.array(ends)).swapaxes(0, 1)[:, None]
+                mean, sd = (low + high) / 2, (high - low) / 2
+            sd = np.maximum(sd, 1e-12)
+            found[0, places[part]] = np.sqrt(mixture.moments(mean, sd**2)[1][0])
+            found[1:, places[part]] = mixture.limits(mean, sd, alpha)
+        return found

@@ -1,0 +1,178 @@
+"""Fitting `EBGLM`: with an intercept for each unit, or with several effects."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ebglm.arrays import Floats
+from ebglm.core.exact.dispersion import Dispersion
+from ebglm.core.exact.effects import PriorNodes, square_root
+from ebglm.core.exact.grouped import GroupedRegression
+from ebglm.core.exact.newton import Basis
+from ebglm.core.exact.profile import ExactProfile
+from ebglm.core.exact.scatter import find_scatter
+from ebglm.core.exact.slopes import RULES, SlopeLikelihood
+from ebglm.core.exact.survey import ExactAnalysis
+from ebglm.core.matrix_search import MatrixPeak, dimension
+from ebglm.core.mixture import Beliefs
+from ebglm.core.sandwich import RAISED
+from ebglm.exceptions import ConvergenceWarning, warn
+from ebglm.glm import fitting
+from ebglm.glm.data import CountData
+from ebglm.glm.fitting import ExactRecord, Wording
+from ebglm.inference import Covariance, FixedCovariance
+from ebglm.inference.covariance import CorrectedCovariance
+from ebglm.storage import stored
+
+WORDING = Wording("units", "nearly every unit has no events, or nothing but events")
+
+
+@stored("glm-slopes")
+@dataclass(frozen=True)
+class Slopes:
+    """Factors of the effects' covariance: the estimate's, and one at each node of the beliefs.
+
+    ``noise`` is the factor of the error in a typical unit's own effects, and ``nodes`` the size of
+    the estimate's rule in each dimension.
+    """
+
+    factor: Floats
+    node_factors: Floats
+    noise: Floats
+    nodes: int
+
+
+@stored("glm-fit")
+@dataclass(frozen=True)
+class GLMFit(ExactRecord):
+    """With ``slopes``, tau2 is the first effect's variance and ``lr`` is against no effects."""
+
+    units: int = 0
+    dispersion: Dispersion = field(default_factory=Dispersion)
+    slopes: Slopes | None = None
+
+    @property
+    def factor(self) -> Floats:
+        """That of the effects' covariance (q x q)."""
+        return self.slopes.factor if self.slopes else np.full((1, 1), np.sqrt(self.tau2))
+
+
+def fit_intercepts(
+    data: CountData, analysis: ExactAnalysis, method: str, cov_type: str
+) -> tuple[dict[str, Any], Floats]:
+    """The fields of the record, and the root of the plug-in covariance."""
+    if analysis.known is None and data.totals[1].max() <= 1 / data.family.most:
+        raise ValueError(
+            "Each unit has a single trial, which cannot show how units differ. Name the units, as "
+            "in 'y ~ x + (1 | hospital)', give trials=, or fit a plain regression with tau2=0."
+        )
+    fitted = fitting.estimate(analysis, method, WORDING)
+    return fitting.describe(analysis, fitted, method, cov_type, WORDING), fitted.root[0, 0]
+
+
+def slope_likelihood(data: CountData) -> SlopeLikelihood:
+    return SlopeLikelihood(data.counts, data.design.exog, data.random, data.sizes)
+
+
+def slope_peak(likelihood: SlopeLikelihood, method: str, start: Any = None) -> MatrixPeak:
+    """The estimate of the effects' covariance, if it is finite."""
+    peak = likelihood.peak(method, start)
+    factor = likelihood.factor([root[None] for root in peak.roots])
+    if likelihood.spread(factor)[0] > ExactProfile.most_tau2 / 2:
+        raise ValueError(
+            "The effects' variances have no finite estimate: they would separate the events from "
+            "the rest in nearly every unit. Drop a random slope."
+        )
+    return peak
+
+
+def fit_slopes(data: CountData, method: str, cov_type: str) -> tuple[dict[str, Any], Floats]:
+    """The same as `fit_intercepts`."""
+    informative, q = int(np.sum(data.totals[1] > 0)), data.random.shape[1]
+    _check_slopes(data, informative)
+    likelihood = slope_likelihood(data)
+    peak = slope_peak(likelihood, method)
+    factor = likelihood.factor([root[None] for root in peak.roots])
+    top, none = likelihood.solve(factor), likelihood.solve(0 * factor)
+    params = likelihood.basis.to_params @ top.params[0]
+    posterior = likelihood.posterior(peak)
+    covariance: Covariance
+    if cov_type == "plugin":
+        root = likelihood.observed_root(top, factor[0])
+        covariance = FixedCovariance(root, fitting.LARGE_SAMPLE.format("units"))
+    else:
+        root, slope = posterior.corrected(params)
+        description = (
+            "Standard errors and degrees of freedom allow for having estimated the variances."
+        )
+        covariance = CorrectedCovariance(root, description, slope)
+    if not (converged := bool(peak.converged and top.converged[0])):
+        warn("The search for the effects' covariance did not converge.", ConvergenceWarning)
+    llf, nodes = fitting.height(top, method), likelihood.regression.nodes or RULES[q][0]
+    fields = {
+        "method": method,
+        "cov_type": cov_type,
+        "params": params,
+        "covariance": covariance,
+        "llf": llf,
+        "tau2": float(np.sum(factor[0, 0] ** 2)),
+        "tau2_se": np.nan,
+        "lr": 2 * max(llf - fitting.height(none, method), 0.0) * bool(factor.any()),
+        "informative": informative,
+        "beliefs": Beliefs(
+            *(posterior.priors(target).mixture for target in ("units", "new units"))
+        ),
+        "converged": converged,
+        "slopes": Slopes(factor[0], posterior.factor, likelihood.noise, nodes),
+    }
+    return fields, likelihood.basis.to_params @ np.linalg.cholesky(top.inverse[0])
+
+
+def _check_slopes(data: CountData, informative: int) -> None:
+    """Refuse a covariance that no amount of such data could determine."""
+    written, q = " + ".join(dict.fromkeys(t.written for t in data.design.random)), sum(data.sizes)
+    if informative <= q:
+        raise ValueError(f"{informative} units are too few for the {q} effects of {written!r}.")
+    # A unit shows the covariance S only as Z S Z', for its own columns Z.
+    counts, random = (
+        data.counts,
+        Basis.of(data.random).columns if len(data.sizes) == 1 else data.random,
+    )
+    random = random / np.linalg.norm(random, axis=0) * (counts.size > 0)[:, None]
+    own = np.array([[counts.total(a * b) for a in random.T] for b in random.T])
+    seen = np.einsum("ack,bdk->abcd", own, own).reshape(q * q, q * q)
+    blocks = np.repeat(np.arange(len(data.sizes)), data.sizes)
+    moves = np.zeros((dimension(data.sizes), q, q))
+    for move, (a, b) in zip(moves, np.argwhere(np.tril(blocks[:, None] == blocks)), strict=True):
+        move[a, b] = move[b, a] = 1
+    flat = moves.reshape(len(moves), -1)
+    values = np.linalg.eigvalsh(flat @ seen @ flat.T)
+    if values[0] < 1e-13 * values[-1] or data.totals[1].max() <= 1 / data.family.most:
+        raise ValueError(
+            f"The data cannot determine the covariance of {written!r}: its columns must vary "
+            "within the units. Drop the slope, or keep it fixed."
+        )
+
+
+def with_scatter(data: CountData, fit: GLMFit, root: Floats, forced: bool) -> Covariance:
+    """The fit's covariance, raised if the units disagree about a coefficient that has no effect."""
+    design, counts, covariance = data.design, data.counts, fit.covariance
+    random = [name for term in design.random for name in term.exog_names]
+    within = counts.within(design.exog)
+    within = within[~within[:, np.isin(design.exog_names, random)].any(axis=1)]
+    if not len(within):
+        return covariance
+    nodes = RULES[len(fit.factor)][0] if fit.slopes else None
+    regression = GroupedRegression(counts, design.exog, data.random, nodes)
+    scatter = find_scatter(regression, PriorNodes.at(fit.params, root, fit.factor), within, forced)
+    if scatter is None:
+        return covariance
+    if isinstance(covariance, CorrectedCovariance):
+        own, distance, slope = covariance.root[:, :-1], covariance.root[:, -1], covariance.slope
+    else:
+        own, distance, slope = square_root(covariance.root), np.zeros(len(root)), 0 * root
+    own, slope = scatter.raised(own, slope)
+    return CorrectedCovariance(
+        np.column_stack([own, distance]), covariance.description + RAISED, slope
+    )
