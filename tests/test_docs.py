@@ -32,6 +32,12 @@ def test_examples_run(page, tmp_path, monkeypatch):
     assert "ebglm" in vars(script)
 
 
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/guides/*.md")), ids=lambda page: page.stem)
+def test_a_job_takes_at_most_15_lines_and_has_a_picture(page):
+    assert 0 < len([line for line in "".join(examples(page)).splitlines() if line]) <= 15
+    assert "](../images/" in page.read_text(encoding="utf-8")
+
+
 def test_the_readmes_command_prints_the_aids_analysis(capsys):
     runpy.run_path(str(ROOT / "docs" / "aids.py"))
     assert "0.009469" in capsys.readouterr().out

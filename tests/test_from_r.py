@@ -26,7 +26,7 @@ def page_rows():
     return sections
 
 
-FORMULAS, METAFOR, SAE, NLME, LIMMA, ASHR = page_rows().values()
+FORMULAS, METAFOR, SAE, NLME, LIMMA, ASHR, EMMEANS = page_rows().values()
 
 
 @cache
@@ -55,7 +55,7 @@ def names(data="clustered", terms="x + arm"):
 
 
 def stored(call):
-    pages = ("metafor", "sandwich", "nlme")
+    pages = ("metafor", "sandwich", "nlme", "review", "emmeans")
     return np.ravel({k: v for page in pages for k, v in peer(f"page_{page}")[0].items()}[call])
 
 
@@ -81,7 +81,7 @@ def left_out(found):
 
 # How to read each result, by the start of its R call. Any other is a number or a list of them.
 READERS = {
-    ("rma(", "update(", "robust(", "coef("): coefficients,
+    ("rma(", "update(", "robust(", "coef(", "cumul(", "trimfill(", "selmodel("): coefficients,
     "anova(res, btt": lambda row: row[["statistic", "pvalue"]].astype(float),
     "anova(res, X": lambda test: [test.statistic, test.pvalue],
     "anova(full": lambda test: test[:2],
@@ -155,3 +155,13 @@ def test_nlme(call):
     ours, (params, bse) = eval(NLME[call], names()), stored(call).reshape(-1, 2).T
     assert (np.abs(ours.params - params) < 0.5 * bse).all()
     assert (ours.bse > bse).all()
+
+
+@pytest.mark.parametrize("call", EMMEANS)
+def test_emmeans(call):
+    data = pd.read_csv(PEERS / "factorial.csv")
+    model = ebglm.EBNormalRegression.from_formula("yi ~ feed * site + x", data, se=1)
+    fit = model.fit(cov_type="knapp-hartung", tau2=0)
+    table = eval(EMMEANS[call], {"fit": fit, "means": fit.marginal_means("feed")})
+    ours = table["pvalue"] if "joint" in call else table[["std_err", "lower", "upper"]]
+    assert_allclose(np.ravel(ours), stored(call), atol=2e-3 if "mvt" in call else 1e-6)

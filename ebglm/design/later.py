@@ -15,7 +15,7 @@ def row_column(design: Design, spec: Any, keyword: str) -> pd.Series:
     index, frame = design.with_rows().index, design.frame
     if isinstance(spec, str) and frame is None and spec not in index.names:
         raise ValueError(
-            f"{keyword}={spec!r} names a column, and this model has no frame: it was made from "
+            f"{spec!r} names a column, and this model has no frame: it was made from "
             "arrays, or was pickled. Pass the column itself."
         )
     if frame is None or (np.ndim(spec) == 1 and len(spec) == len(index) != len(frame)):

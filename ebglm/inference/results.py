@@ -80,7 +80,7 @@ class EBResults(FitResults, HypothesisResults):
 
     @property
     def _sample_size(self) -> int:
-        return self.df_resid if self.method == "reml" else self.nobs
+        return max(self.df_resid, 1) if self.method == "reml" else self.nobs
 
     @cached_property
     def normalized_cov_params(self) -> Floats:

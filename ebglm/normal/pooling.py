@@ -138,6 +138,8 @@ def subgroups(pooler: Pooler, groups: Labels, shared: bool) -> Subgroups:
 
 def _welch(estimate: Floats, std_err: Floats, df: Floats) -> tuple[float, int, float, float]:
     """Welch's (1951) test that independent estimates, each on its own df, have one mean."""
+    if not std_err.all():
+        raise ValueError("A subgroup has a standard error of zero. Use the default cov_type.")
     count, weights = len(estimate), 1 / std_err**2
     between = weights @ (estimate - np.average(estimate, weights=weights)) ** 2
     doubt = np.sum((1 - weights / weights.sum()) ** 2 / df) / (count**2 - 1)

@@ -159,6 +159,8 @@ class ReviewResults(RandomEffectResults):
         if self.nobs < 3:
             raise ValueError(f"trim_and_fill() needs at least 3 studies; got {self.nobs}.")
         design, variance = self._design, self.model.variance
+        if side is None and not np.ptp(variance):
+            raise ValueError("The standard errors are all equal, so they show no side. Give side=.")
         if side is None:
             side = "left" if self.small_study_test(size=None).slope >= 0 else "right"
         sign = 1 if side == "left" else -1

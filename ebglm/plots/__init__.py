@@ -9,6 +9,7 @@ except ImportError as error:
     ) from error
 
 from ebglm.plots.checks import influence, likelihood, normal_scores
+from ebglm.plots.differences import comparisons
 from ebglm.plots.features import mean_variance, volcano
 from ebglm.plots.forests import forest
 from ebglm.plots.funnels import funnel
@@ -20,6 +21,7 @@ from ebglm.plots.variance import variance_scores, variances
 
 __all__ = [
     "bubble",
+    "comparisons",
     "forest",
     "frequencies",
     "funnel",

@@ -36,6 +36,9 @@ def likelihood(res: Any, *, alpha: float = 0.05, ax: Axes | None = None) -> Figu
     Figure
     """
     canvas.require(res, "likelihood", "profile_loglike")
+    if not res.df_resid:
+        raise ValueError("With no more units than coefficients, the data say nothing of tau2.")
+    res.profile_loglike(res.tau2)  # which says why, if the model has no such curve
     method = "q-profile" if res.method in ("dl", "pm") else "profile"
     low, high = res.tau2_conf_int(alpha, method)
     end = high or np.nanmedian(res.unshrunken()["std_err"]) ** 2

@@ -183,11 +183,12 @@ def _sheet(
     users = [name for name in table if name not in OWN_COLUMNS]
     left = [[*canvas.names(pd.Index([name])), *sheet.cells(table[name])] for name in users]
     notes = {int(row) + 1: table.index[row] for row in np.flatnonzero(kind == "note")}
-    labels = np.where(kind == "note", "", canvas.names(table.index)).tolist()
-    for row in np.flatnonzero(kind == "subgroup"):  # which is ours, so may be long
-        labels[row] = table.index[row]
+    labels = sheet.labels(table.index)
+    for row in np.flatnonzero((kind == "note") | (kind == "subgroup")):  # ours, so they may be long
+        labels[row + 1] = "" if kind[row] == "note" else table.index[row]
     strong = (np.flatnonzero((kind == "title") | (kind == "mean")) + 1).tolist()
-    return sheet.Sheet([sheet.heading(table.index), *labels], left, right, strong, notes)
+    spanning = (np.flatnonzero(kind != "unit") + 1).tolist()
+    return sheet.Sheet(labels, left, right, strong, spanning, notes)
 
 
 def _draw_pooled(ax: Axes, table: pd.DataFrame) -> int:

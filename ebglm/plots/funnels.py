@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ebglm.arrays import Floats
+from ebglm.arrays import Bools, Floats
 from ebglm.design import to_numbers
 from ebglm.design.checks import refuse
 from ebglm.inference import Transform, critical_value, make_table
@@ -46,7 +47,8 @@ def funnel(
         A monotone function of the estimates. With ``np.exp`` their axis is logarithmic.
     volume : str or Series, optional
         Each unit's number of cases, for the horizontal axis. The funnels are then for a unit whose
-        cases vary as is typical. Units are marked as outside by their own standard errors.
+        cases vary as is typical. Units are marked as outside by their own standard errors, and
+        counts only if their exact limits agree.
     contours : bool
         Whether to shade instead where an estimate's two-sided p-value passes 0.1, 0.05 and 0.01.
     filled : TrimAndFill, optional
@@ -69,7 +71,7 @@ def funnel(
         raise ValueError("contours= and filled= are for a model without moderators, and no volume.")
     alphas = np.sort(np.atleast_1d([0.05, 0.002][: 1 + by_volume] if alpha is None else alpha))
     critical = [critical_value(each) for each in alphas]
-    own = res.unshrunken()
+    own = res.unshrunken(alphas[0])
     resid, se = (own["estimate"] - own["fitted"]).to_numpy(), own["std_err"].to_numpy()
     centre, tau = 0.0 if moderated else own["fitted"].iloc[0], own["prior_sd"].median()
     place, grid, errors = _by_volume(res, volume, se) if by_volume else _by_error(se)
@@ -120,14 +122,18 @@ def funnel(
         ax.plot(mean, grid[[0, -1]], "-.", color=ORANGE, gid="adjusted", label="Mean with them")
     distance = np.nan_to_num(np.abs(resid) / (se if by_volume else np.hypot(se, tau)))
     if by_volume:
-        outside = distance > critical[0]
+        outside = (distance > critical[0]) & ~_is_cleared(own)
+        distance = distance + outside * distance.max()  # so that those are named first
         entry = f"Outside its {canvas.percent(alphas[0])} limits"
         marks: dict[str, Any] = {"facecolors": ORANGE, "edgecolors": ORANGE, "marker": "D"}
         canvas.dots(ax, place[outside], points[1][outside], "outside", entry, **marks)
         labels = min(int(outside.sum()), MOST_OUTSIDE) if labels is None else labels
         # The funnel flares without end at low volumes, and would squash the units.
         reach = 1.2 * max(np.nanmax(np.abs(resid)), critical[0] * np.hypot(errors[-1], tau))
-        ax.set(xlim=(0, grid[-1]), ylim=np.ravel(about(centre)(np.array([reach]))))
+        ends = np.array([centre - reach, centre + reach])
+        if _is_lopsided(own).any() and not moderated:  # a rate has bounds, as its own limits do
+            ends = np.clip(ends, own["lower"].min() - reach / 30, own["upper"].max() + reach / 30)
+        ax.set(xlim=(0, grid[-1]), ylim=np.sort(shown(ends)))
     else:
         ax.set_ylim(grid[-1], 0)
     canvas.name_points(ax, *points, own.index, distance, 0 if labels is None else labels)
@@ -137,6 +143,17 @@ def funnel(
     return canvas.finish(
         ax, *turned(label or (f"Residual of {name}" if moderated else name), other)
     )
+
+
+def _is_lopsided(own: pd.DataFrame) -> Bools:
+    """Which units' own limits are not symmetric, as the exact ones of a count are not."""
+    below, above = own["estimate"] - own["lower"], own["upper"] - own["estimate"]
+    return (np.abs(above - below) > 1e-6 * (above + below)).to_numpy()
+
+
+def _is_cleared(own: pd.DataFrame) -> Bools:
+    """Which units only look far out because few events are not normal."""
+    return _is_lopsided(own) & own["fitted"].between(own["lower"], own["upper"]).to_numpy()
 
 
 def _by_error(se: Floats) -> tuple[Floats, Floats, Floats]:

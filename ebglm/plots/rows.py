@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from ebglm.arrays import Floats
+from ebglm.inference import Transform
 from ebglm.plots import canvas
 from ebglm.plots.canvas import BLUE, CROWD, GREY, ORANGE, PALE, SKY
 
@@ -51,12 +52,36 @@ def draw_rows(
     if is_constant(fitted):
         ends = [y.min() - 0.7, y.max() + 0.7]
         ax.plot(
-            fitted[[0, 0]], ends, color=ORANGE, ls="--", lw=1, zorder=1.5, scaley=False, **style
+            fitted[[0, 0]],
+            ends,
+            color=ORANGE,
+            ls="--",
+            lw=1,
+            zorder=2.6 - named,
+            scaley=False,
+            **style,
         )
     elif named:
         ax.scatter(fitted, y + gap, 90, ORANGE, marker="|", linewidths=1.6, zorder=2.5, **style)
     if not named:
         ax.set_ylim(1.015 * y.max(), 1 - 0.015 * y.max())
+
+
+def draw_against_none(
+    ax: Axes, table: pd.DataFrame, y: Floats, transform: Transform, name: str
+) -> None:
+    """Draw differences and their intervals, in colour where those exclude no difference."""
+    none = 0.0 if transform is None else float(np.ravel(transform(np.zeros(1)))[0])
+    clear = ((table["lower"] > none) | (table["upper"] < none)).to_numpy()
+    colours = np.where(clear, *((BLUE, GREY) if len(y) <= CROWD else (SKY, PALE)))
+    width = float(np.clip(150 / len(y), 0.3, 1.3))
+    intervals(ax, table[["lower", "upper"]], y, "estimate-interval", colours, width)
+    size, estimate = 3 if len(y) > CROWD else 9 if len(y) > 60 else 18, table["estimate"].to_numpy()
+    for some, gid, verb in ((clear, "clear", "excludes"), (~clear, "unclear", "includes")):
+        if some.any():
+            entry = f"{name} {verb} {none:g}"
+            canvas.dots(ax, estimate[some], y[some], gid, entry, gid == "unclear", s=size, alpha=1)
+    ax.axvline(none, color="black", linewidth=0.8, zorder=1, gid="reference")
 
 
 def intervals(

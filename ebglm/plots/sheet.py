@@ -28,10 +28,10 @@ def is_named(names: bool | None, count: int, most: int = MOST_NAMED) -> bool:
     return count <= most if names is None else names
 
 
-def heading(index: pd.Index) -> str:
-    """What the labels are, if the index says."""
+def labels(index: pd.Index) -> list[str]:
+    """The first column: what the labels are, if the index says, and then each of them."""
     named = tuple(name for name in index.names if name is not None)
-    return canvas.names(pd.Index([named], tupleize_cols=False))[0]
+    return canvas.names(pd.Index([named], tupleize_cols=False)) + canvas.names(index)
 
 
 def _width(texts: Sequence[str]) -> float:
@@ -46,13 +46,15 @@ def _width(texts: Sequence[str]) -> float:
 class Sheet:
     """Rows from the top, at y = 1, 2, ... Each column is its heading and then a text for each row.
 
-    ``strong`` rows are bold. ``notes`` are texts, by row, that may run on past the labels.
+    ``strong`` rows are bold. The labels of ``spanning`` rows may run on through the columns on the
+    left, and ``notes``, by row, through everything.
     """
 
     labels: list[str]
     left: list[list[str]]
     right: list[list[str]]
     strong: Sequence[int] = ()
+    spanning: Sequence[int] = ()
     notes: dict[int, str] = field(default_factory=dict)
 
     def _edges(self, columns: list[list[str]]) -> Floats:
@@ -61,7 +63,9 @@ class Sheet:
     def axes(self, ax: Axes | None, row_height: float) -> Axes:
         """Write the text about the caller's axes, or about those of a figure made to fit it."""
         rows = len(self.labels) - 1
-        left, right = self._edges([self.labels, *self.left]), self._edges(self.right)
+        short = [text for row, text in enumerate(self.labels) if row not in self.spanning]
+        left, right = self._edges([short, *self.left]), self._edges(self.right)
+        left += max(_width(self.labels) + GAP - left[-1], 0)
         beside, size = left[-1] + right[-1], FONT
         if ax is None:
             ax = canvas.axes(None, PLOT_WIDTH + beside * FONT / 72, 1.15 + (rows + 1) * row_height)
@@ -72,6 +76,7 @@ class Sheet:
         ax.set_yticks(range(1, rows + 1), self.labels[1:], ha="left", fontsize=size, **LITERAL)
         ax.tick_params(axis="y", length=0, pad=left[-1] * size)
         ax.tick_params(axis="x", labelsize=size)
+        ax.locator_params(axis="x", nbins=6)
         for row in self.strong:
             ax.get_yticklabels()[row - 1].set_fontweight("bold")
         start = _beside(ax, 0, -left[-1] * size)
@@ -168,6 +173,12 @@ def numbers(values: Floats, places: int, ratios: bool) -> list[str]:
         return "" if np.isnan(estimate) else show(estimate) + limits
 
     return [row(*cells) for cells in values.tolist()]
+
+
+def estimates(heading: str, table: pd.DataFrame, ratios: bool) -> list[str]:
+    """A column of estimates with their limits, to as many decimals as they need."""
+    values = table.to_numpy()
+    return [heading, *numbers(values, decimals(values, ratios), ratios)]
 
 
 def cells(values: pd.Series) -> list[str]:

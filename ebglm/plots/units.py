@@ -19,6 +19,7 @@ def shrinkage(
     kind: str = "auto",
     transform: Transform = None,
     labels: int = 3,
+    label: str | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """How far each unit moves from its own estimate toward the regression.
@@ -34,6 +35,8 @@ def shrinkage(
         As for ``res.shrunken``. With ``np.exp`` the scale is logarithmic.
     labels : int
         How many units to name, from those that move furthest.
+    label : str, optional
+        What the estimates are.
     ax : Axes, optional
         Where to draw. The default is a new figure.
 
@@ -51,7 +54,7 @@ def shrinkage(
         tied = rows.is_constant(fitted) or 2 * len(np.unique(fitted)) <= count
         kind = "ladder" if tied else "scatter"
     ax = canvas.axes(ax)
-    ylabel = canvas.response_axis(ax.yaxis, res, transform)
+    ylabel = canvas.response_axis(ax.yaxis, res, transform, label)
     if kind == "ladder":
         x, xlabel = np.broadcast_to([0.0, 1.0, 2.0], values.shape), ""
         ax.set_xticks([0, 1, 2], ["Observed", "Shrunken", target])
@@ -59,7 +62,7 @@ def shrinkage(
         ax.set_xlim(-0.8 if labels else -0.2, 2.2)
     else:
         x, values = np.column_stack([fitted, fitted]), values[:, :2]
-        xlabel = f"Fitted {canvas.response_axis(ax.xaxis, res, transform)}"
+        xlabel = f"{canvas.response_axis(ax.xaxis, res, transform, label)}, by the regression"
         ends = [fitted.min(), fitted.max()]
         ax.plot(ends, ends, "--", color=ORANGE, zorder=4, gid="fitted", label=target)
     if kind == "ladder" or count <= CROWD:

@@ -85,7 +85,7 @@ def _sheet(table: pd.DataFrame, alpha: float) -> sheet.Sheet:
         ["Observed", *sheet.numbers(observed, places, ratios=True)],
         [f"Moderated [{canvas.percent(alpha)} CI]", *sheet.numbers(values, places, ratios=True)],
     ]
-    return sheet.Sheet([sheet.heading(table.index), *canvas.names(table.index)], [], columns)
+    return sheet.Sheet(sheet.labels(table.index), [], columns)
 
 
 def variance_scores(

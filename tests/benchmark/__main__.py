@@ -26,7 +26,16 @@ import pandas as pd
 from tests.benchmark.job import R
 from tests.report import markdown, publish
 
-PARTS = ("normal", "variance", "effects", "pearson", "allocation", "reduction", "startup")
+PARTS = (
+    "normal",
+    "variance",
+    "effects",
+    "pearson",
+    "allocation",
+    "reduction",
+    "reports",
+    "startup",
+)
 
 R_SCRIPT = """
 suppressMessages(library({package}))

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.stats.oneway import anova_oneway
 
 import ebglm
 from tests.support import PEERS, peer
@@ -51,7 +52,7 @@ def test_the_common_effect_from_one_study_up(name):
 
 def test_one_study_has_a_summary_and_a_file_but_no_tau2():
     one = ebglm.EBNormalRegression([0.3], se=[0.1])
-    res = one.fit(tau2=0)
+    res = one.fit("reml", tau2=0)
     assert_allclose(res.shrunken()[["lower", "upper"]], [stats.norm.interval(0.95, 0.3, 0.1)])
     assert np.isnan(res.tau2_conf_int()).all()
     res.save(file := io.BytesIO(), remove_data=True)
@@ -82,10 +83,10 @@ def test_small_subgroups_borrow_tau2_and_larger_ones_are_their_own_fit():
 
 def test_with_negligible_errors_the_subgroup_test_is_welchs():
     rng = np.random.default_rng(0)
-    by = np.repeat([0, 1], [4, 9])
+    by = np.repeat([0, 1, 2], [4, 9, 6])
     y = rng.normal(by, 1 + by)
     found = ebglm.EBNormalRegression(y, se=1e-4).fit("reml", "knapp-hartung").subgroups(by)
-    close(found.pvalue, stats.ttest_ind(y[:4], y[4:], equal_var=False).pvalue)
+    close(found.pvalue, anova_oneway(y, by, use_var="unequal").pvalue)
 
 
 @every_case
@@ -192,6 +193,7 @@ def test_a_selection_model_recovers_what_was_hidden():
         (lambda m: m.fit().small_study_test(size=np.arange(13)), "not positive in row 0"),
         (lambda m: m.fit().selection_model([0.5, 0.1]), "rising p-values"),
         (lambda m: m.fit().selection_model(0.001, "greater"), "No study has"),
+        (lambda m: ebglm.EBNormalRegression(m.endog, se=1).fit().trim_and_fill(), "Give side="),
         (lambda m: m.fit(cov_type="cluster").small_study_test(), "has clusters"),
         (lambda m: as_metafor("trials", "yi ~ year").trim_and_fill(), "constant alone"),
     ],

@@ -21,6 +21,7 @@ from tests.support import ROOT
 LABELS = ["<b>", "50%_a&b", "$x$", "=1+1", r"$\bad{$"]
 FITS = {"variances": gear, "variance_scores": gear, "prior": may, "frequencies": may}
 FITS |= {"volcano": genes, "mean_variance": genes}
+FITS["comparisons"] = lambda: normal("y ~ kind").marginal_means("kind")
 
 
 @pytest.mark.parametrize("name", plots.__all__)
@@ -118,7 +119,6 @@ def test_matplotlib_is_optional():
 
 def test_the_manuals_pictures_come_from_its_examples(tmp_path):
     docs = ROOT / "docs"
-    runpy.run_path(str(docs / "make_images.py"))["draw"](docs / "getting-started.md", tmp_path)
-    made = {path.name for path in tmp_path.iterdir()}
-    assert made == {"forest.png", "small-areas.png", "gear-variances.png"}
-    assert made <= {path.name for path in (docs / "images").iterdir()}
+    runpy.run_path(str(docs / "make_images.py"))["draw"](docs / "guides/experiment.md", tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["experiment.png"]
+    assert (docs / "images" / "experiment.png").exists()

@@ -16,6 +16,7 @@ from ebglm import plots
 from tests.plots.drawn import artist, band, frame, normal, points, printed, same, spans, texts
 from tests.plots.test_common import LABELS, written
 from tests.support import PEERS, ROOT, peer
+from tests.test_contract import every_model, fitted
 
 
 @cache
@@ -137,6 +138,17 @@ def test_the_volume_funnel_names_those_outside_its_limits():
     assert fig.axes[0].get_xlabel() == "Cases"
 
 
+def test_a_small_hospital_is_not_named_for_a_few_events():
+    cases = pd.Series([10, *[400] * 12])
+    deaths = pd.Series([3, 45, *[18] * 11])
+    res = ebglm.EBGLM(deaths, family="binomial", trials=cases).fit()
+    fig, own = plots.funnel(res, volume=cases), res.unshrunken().iloc[0]
+    assert own["estimate"] > own["fitted"] + 3.1 * own["std_err"]
+    assert stats.binom.sf(2, 10, own["fitted"]) > 0.01
+    assert texts(fig.axes[0].texts) == ["1"]
+    assert fig.axes[0].get_ylim()[0] > -0.02
+
+
 def test_a_league_is_of_deviations_and_not_of_intake():
     res, pupils = schools()
     table, fig = res.league_table(), plots.league(res)
@@ -149,6 +161,30 @@ def test_a_league_is_of_deviations_and_not_of_intake():
     assert stats.spearmanr(resid, res.deviations()["estimate"])[0] > 0.98
     with pytest.raises(ValueError, match="'intake' differs within groups"):
         plots.funnel(res, volume="intake")
+
+
+@every_model
+def test_every_model_has_the_reports(kind):
+    res = fitted(kind)
+    units = res.shrunken()
+    assert len(printed(plots.forest(res, columns=["x"]), "x")) == len(units)
+    same(
+        points(plots.funnel(res, volume=units["std_err"] ** -2), "observed")[0],
+        units["std_err"] ** -2,
+    )
+    if kind != "pearson":
+        assert len(spans(plots.league(res), "estimate-interval")) == len(units)
+        slope = res.marginal_means("x", at={"x": [1, 0]}).pairwise().iloc[0]
+        np.testing.assert_allclose(slope[["lower", "upper"]], res.conf_int().loc["x"], rtol=1e-6)
+
+
+def test_comparisons_draw_the_simultaneous_limits():
+    means = normal("y ~ kind").marginal_means("kind")
+    for control, table in ((None, means.pairwise(0.1)), ("b", means.against("b", 0.1))):
+        fig = plots.comparisons(means, control, alpha=0.1)
+        same(spans(fig, "estimate-interval"), table[["lower", "upper"]])
+        assert printed(fig, "p") == [f"{pvalue:.3f}" for pvalue in table["pvalue"]]
+        assert texts(fig.axes[0].get_yticklabels()) == table.index.tolist()
 
 
 def test_plots_use_nothing_private_of_the_results():

@@ -10,7 +10,17 @@ import importlib
 import tests.conftest  # noqa: F401  (one thread, set before NumPy loads)
 from tests.report import markdown, publish
 
-PARTS = ("normal", "variance", "departures", "effects", "pearson", "real")
+PARTS = (
+    "normal",
+    "variance",
+    "departures",
+    "effects",
+    "pearson",
+    "real",
+    "review",
+    "areas",
+    "experiment",
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))

@@ -1,0 +1,53 @@
+"""The marginal means of an experiment, and their differences."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ebglm.inference import Transform
+from ebglm.inference.forest import ESTIMATE
+from ebglm.plots import canvas, rows, sheet
+
+
+def comparisons(
+    means: Any,
+    control: Any = None,
+    *,
+    alpha: float = 0.05,
+    transform: Transform = None,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """The differences between marginal means, with simultaneous limits and adjusted p-values.
+
+    Parameters
+    ----------
+    means : MarginalMeans
+        What ``res.marginal_means`` returns.
+    control : optional
+        The level to compare the others with. The default is to compare all pairs.
+    alpha, transform
+        As for ``means.pairwise``. With ``np.exp`` the axis is logarithmic.
+    label, ax
+        As for `forest`.
+
+    Returns
+    -------
+    Figure
+    """
+    canvas.require(means, "comparisons", "pairwise")
+    scale, ratios = (alpha, transform), transform is np.exp
+    table = means.pairwise(*scale) if control is None else means.against(control, *scale)
+    if len(table) > sheet.MOST_ASKED:
+        raise ValueError(f"{len(table):,} differences are too many to draw. Give a control.")
+    name, level = "Ratio" if ratios else "Difference", canvas.percent(alpha)
+    pvalues = ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in table["pvalue"]]
+    columns = [sheet.estimates(f"{name} [{level} CI]", table[ESTIMATE], ratios), ["p", *pvalues]]
+    ax = sheet.Sheet(sheet.labels(table.index), [], columns).axes(ax, rows.PAIRED)
+    if ratios:
+        canvas.log_scale(ax.xaxis)
+    y = np.arange(1.0, len(table) + 1)
+    rows.draw_against_none(ax, table, y, transform, f"Simultaneous {level} interval")
+    return canvas.finish(ax, label or name, inches=6)
