@@ -63,8 +63,12 @@ class Posterior:
         units: UnitPosterior,
         index: pd.Index,
         with_nulls: Callable[[], UnitPosterior] | None = None,
+        t_errors: bool = False,
     ) -> None:
-        self._units, self._index, self._with_nulls = units, index, with_nulls
+        # with_nulls gives the units under a prior with a mass at zero. It also allows for t errors,
+        # whose far tails decide the surest signs.
+        self._units, self._index, self._t_errors = units, index, t_errors
+        self._with_nulls = with_nulls or (lambda: units)
 
     def __repr__(self) -> str:
         return f"<Posterior of {len(self._index):,} true effects>"
@@ -76,10 +80,12 @@ class Posterior:
         return to_numbers(values, "threshold", self._index)
 
     def _sign_errors(self, threshold: Any) -> Floats:
-        return np.minimum(self._units.sign_errors(self._threshold(threshold)), 1)
+        threshold = self._threshold(threshold)
+        units = self._with_nulls() if self._t_errors and not np.any(threshold) else self._units
+        return np.minimum(units.sign_errors(threshold), 1)
 
     def _null_probability(self) -> Floats:
-        found = (self._with_nulls() if self._with_nulls else self._units).null_probability()
+        found = self._with_nulls().null_probability()
         if found is None:
             raise ValueError(
                 "This prior has no mass at exactly zero, so it has no false discoveries. Use "

@@ -51,12 +51,15 @@ class PriorShapeResults(ShrinkageResults):
         ``data`` is as for `shrunken`; its rows with gaps are left out.
         """
         new = self._read(data)
+        stage, index = self._stage(new), (new or self._design).index.copy()
+        if self._choice is None:
+            return Posterior(stage.units, index)
 
         def with_nulls() -> UnitPosterior:
-            choice, stage = self._choice_with_prior, self._stage(new)
-            return choice.prior.units(stage) if choice and choice.prior else stage.units
+            prior = self._choice_with_prior and self._choice_with_prior.prior
+            return prior.units(stage) if prior else stage.units
 
-        return Posterior(self._units(new), (new or self._design).index.copy(), with_nulls)
+        return Posterior(self._choice.units(stage), index, with_nulls, stage.errors.df is not None)
 
     def prior_shape(self) -> pd.Series:
         """What was found about the shape of the prior.

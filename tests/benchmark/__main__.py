@@ -28,6 +28,7 @@ from tests.report import markdown, publish
 
 PARTS = (
     "normal",
+    "mixture",
     "variance",
     "effects",
     "pearson",

@@ -12,6 +12,8 @@ from tests.report import markdown, publish
 
 PARTS = (
     "normal",
+    "mixture",
+    "features",
     "variance",
     "departures",
     "effects",

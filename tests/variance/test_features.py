@@ -119,6 +119,15 @@ def test_group_coefficients_has_the_same_tests_and_its_second_stage_finds_no_nul
         assert res.posterior(data=table[:50]).discoveries(error="null").empty
 
 
+def test_null_genes_far_in_the_tail_of_t_are_no_discoveries_where_the_normal_prior_stands():
+    rows = as_long(simulate(2000, trend=True, outliers=0.05, seed=5)[0])
+    first = ebglm.group_coefficients("y ~ arm", rows, groups="gene", term="arm")
+    model = ebglm.EBNormalRegression.from_formula("estimate ~ 0", first, se="se")
+    assert model.fit().prior_shape()["share"] == 0
+    assert model.fit().posterior().discoveries().empty
+    assert len(model.fit(prior="normal").posterior().discoveries())
+
+
 def test_a_second_stage_without_the_df_keeps_the_normal_prior():
     values = simulate(1000, changed=0.1)[0]
     first = ebglm.group_coefficients("y ~ arm", as_long(values), groups="gene", term="arm")

@@ -24,7 +24,7 @@ FLAT_TAIL = 5  # groups
 BIN = 0.05  # of the log variances, in the fit
 # The table of p-values: its steps in the log of the variance and in asinh of the statistic's root.
 ROW, COLUMN, COLUMNS = 0.1, 0.04, 200
-MATCHED_TAIL = 1e-4  # a group's df are those of the t that has this tail in the right place
+MATCHED_TAILS = 1e-2, 1e-4  # a group's df are the most at which t has tails this heavy
 _OMEGA = np.linspace(1e-4, 2, 200)  # the values of 1 / df among which a match is sought
 
 
@@ -127,8 +127,8 @@ class VarianceMixture:
         for level, members in df_levels(df):
             place, ratios, mass = self._posteriors(variances[members], level)
             ratio = 1 / (mass @ (1 / ratios))
-            cuts = _crossings(_log_tails(ratios, mass, 1), np.log(MATCHED_TAIL)) / np.sqrt(ratio)
-            omega = np.interp(cuts, _critical_values(), _OMEGA)
+            table = _log_tails(ratios, mass, 1)
+            omega = np.max([_matching(table, tail, ratio) for tail in MATCHED_TAILS], axis=0)
             own = np.maximum(variances[members], self.floor)
             found[0, members] = own * np.exp(_between(np.log(ratio), place))
             found[1, members] = 1 / _between(omega, place)
@@ -153,17 +153,21 @@ def _between(values: Floats, places: Floats) -> Floats:
     return values[cells] + (places - cells) * np.diff(values)[cells]
 
 
-def _crossings(table: Floats, level: float) -> Floats:
-    """The size of t at which each row of a table of log p-values falls to a level."""
-    cells = np.minimum(np.sum(table > level, axis=1), COLUMNS - 1)[:, None]
+def _matching(table: Floats, tail: float, ratio: Floats) -> Floats:
+    """For each row of log p-values, 1 / df of the t that has this tail in the same place.
+
+    ``ratio`` is that of the moderated variance to the sample one.
+    """
+    cells = np.minimum(np.sum(table > np.log(tail), axis=1), COLUMNS - 1)[:, None]
     before, after = np.take_along_axis(table, cells - [1, 0], axis=1).T
-    share = np.minimum((before - level) / np.maximum(before - after, 1e-9), 1)
-    return np.sinh(COLUMN * (cells[:, 0] - 1 + share))
+    share = np.minimum((before - np.log(tail)) / np.maximum(before - after, 1e-9), 1)
+    sizes = np.sinh(COLUMN * (cells[:, 0] - 1 + share)) / np.sqrt(ratio)
+    return np.interp(sizes, _critical_values(tail), _OMEGA)
 
 
 @cache
-def _critical_values() -> Floats:
-    return -special.stdtrit(1 / _OMEGA, MATCHED_TAIL / 2)
+def _critical_values(tail: float) -> Floats:
+    return -special.stdtrit(1 / _OMEGA, tail / 2)
 
 
 @cache
