@@ -73,8 +73,8 @@ class PriorChoice:
         else:
             text += f". As asked, the units' estimates come from the {self.asked} prior"
         return (
-            f"{text}, which puts {self.prior.zero:.0%} of the effects at zero. tau2 and the "
-            "coefficients are the normal fit's."
+            f"{text}, under which {self.prior.zero:.0%} of the effects are zero or close to it. "
+            "tau2 and the coefficients are the normal fit's."
         )
 
 

@@ -12,7 +12,7 @@ from scipy import special, stats
 from ebglm.arrays import Bools, Floats
 from ebglm.core.variances.curves import natural_spline
 from ebglm.core.variances.prior import Prior, Spread
-from ebglm.core.variances.testing import Moderated
+from ebglm.core.variances.testing import Moderated, f_tail
 from ebglm.core.variances.trend import log_variances
 from ebglm.variance.moments import limma_prior, prior_from_logs
 from ebglm.variance.winsor import LARGE_DF, on_common_df, winsorized_prior
@@ -101,7 +101,7 @@ def _own_prior_df(ratios: Floats, df: float, bulk: float) -> Floats:
     df make the largest variance about a median one. The result never rises with the variance.
     """
     n, order = len(ratios), np.argsort(-ratios)
-    tails = special.fdtrc(df, min(bulk, LARGE_DF), ratios[order])
+    tails = f_tail(ratios[order], df, np.full(n, min(bulk, LARGE_DF)))
     belongs = np.minimum(tails * n / (stats.rankdata(-ratios[order]) - 0.5), 1)
     if math.isinf(bulk):
         own = np.where(belongs < 1, belongs * n * df, np.inf)

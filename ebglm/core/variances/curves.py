@@ -18,7 +18,8 @@ def natural_spline(x: Floats, among: Floats, columns: int) -> Floats:
     ranks = np.linspace(0, len(among) - 1, columns)
     knots = np.unique(np.interp(ranks, np.arange(len(among)), np.sort(among)))
     x, knots = ((values - knots[0]) / ((knots[-1] - knots[0]) or 1) for values in (x, knots))
-    cubes = np.maximum(x[:, None] - knots, 0) ** 3
+    beyond = np.maximum(x[:, None] - knots, 0)
+    cubes = beyond * beyond * beyond
     slopes = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - knots[:-1])
     return np.column_stack([np.ones(len(x)), x, slopes[:, :-1] - slopes[:, -1:]])
 

@@ -63,13 +63,13 @@ def _own(spread: Spread, bulk: Prior) -> tuple[Floats, Floats]:
     return np.where(spread.df > 0, spread.squares / df, bulk.scale), df
 
 
-def f_tail(statistics: Floats, count: int, df: Floats) -> Floats:
+def f_tail(statistics: Floats, count: float, df: Floats) -> Floats:
     """The upper tail of F. For many tests on the largest df, a spline gives its log to 1e-8."""
     common = df == df.max()
     if np.count_nonzero(common) < MANY:
         return special.fdtrc(count, df, statistics)
     scores = np.arcsinh(np.sqrt(statistics))
-    nodes = np.linspace(0, np.arcsinh(np.sqrt(1000 / count)), 500)  # the tail is above 1e-250
+    nodes = np.linspace(0, np.arcsinh(np.sqrt(1 + 1000 / count)), 500)  # the tail is above 1e-250
     spline = interpolate.CubicSpline(
         nodes, np.log(special.fdtrc(count, df.max(), np.sinh(nodes) ** 2))
     )
