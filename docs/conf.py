@@ -9,5 +9,6 @@ html_show_copyright = False
 default_role = "literal"
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
-napoleon_use_ivar = True
+# As a plain list, so that several attributes can share a line.
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_rtype = False
