@@ -5,8 +5,10 @@ from types import ModuleType
 
 from ebglm import datasets
 from ebglm.allocation import allocation_influence
+from ebglm.design.known import SamplingCovariance
 from ebglm.effects.coefficients import group_coefficients
 from ebglm.effects.correlations import correlations, fisher_z, reliabilities
+from ebglm.effects.covariances import sampling_covariance
 from ebglm.effects.events import rate_contrasts, single_proportions, single_rates
 from ebglm.effects.growth import exponential_growth, subpopulation_growth
 from ebglm.effects.mantel_haenszel import mantel_haenszel
@@ -36,6 +38,7 @@ from ebglm.inference.marginal import MarginalMeans
 from ebglm.inference.posterior import Posterior
 from ebglm.normal import (
     EBNormalBatchResults,
+    EBNormalMultilevelResults,
     EBNormalRegression,
     EBNormalResults,
     EBNormalResultsWrapper,
@@ -47,6 +50,7 @@ from ebglm.pearson import EBPearson, EBPearsonResults, PearsonPrior
 from ebglm.reduction import summarize_groups
 from ebglm.variance import (
     EBVarianceBatchResults,
+    EBVarianceMultilevelResults,
     EBVarianceWLS,
     EBVarianceWLSResults,
     EBVarianceWLSResultsWrapper,
@@ -65,6 +69,7 @@ __all__ = [
     "EBGLMResultsWrapper",
     "EBGLMSlopeResults",
     "EBNormalBatchResults",
+    "EBNormalMultilevelResults",
     "EBNormalRegression",
     "EBNormalResults",
     "EBNormalResultsWrapper",
@@ -74,6 +79,7 @@ __all__ = [
     "EBPearson",
     "EBPearsonResults",
     "EBVarianceBatchResults",
+    "EBVarianceMultilevelResults",
     "EBVarianceWLS",
     "EBVarianceWLSResults",
     "EBVarianceWLSResultsWrapper",
@@ -84,6 +90,7 @@ __all__ = [
     "PearsonPrior",
     "Posterior",
     "Prediction",
+    "SamplingCovariance",
     "SelectionModel",
     "SmallStudyTest",
     "Subgroups",
@@ -107,6 +114,7 @@ __all__ = [
     "reliabilities",
     "reported_estimates",
     "risk_differences",
+    "sampling_covariance",
     "single_means",
     "single_proportions",
     "single_rates",

@@ -8,6 +8,7 @@ import json
 from functools import cache
 
 import numpy as np
+import pandas as pd
 from statsmodels.genmod.families import links
 
 import ebglm
@@ -58,6 +59,18 @@ def counts(terms):
     return ebglm.EBGLM.from_formula(f"y ~ {terms}", data, family="poisson", exposure="v")
 
 
+def multilevel(**errors):
+    return ebglm.EBNormalRegression.from_formula("y ~ x + (1 | lab)", trial(), **errors)
+
+
+def known_matrices():
+    data = trial()
+    labs = np.unique(data["lab"])
+    near = pd.DataFrame(0.5 ** np.abs(labs - labs[:, None]), labs, labs)
+    matrix = ebglm.sampling_covariance(data, groups="lab", variance="v", correlation=0.5)
+    return multilevel(covariance=matrix, correlation={"lab": near})
+
+
 def pearson():
     may = ebglm.datasets.load("may")
     return ebglm.EBPearson.from_formula("occurrences ~ 1", may, freq_weights="blocks")
@@ -89,6 +102,10 @@ RESULTS = {
     "glm-no-data": lambda: without_data(counts("x").fit()),
     "glm-rows": lambda: counts("x + (1 | lab)").fit(),
     "glm-slopes": lambda: counts("x + (flag | lab)").fit(dispersion=False),
+    "multilevel": lambda: multilevel(variance="v").fit(),
+    "multilevel-no-data": lambda: without_data(multilevel(se="v").fit("reml", "cluster")),
+    "multilevel-matrices": lambda: known_matrices().fit(),
+    "multilevel-variance": lambda: variance("y ~ x + (flag | lab)").fit(),
     "pearson": lambda: pearson().fit(),
     "pearson-no-data": lambda: without_data(pearson().fit()),
     "normal-log-response": lambda: ebglm.EBNormalRegression.from_formula(

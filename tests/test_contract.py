@@ -20,6 +20,9 @@ ARMS = {"treated": {"events": "a", "total": "n"}, "control": {"events": "c", "to
 
 COUNTS = {"glm": "", "rows": " + w + (1 | unit)", "slopes": " + w + (w | unit)"}
 
+# Models with random terms. The first has two rows to a study, and its rows are the units.
+MULTILEVEL = ("three levels", "random slopes")
+
 
 def simulate(kind, k=30, seed=0):
     """A frame for one kind of model, indexed by unit, and each unit's true value and deviation."""
@@ -29,13 +32,20 @@ def simulate(kind, k=30, seed=0):
     data = pd.DataFrame(
         {"x": x, "z": rng.normal(size=k)}, pd.Index(np.arange(k) + 100, name="unit")
     )
-    if kind in ("normal", "mixture"):
+    if kind == "three levels":
+        data["study"] = np.arange(k) // 2
+        truth += rng.normal(0, 0.3, k)[data["study"]]
+    if kind in ("normal", "mixture", "three levels"):
         data["se"] = rng.uniform(0.3, 1, k)
         data["y"] = rng.normal(truth, data["se"])
-    elif kind in ("replicated", "variance"):
+    elif kind in ("replicated", "variance", "random slopes"):
         data = data.loc[data.index.repeat(rng.integers(2, 8, k))]
         sd = np.sqrt(6 / rng.chisquare(6, k))
         data["y"] = rng.normal(truth[data.index - 100], sd[data.index - 100])
+        if kind == "random slopes":
+            rows = data.groupby("unit")["y"]
+            data["w"] = rows.cumcount() - (rows.transform("size") - 1) / 2
+            data["y"] += data["w"] * rng.normal(0, 0.3, k)[data.index - 100]
         if kind == "replicated":
             means = data.groupby("unit")["y"].agg(y="mean", se="sem", n="size")
             data = means.join(data.groupby("unit")[["x", "z"]].first())
@@ -83,13 +93,15 @@ MODELS = {
     "variance": lambda f, d, **o: ebglm.EBVarianceWLS.from_formula(
         f"y ~ {f}", d, groups="unit", **o
     ),
+    "three levels": lambda f, d, **o: MODELS["normal"](f"{f} + (1 | study)", d, **o),
+    "random slopes": lambda f, d, **o: MODELS["variance"](f"{f} + (w | unit)", d, **o),
     "odds": lambda f, d, **o: ebglm.EBOddsRatioRegression.from_formula(f"~ {f}", d, **ARMS, **o),
     **{kind: partial(counts, terms) for kind, terms in COUNTS.items()},
     "pearson": lambda f, d, **o: ebglm.EBPearson.from_formula("y ~ 1", d, exposure="days", **o),
 }
 every_model = pytest.mark.parametrize("kind", MODELS)
 every_regression = pytest.mark.parametrize(
-    "kind", [kind for kind in MODELS if kind not in ("pearson", "slopes")]
+    "kind", [kind for kind in MODELS if kind not in ("pearson", "slopes", *MULTILEVEL)]
 )
 
 
@@ -165,7 +177,8 @@ def test_new_units_are_scored_without_a_refit_and_are_covered(kind):
     assert 0.93 < coverage(table, truth) < 0.975
     error = np.mean((table[["estimate", "observed"]].T - truth) ** 2, axis=1)
     assert error["estimate"] < 0.8 * error["observed"]
-    assert_allclose(res.shrunken(data=new.loc[[105]]), table.loc[[105]], atol=0.01)
+    alone = [104, 105] if kind == "three levels" else [105]  # a study's rows inform each other
+    assert_allclose(res.shrunken(data=new.loc[alone]), table.loc[alone], atol=0.01)
     beyond = res.posterior(data=new).probability_above(table["upper"])
     assert_allclose(beyond[off_the_spike(kind, table)], 0.025, atol=0.005)
 
@@ -197,18 +210,18 @@ def test_scoring_survives_saving_with_or_without_data(kind):
 @every_model
 def test_a_new_unit_far_from_the_rest_is_not_capped(kind):
     new = simulate(kind, 1)[0]
-    new = pd.concat([new] * 30) if kind == "variance" else new
+    new = pd.concat([new] * 30) if kind in ("variance", "random slopes") else new
     far = {
         "odds": {"n": 10**6, "a": 900_000, "c": 1000},
         **{kind: {"n": 10**6, "y": 999_000} for kind in COUNTS},
         "pearson": {"y": 50_000, "days": 1000},
-        "variance": {"y": 30 + 0.01 * np.arange(len(new))},
+        **{kind: {"y": 30 + 0.01 * np.arange(len(new))} for kind in ("variance", "random slopes")},
     }.get(kind, {"y": 30, "se": 0.01, "n": 100})
     row = fitted(kind, k=200).shrunken(data=new.assign(**far)).iloc[0]
     assert row["estimate"] > 0.5 * row["observed"]
 
 
-@pytest.mark.parametrize("kind", ["normal", "odds", "glm", "pearson"])
+@pytest.mark.parametrize("kind", ["normal", "three levels", "odds", "glm", "pearson"])
 def test_a_new_row_with_a_gap_keeps_its_place(kind):
     new = simulate(kind, 4, seed=2)[0].astype(float).set_axis(list("aabc"))
     new.iloc[1, -1] = np.nan

@@ -16,9 +16,14 @@ BASELINE_LEVEL, BASELINE_LEAST_SHIFT, BASELINE_MOST_LOSS = 0.5, 0.25, 3.0
 # Study "glm": dispersion within units is allowed for below this p-value, if it multiplies the
 # variance by this much; and scores that scatter, below the last.
 DISPERSION_LEVEL, LEAST_DISPERSION, SCATTER_LEVEL = 0.15, 1.05, 0.15
-# Study "multilevel": for each target, the power at zero of the hyperprior of a covariance matrix,
-# and how far its tail goes from Jeffreys' (0) toward flat (1).
-MATRIX_HYPERPRIORS = {"coefficients": (0.25, 0.0), "units": (0.0, 0.7), "new units": (0.0, 0.0)}
+# Study "multilevel": for each target, how far the hyperprior of a covariance matrix is moved from
+# Jeffreys' toward zero (0 to 1), and how far its tail is moved toward flat (0 to 1).
+MATRIX_HYPERPRIORS = {
+    "coefficients": (1.0, 0.0),
+    "units": (0.0, 0.7),
+    "deviations": (0.0, 0.0),
+    "new units": (0.0, 0.0),
+}
 
 # Study "review": a subgroup with fewer studies than this takes the tau2 of all the subgroups.
 FEWEST_FOR_TAU2 = 3

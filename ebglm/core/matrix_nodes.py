@@ -22,7 +22,6 @@ from ebglm.core.matrix_search import (
     of_eigenvalues,
     symmetric,
 )
-from ebglm.core.profile import Target
 
 NARROW = 0.1  # a posterior sd of log variances, below which two nodes on each axis will do
 FARTHEST = 16.0  # from the mode, in a log variance
@@ -66,17 +65,31 @@ class Hyperprior:
     noise: list[Floats]
     df: list[float]
 
-    def log_density(self, target: Target, roots: Roots) -> Floats:
-        """Against the measure that no change of basis alters."""
-        total = np.zeros(len(roots[0]))
-        for root, noise, df in zip(roots, self.noise, self.df, strict=True):
-            jeffreys = (len(noise) + 1) / 2
-            at_zero, flatness = constants.MATRIX_HYPERPRIORS[target]
+    def _tails(self, target: str) -> list[float]:
+        """For each matrix, by how much a + b falls short of Jeffreys'."""
+        flatness, found = constants.MATRIX_HYPERPRIORS[target][1], []
+        for noise, df in zip(self.noise, self.df, strict=True):
             # Under Jeffreys' tail a variance has this many df. It keeps 2, and is never left none.
-            left = df - (len(noise) - 1)
-            tail = jeffreys - np.clip((left - 2) / 2, 0, flatness * jeffreys) + max(1 - left, 0) / 2
-            total += (jeffreys - at_zero) * 2 * np.linalg.slogdet(root)[1]
-            total -= (tail - at_zero) * np.linalg.slogdet(root @ root.swapaxes(1, 2) + noise)[1]
+            left, jeffreys = df - (len(noise) - 1), (len(noise) + 1) / 2
+            found.append(min(max(left - 2, 0) / 2, flatness * jeffreys) - max(1 - left, 0) / 2)
+        return found
+
+    def degree(self, target: str) -> float:
+        """The power of a common standard deviation by which `log_density` grows, far from zero."""
+        return sum(
+            2 * len(u) * tail for u, tail in zip(self.noise, self._tails(target), strict=True)
+        )
+
+    def log_density(self, target: str, roots: Roots) -> Floats:
+        """Against the measure that no change of basis alters."""
+        total, at_zero = np.zeros(len(roots[0])), constants.MATRIX_HYPERPRIORS[target][0]
+        parts = zip(roots, self.noise, self.df, self._tails(target), strict=True)
+        for root, noise, df, tail in parts:
+            # At most a = 1 - 1 / 2q, which for one variance is flat in the standard deviation.
+            share = at_zero * max(1 - constants.JEFFREYS_DF / max(df, 1), 0)
+            power = (len(noise) + 1) / 2 - share * (1 - 0.5 / len(noise))
+            total += power * 2 * np.linalg.slogdet(root)[1]
+            total -= (power - tail) * np.linalg.slogdet(root @ root.swapaxes(1, 2) + noise)[1]
         return total
 
 
@@ -88,7 +101,7 @@ class MatrixNodes:
     log_mass: Floats
     hyperprior: Hyperprior
 
-    def weights(self, target: Target) -> Floats:
+    def weights(self, target: str) -> Floats:
         """The posterior's weights (T) under the hyperprior for a target."""
         log_density = self.log_mass + self.hyperprior.log_density(target, self.roots)
         return rules.masses(log_density, np.ones(1))

@@ -21,6 +21,7 @@ Loglike = Callable[[Roots], Floats]
 DIFFERENCE = 1e-3  # central differences then leave an error of about 1e-6 in a log variance
 LONGEST_STEP = 1.5
 MAX_STEPS = 200
+MOST_CLIMBS, RIVAL_DEPTH = 6, 3.0  # for each scan; in log-likelihood for each parameter
 LOGARITHMIC = 3.0  # a standard deviation past this is stepped in its log
 
 
@@ -203,6 +204,16 @@ def _scan(sizes: tuple[int, ...], count: int) -> tuple[Roots, Ints]:
     return roots, np.argsort(distance, axis=1)[:, 1 : min(d, 3) + 2]
 
 
+def _peaks_of_scan(loglike: Loglike, sizes: Sequence[int], count: int, size: Floats) -> list[Roots]:
+    """The points of a scan that beat their neighbours, best first. ``size`` scales each term."""
+    unit, neighbours = _scan(tuple(sizes), count)
+    roots = [own * root for own, root in zip(size, unit, strict=True)]
+    values = np.nan_to_num(loglike(roots), nan=-np.inf)
+    peaks = np.flatnonzero(values >= values[neighbours].max(axis=1))
+    peaks = peaks[values[peaks] > values.max() - RIVAL_DEPTH * dimension(sizes)]
+    return [[root[peak] for root in roots] for peak in peaks[np.argsort(-values[peaks])]]
+
+
 def highest_matrices(loglike: Loglike, sizes: Sequence[int], thorough: bool = True) -> MatrixPeak:
     """Scan the likelihood of matrices of these sizes, and climb from the peaks of the scan.
 
@@ -210,13 +221,15 @@ def highest_matrices(loglike: Loglike, sizes: Sequence[int], thorough: bool = Tr
     """
     if not sizes:
         return climb_from(loglike, [])
-    count = min(32 * dimension(sizes), 256) if thorough else 8
-    roots, neighbours = _scan(tuple(sizes), count)
-    values = np.nan_to_num(loglike(roots), nan=-np.inf)
-    peaks = np.flatnonzero(values >= values[neighbours].max(axis=1))
-    found: list[MatrixPeak] = []
-    for start in peaks[np.argsort(-values[peaks])][: 6 if thorough else 1]:
-        if found and values[start] < max(peak.value for peak in found) - 2 * dimension(sizes):
-            break
-        found.append(climb_from(loglike, [root[start] for root in roots]))
-    return max(found, key=lambda peak: peak.value)
+    d, ones = dimension(sizes), np.ones(len(sizes))
+    if not thorough:
+        return climb_from(loglike, _peaks_of_scan(loglike, sizes, 8, ones)[0])
+    starts = _peaks_of_scan(loglike, sizes, min(32 * d, 256), ones)[:MOST_CLIMBS]
+    best = max((climb_from(loglike, start) for start in starts), key=lambda peak: peak.value)
+    if max(sizes) > 1:  # a rival is then often singular, and of a like size in another direction
+        size = np.array([max(np.linalg.norm(root) / 2, 0.2) for root in best.roots])
+        for start in _peaks_of_scan(loglike, sizes, min(64 * d, 256), size)[:MOST_CLIMBS]:
+            if loglike([root[None] for root in start])[0] < best.value - RIVAL_DEPTH * d:
+                break
+            best = max(best, climb_from(loglike, start), key=lambda peak: peak.value)
+    return best

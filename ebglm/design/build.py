@@ -1,5 +1,6 @@
 """The two ways in: a formula with a frame, and arrays."""
 
+import dataclasses
 import functools
 from collections.abc import Collection, Mapping
 from numbers import Real
@@ -16,6 +17,7 @@ from ebglm.design.evaluation import Evaluator
 from ebglm.design.expressions import transformed_column
 from ebglm.design.factors import Values, evaluate
 from ebglm.design.frames import as_frame, is_labelled
+from ebglm.design.known import read_correlations
 from ebglm.design.labels import grouping
 from ebglm.design.mask import RowMask, subset_mask
 from ebglm.design.nesting import renumber_within
@@ -44,6 +46,8 @@ def from_formula(
     within: tuple[str, str] | None = None,
     empty: bool = False,
     random: bool = False,
+    correlation: Any = None,
+    covariance: Any = None,
 ) -> Design:
     """Build a design from a formula, which sees the variables of the first caller outside ebglm.
 
@@ -53,12 +57,14 @@ def from_formula(
     must not. ``spare`` is the number of rows needed beyond one for each coefficient.
     ``within`` is for a regression in each group: the groups' keyword, and the one term wanted.
     ``empty`` allows ``y ~ 0``, which has no coefficients.
-    ``random`` says whether the formula may have random terms.
+    ``random`` says whether the formula may have random terms, and ``correlation`` maps some of
+    their groupings to known correlations. ``covariance`` is that of the rows' errors.
     """
     if not isinstance(formula, str):
         raise ValueError("The formula comes first, as text such as 'y ~ x', and then the data.")
     frame = as_frame(data)
     rows = RowMask(frame.index)
+    rows.add_covariance(covariance)
     for keyword, spec in (numbers or {}).items():
         if spec is not None:
             rows.add_numbers(keyword, column(frame, spec, keyword), optional)
@@ -68,8 +74,8 @@ def from_formula(
     (parsed, bars), limit = _parse(formula, frame, rows, response, empty), Limit(spare, max_cells)
     if bars and not random:
         raise ValueError(
-            f"{bars[0].written!r} is a random term, which this model does not take. For a fixed "
-            "effect of each level, write C(...)."
+            f"{bars[0].written!r} is a random term, which only EBNormalRegression, EBVarianceWLS "
+            "and EBGLM take, in from_formula(). For a fixed effect of each level, write C(...)."
         )
 
     variables, check_width = caller_variables(), functools.partial(limit.check_term, len(frame))
@@ -98,8 +104,9 @@ def from_formula(
     )
     # Factors that were renumbered can coincide by chance, which each group's fit allows for.
     k_constant = int("Intercept" in terms) if renumbered else check_rank(exog, names)
-    random_terms = tuple(term for bar in pending for term in bar.terms(kept, rows.index, limit))
+    random_terms = [term for bar in pending for term in bar.terms(kept, rows.index, limit)]
     refuse_repeats(random_terms)
+    known = read_correlations(correlation, [term.name for term in random_terms])
     evaluated |= {factor: value for bar in pending for factor, value in bar.values.items()}
     for name, values in _numeric_sources(evaluated, frame, kept).items():
         warn_of_codes(values, name, rows.index)
@@ -121,7 +128,8 @@ def from_formula(
         response=left,
         constants=_constants(numbers or {}, rows),
         rows=kept,
-        random=random_terms,
+        random=tuple(dataclasses.replace(t, correlation=known.get(t.name)) for t in random_terms),
+        covariance=rows.covariance,
     )
 
 
@@ -221,6 +229,7 @@ def from_arrays(
     max_cells: float = MAX_CELLS,
     spare: int = 1,
     empty: bool = False,
+    covariance: Any = None,
 ) -> Design:
     """Build a design from arrays; pandas objects among them are paired by label.
 
@@ -235,6 +244,7 @@ def from_arrays(
     index = indexes[0] if indexes else pd.RangeIndex(len(endog))
     rows, limit = RowMask(index), Limit(spare, max_cells)
     rows.add_numbers("y", _vector(endog, "endog", index), ())
+    rows.add_covariance(covariance)
     for keyword, values in numbers.items():
         if isinstance(values, str):
             raise ValueError(f"{keyword}={values!r} names a column, which needs from_formula.")
@@ -276,4 +286,5 @@ def from_arrays(
         frame=None if isinstance(kept, slice) else pd.DataFrame(index=index),
         constants=_constants(numbers, rows),
         rows=kept,
+        covariance=rows.covariance,
     )

@@ -10,6 +10,7 @@ import pandas as pd
 from ebglm.arrays import Bools, Floats, Ints
 from ebglm.design.columns import check_finite, column, name_rows, to_numbers
 from ebglm.design.frames import from_foreign
+from ebglm.design.known import SamplingCovariance, checked, read_covariance
 from ebglm.design.labels import Labels
 from ebglm.exceptions import check_choice
 
@@ -24,6 +25,7 @@ class RowMask:
     labels: dict[str, Labels] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
     dropped: int = 0
+    covariance: SamplingCovariance | None = None
 
     def add_numbers(self, keyword: str, values: Any, optional: Collection[str]) -> None:
         name = getattr(values, "name", None)
@@ -31,6 +33,13 @@ class RowMask:
         self.numbers[keyword] = to_numbers(values, name, self.index)
         if keyword not in optional:
             self.gaps.append((name, np.isnan(self.numbers[keyword])))
+
+    def add_covariance(self, given: Any) -> None:
+        """Take the errors' covariance, if any. A gap in its diagonal drops that row."""
+        if given is not None:
+            self.covariance = read_covariance(given, self.index)
+            diagonal = pd.Series(self.covariance.to_sparse().diagonal(), name="covariance")
+            self.add_numbers("variance", diagonal, ())
 
     def add_labels(self, keyword: str, labels: Labels) -> None:
         self.labels[keyword] = labels
@@ -65,6 +74,7 @@ class RowMask:
         self.labels = {keyword: labels.take(rows) for keyword, labels in self.labels.items()}
         for keyword, values in self.numbers.items():
             check_finite(values, self.sources[keyword], self.index)
+        self.covariance = self.covariance and checked(self.covariance.take(rows))
         return rows
 
 

@@ -23,16 +23,21 @@ def observe(
     optional: Collection[str] = (),
     response: bool = True,
     given: Mapping[str, pd.Series] | None = None,
+    covariance: Any = None,
 ) -> Design:
     """The design of new rows that have the response and the keywords' columns too.
 
     A keyword's column is found under the name that it had, or else under the keyword. ``labels``
     are the keywords that name groups. Rows with gaps are dropped, unless those are ``optional``.
-    ``given`` has the keywords' columns, if the model has found them itself.
+    ``given`` has the keywords' columns, if the model has found them itself. A design with
+    a ``covariance`` needs that of the new rows.
     """
     frame = as_frame(data)
     rows = RowMask(frame.index)
-    for keyword in design.sources:
+    if (covariance is None) != (design.covariance is None):
+        raise ValueError("Give the new rows' covariance= if, and only if, the model was given one.")
+    rows.add_covariance(covariance)
+    for keyword in [keyword for keyword in design.sources if keyword not in rows.sources]:
         spec = given[keyword] if given else find(design, frame, keyword)
         if keyword in labels:
             rows.add_labels(keyword, grouping(frame, spec, keyword))
@@ -57,6 +62,7 @@ def observe(
         frame=frame,
         rows=kept,
         random=tuple(term.take(kept) for term in random),
+        covariance=rows.covariance,
     )
 
 

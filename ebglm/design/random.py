@@ -12,6 +12,7 @@ from ebglm.design.bars import Bar
 from ebglm.design.coding import Coding, learn
 from ebglm.design.evaluation import Evaluator
 from ebglm.design.factors import evaluate
+from ebglm.design.known import KnownCorrelation
 from ebglm.design.labels import Labels, combined, tidy_labels
 from ebglm.design.rank import check_rank
 from ebglm.design.size import Limit
@@ -34,6 +35,7 @@ class RandomTerm:
     written : the term as it stands in the formula, for messages.
     by : the factors of the grouping.
     coding, columns : what makes the columns, and which of those that it makes are this term's.
+    correlation : that between the groups' effects, if they are not independent.
     """
 
     name: str
@@ -44,6 +46,7 @@ class RandomTerm:
     by: tuple[Factor, ...]
     coding: Coding
     columns: list[int]
+    correlation: KnownCorrelation | None = None
 
     def take(self, rows: Ints | slice) -> "RandomTerm":
         """The term for some rows, without the groups that none of them is in."""
@@ -52,9 +55,7 @@ class RandomTerm:
     def without_rows(self) -> "RandomTerm":
         """What reads new rows, and none of the data."""
         self.coding.scope.settle_doubts()
-        levels = pd.RangeIndex(0, name=self.name)
-        empty = np.empty((0, len(self.columns)))
-        return replace(self, groups=Labels(np.empty(0, np.intp), levels), exog=empty)
+        return self.ungrouped(np.empty((0, len(self.columns))))
 
     def on(self, frame: pd.DataFrame, grouped: bool = True) -> "RandomTerm":
         """The term for new rows, with their own labels, and NaN where a covariate is missing.
@@ -66,8 +67,12 @@ class RandomTerm:
         needed -= self.coding.scope.values.keys()
         if grouped or needed <= {*frame.columns, *frame.index.names}:
             groups = _groups(self.by, Evaluator(frame, self.coding.scope))
-        else:
-            groups = Labels(np.full(len(frame), -1), pd.RangeIndex(0, name=self.name))
+            return replace(self, groups=groups, exog=exog)
+        return self.ungrouped(exog)
+
+    def ungrouped(self, exog: Floats) -> "RandomTerm":
+        """The term for rows that have its columns, and name no groups."""
+        groups = Labels(np.full(len(exog), -1), pd.RangeIndex(0, name=self.name))
         return replace(self, groups=groups, exog=exog)
 
     @property
@@ -128,7 +133,7 @@ def _name(by: tuple[Factor, ...]) -> str:
     return ":".join(text for text, _ in by)
 
 
-def refuse_repeats(terms: tuple[RandomTerm, ...]) -> None:
+def refuse_repeats(terms: list[RandomTerm]) -> None:
     """Refuse two terms that give one grouping the same effect twice."""
     for first, second in combinations(terms, 2):
         shared = [name for name in first.exog_names if name in second.exog_names]

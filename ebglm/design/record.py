@@ -13,6 +13,7 @@ from ebglm.arrays import Floats, Ints
 from ebglm.design.coding import Coding
 from ebglm.design.columns import check_finite, name_rows, to_numbers, unmasked
 from ebglm.design.frames import as_frame, from_foreign, is_labelled
+from ebglm.design.known import SamplingCovariance
 from ebglm.design.labels import Labels, grouping
 from ebglm.design.random import RandomTerm
 from ebglm.design.rank import spanning_coefficients
@@ -41,6 +42,7 @@ class Design:
     response : how to evaluate the response again, if it is more than a column.
     constants : the keywords that were given one number for all rows.
     random : the formula's random terms.
+    covariance : that of the rows' errors, if it was given. Its diagonal is ``numbers["variance"]``.
     """
 
     endog: Floats
@@ -62,6 +64,7 @@ class Design:
     response: Response | None = None
     constants: dict[str, float] = field(default_factory=dict)
     random: tuple[RandomTerm, ...] = ()
+    covariance: SamplingCovariance | None = None
 
     def _to_record(self) -> dict[str, Any]:
         names = [f.name for f in dataclasses.fields(self) if f.name not in ("frame", "rows")]
@@ -103,6 +106,7 @@ class Design:
             frame=None,
             rows=slice(None),
             random=tuple(term.without_rows() for term in self.random),
+            covariance=self.covariance and self.covariance.take(slice(0)),
         )
 
     def take(self, rows: Ints) -> "Design":
@@ -117,6 +121,7 @@ class Design:
             frame=None,
             rows=slice(None),
             random=tuple(term.take(rows) for term in self.random),
+            covariance=self.covariance and self.covariance.take(rows),
         )
 
     def with_rows(self) -> "Design":
@@ -151,7 +156,7 @@ class Design:
         """The design of new rows, NaN where they have gaps, and their labels if they have any."""
         width = len(self.exog_names)
         if self.coding is not None and transform:
-            return self.coding.new_matrix(self._new_frame(data), width)
+            return self.coding.new_matrix(self.new_frame(data), width)
         if isinstance(data, pd.Series):
             data = data.to_frame() if width == 1 else data.to_frame().T
         index, data = data.index.copy() if is_labelled(data) else None, from_foreign(data)
@@ -175,10 +180,10 @@ class Design:
 
         ``term.groups.among(fitted_term.groups.levels)`` finds the groups that the fit knows.
         """
-        frame = self._new_frame(data)
+        frame = self.new_frame(data)
         return tuple(term.on(frame, grouped=False) for term in self.random)
 
-    def _new_frame(self, data: Any) -> pd.DataFrame:
+    def new_frame(self, data: Any) -> pd.DataFrame:
         """New rows as a frame. A Series is one row or one column, and a dict may be one row."""
         if isinstance(data, pd.Series):
             codings = filter(None, [self.coding, *(term.coding for term in self.random)])

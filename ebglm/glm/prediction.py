@@ -82,7 +82,7 @@ class RatePredictions(ExactResults):
         elif self._fit.slopes:
             random = self._random_columns(exog)
         if offset is None and is_frame and "offset" in design.sources and self._family.most == 1:
-            frame = design._new_frame(data)
+            frame = design.new_frame(data)
             offset = column(frame, find(design, frame, "offset"), "offset")
         labels = pd.DataFrame(index=pd.RangeIndex(len(exog)) if index is None else index)
         offset = column(labels, 0.0 if offset is None else offset, "offset")

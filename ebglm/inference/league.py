@@ -10,10 +10,55 @@ from ebglm.arrays import Floats, blocks
 from ebglm.core.posterior import UnitPosterior
 from ebglm.core.ranks import Draw
 from ebglm.inference.covariance import critical_value
+from ebglm.inference.own_coefficients import LIMITS
 from ebglm.inference.posterior import rank_limits
+from ebglm.inference.tables import make_table
+from ebglm.inference.transforms import Transform, require_meaning_for_differences
 
 
-def league_table(
+class LeagueResults:
+    """A part of the results that have ``deviations``."""
+
+    deviations: Any
+
+    def _joint(self, group: str | None, term: str) -> UnitPosterior | None:
+        """The posterior whose deviations those are, if there is one."""
+        raise NotImplementedError
+
+    def league_table(
+        self,
+        group: str | None = None,
+        term: str = "Intercept",
+        *,
+        alpha: float = 0.05,
+        transform: Transform = None,
+        ascending: bool = False,
+        seed: Any = 0,
+    ) -> pd.DataFrame:
+        """The units in order of their `deviations`, with limits for their true ranks.
+
+        Parameters
+        ----------
+        group, term, alpha, transform
+            As for `deviations`.
+        ascending : bool
+            Whether rank 1 is the lowest deviation, and not the highest.
+        seed : optional
+            For the draws from the joint posterior.
+
+        Returns
+        -------
+        DataFrame
+            The columns of `deviations`, then ``rank``, ``rank_lower`` and ``rank_upper``.
+        """
+        table = self.deviations(group, term, alpha=alpha)
+        ranks, order = _ranks(table, self._joint(group, term), alpha, ascending, seed)
+        require_meaning_for_differences(transform)
+        table = make_table((LIMITS, table.to_numpy().T.copy()), table.index, transform, ["std_err"])
+        return pd.concat([table, ranks], axis=1).iloc[order]
+
+
+def _ranks(
     deviations: pd.DataFrame, units: UnitPosterior | None, alpha: float, ascending: bool, seed: Any
 ) -> tuple[pd.DataFrame, Any]:
     """Each unit's ``rank`` with its limits, and the order of the units.

@@ -13,13 +13,12 @@ from ebglm.core.posterior import UnitPosterior
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference.covariance import critical_value
 from ebglm.inference.influence import Influence, influence
-from ebglm.inference.league import league_table
+from ebglm.inference.league import LeagueResults
 from ebglm.inference.nested import NOT_NESTED, OTHER_ROWS, nested_constraints
 from ebglm.inference.own_coefficients import LIMITS, coefficient_table, less_regression
 from ebglm.inference.results import EBResults
 from ebglm.inference.shrinkage import ShrinkageResults
 from ebglm.inference.summary import Summary
-from ebglm.inference.tables import make_table
 from ebglm.inference.transforms import Transform, require_meaning_for_differences
 
 
@@ -30,7 +29,7 @@ def read_tau2(tau2: Any, most: float = 1e300) -> float | None:
     return None if tau2 is None else float(tau2)
 
 
-class RandomEffectResults(ShrinkageResults, EBResults):
+class RandomEffectResults(LeagueResults, ShrinkageResults, EBResults):
     """A regression whose units have normal deviations from it, of variance ``tau2``."""
 
     # A subclass supplies these three, as cached properties.
@@ -185,40 +184,7 @@ class RandomEffectResults(ShrinkageResults, EBResults):
         """The units' rows of the regression."""
         return design.exog
 
-    def league_table(
-        self,
-        group: str | None = None,
-        term: str = "Intercept",
-        *,
-        alpha: float = 0.05,
-        transform: Transform = None,
-        ascending: bool = False,
-        seed: Any = 0,
-    ) -> pd.DataFrame:
-        """The units in order of their `deviations`, with limits for their true ranks.
-
-        Parameters
-        ----------
-        group, term, alpha, transform
-            As for `deviations`.
-        ascending : bool
-            Whether rank 1 is the lowest deviation, and not the highest.
-        seed : optional
-            For the draws from the joint posterior.
-
-        Returns
-        -------
-        DataFrame
-            The columns of `deviations`, then ``rank``, ``rank_lower`` and ``rank_upper``.
-        """
-        table = self.deviations(group, term, alpha=alpha)
-        ranks, order = league_table(table, self._joint(group, term), alpha, ascending, seed)
-        require_meaning_for_differences(transform)
-        table = make_table((LIMITS, table.to_numpy().T.copy()), table.index, transform, ["std_err"])
-        return pd.concat([table, ranks], axis=1).iloc[order]
-
     def _joint(self, group: str | None, term: str) -> UnitPosterior | None:
-        """The posterior whose deviations those are, if there is one."""
         return None if self.model.design.random else self._effects()
 
     def _effects(self, new: Any = None) -> UnitPosterior:

@@ -16,6 +16,12 @@ from ebglm.inference import Covariance, EBModel, clustered
 from ebglm.inference.covariance import CorrectedCovariance
 from ebglm.inference.random_effects import read_tau2
 from ebglm.normal import coefficients, many
+from ebglm.normal.multilevel import (
+    EBNormalMultilevelResultsWrapper,
+    Structure,
+    fit_multilevel,
+    is_multilevel,
+)
 from ebglm.normal.priors import read_prior
 from ebglm.normal.replicated import Replicated, VarianceChoice
 from ebglm.normal.results import EBNormalResults, EBNormalResultsWrapper, NormalFit
@@ -44,7 +50,7 @@ class EBNormalRegression(EBModel):
     df : array_like or float, optional
         If each estimate over its standard error is a t statistic, as a moderated one is, its
         degrees of freedom.
-    subset, missing, max_cells
+    covariance, subset, missing, max_cells
         As for `from_formula`.
 
     Examples
@@ -65,6 +71,7 @@ class EBNormalRegression(EBModel):
         se: Any = None,
         nobs: Any = None,
         df: Any = None,
+        covariance: Any = None,
         subset: Any = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
@@ -73,7 +80,7 @@ class EBNormalRegression(EBModel):
             designs.from_arrays(
                 endog,
                 exog,
-                **error_keywords(variance, se, nobs, df),
+                **error_keywords(variance, se, nobs, df, covariance),
                 spare=0,
                 empty=True,
                 subset=subset,
@@ -92,6 +99,8 @@ class EBNormalRegression(EBModel):
         se: Any = None,
         nobs: Any = None,
         df: Any = None,
+        covariance: Any = None,
+        correlation: Any = None,
         subset: Any = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
@@ -101,7 +110,8 @@ class EBNormalRegression(EBModel):
         Parameters
         ----------
         formula : str
-            It is code: take it from no one you do not trust.
+            It is code: take it from no one you do not trust. Random terms, as in
+            ``"y ~ x + (1 | study)"``, add levels above each row's own ``tau2``.
         data : DataFrame
             A pandas, Polars or Arrow frame, or a dict of columns.
         variance, se : str, array_like or Series
@@ -111,6 +121,11 @@ class EBNormalRegression(EBModel):
         df : str, array_like or Series, optional
             The degrees of freedom of standard errors that are moderated already. A table from
             `group_coefficients` or ``top_table`` brings its own; ``np.inf`` takes them as known.
+        covariance : optional
+            In place of those four, the known covariances of the errors: what `sampling_covariance`
+            returns, a DataFrame (matched by label), a dense or sparse matrix, or a list of blocks.
+        correlation : dict, optional
+            For a random term's grouping, a DataFrame of the known correlations between its groups.
         subset : array_like or str, optional
             The rows to use: a mask, the name of a boolean column, or index labels.
         missing : {"drop", "raise"}
@@ -122,12 +137,14 @@ class EBNormalRegression(EBModel):
         design = designs.from_formula(
             formula,
             data,
-            **error_keywords(variance, se, nobs, df, data),
+            **error_keywords(variance, se, nobs, df, covariance, data),
             spare=0,
             empty=True,
             subset=subset,
             missing=missing,
             max_cells=max_cells,
+            random=True,
+            correlation=correlation,
         )
         return cls._from_design(design)
 
@@ -138,6 +155,8 @@ class EBNormalRegression(EBModel):
             self.variance = known_variance(design)
         elif len(design.endog):
             self._moderate("auto")
+        if is_multilevel(design) and len(design.endog):
+            self._structure = Structure(design)
 
     def _moderate(self, choice: VarianceChoice | bool | str) -> None:
         self._replicated = Replicated.of(self.design, choice)
@@ -159,9 +178,14 @@ class EBNormalRegression(EBModel):
         exog = self.design.with_rows().exog
         return GaussianAnalysis(self.endog[None], exog, self.variance[None], tau2)
 
-    def _observe(self, data: Any) -> Design:
+    def _observe(self, data: Any, covariance: Any = None) -> Design:
         estimated = "nobs" in self.design.sources
-        return observe(self.design, data, optional=("se", "variance") if estimated else ())
+        return observe(
+            self.design,
+            data,
+            optional=("se", "variance") if estimated else (),
+            covariance=covariance,
+        )
 
     def fit(
         self,
@@ -172,7 +196,7 @@ class EBNormalRegression(EBModel):
         tau2: float | None = None,
         groups: Any = None,
         own_spread: bool | str = "auto",
-    ) -> EBNormalResultsWrapper:
+    ) -> Any:
         """Estimate the prior and the coefficients.
 
         Parameters
@@ -198,7 +222,10 @@ class EBNormalRegression(EBModel):
 
         Returns
         -------
-        EBNormalResults
+        EBNormalResults or EBNormalMultilevelResults
+            The second with random terms or ``covariance=``. They take "ml" or "reml", the normal
+            prior, and any ``cov_type`` but "knapp-hartung". The clusters are by default their top
+            level. With "reml" and "plugin" the fit is metafor's ``rma.mv``.
         """
         method = read_choice("method", method, METHODS)
         cov_type = read_choice("cov_type", cov_type, (*coefficients.COV_TYPES, "cluster"))
@@ -209,6 +236,8 @@ class EBNormalRegression(EBModel):
         own_spread = read_switch("own_spread", own_spread)
         if own_spread != "auto" and self._replicated is None:
             raise ValueError("own_spread= is for estimated variances. Give the model nobs= too.")
+        if is_multilevel(self.design):
+            return fit_multilevel(self, method, cov_type, read_tau2(tau2), groups, prior)
         k, p = self.exog.shape
         prior = read_prior(prior, k - p, p, tau2 is not None)
         return self._under(own_spread)._fit(method, cov_type, read_tau2(tau2), groups, prior)
@@ -293,4 +322,4 @@ class EBNormalRegression(EBModel):
         )
 
 
-EBNormalResultsWrapper._model = EBNormalRegression
+EBNormalResultsWrapper._model = EBNormalMultilevelResultsWrapper._model = EBNormalRegression

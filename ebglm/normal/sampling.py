@@ -23,8 +23,14 @@ def one_of(variance: Any, se: Any) -> dict[str, Any]:
     return {"variance": variance} if se is None else {"se": se}
 
 
-def error_keywords(variance: Any, se: Any, nobs: Any, df: Any, frame: Any = None) -> dict[str, Any]:
+def error_keywords(
+    variance: Any, se: Any, nobs: Any, df: Any, covariance: Any, frame: Any = None
+) -> dict[str, Any]:
     """The design's keywords for the sampling errors, which may have gaps if ``nobs`` is given."""
+    if covariance is not None:
+        if any(other is not None for other in (variance, se, nobs, df)):
+            raise ValueError("covariance= has the variances on its diagonal. Give it alone.")
+        return {"covariance": covariance}
     given = one_of(variance, se)
     if nobs is not None and df is not None:
         raise ValueError("Give nobs= for sample variances or df= for moderated ones, not both.")
@@ -118,7 +124,7 @@ def doubts(design: Design, variance: Floats, scores: Floats, cov_type: str) -> l
         labels = design.index[repeats].unique()
         notes.append(
             f"Index labels repeat, as in {name_rows(labels, np.arange(len(labels)))}, "
-            "but the rows are taken as independent. If rows with one label share a study, use "
-            'fit(cov_type="cluster", groups=...).'
+            "but the rows are taken as independent. If rows with one label share a study, add "
+            f"(1 | {design.index.name or 'study'}) to the formula."
         )
     return notes

@@ -13,6 +13,7 @@ from ebglm.plots.differences import comparisons
 from ebglm.plots.features import mean_variance, volcano
 from ebglm.plots.forests import forest
 from ebglm.plots.funnels import funnel
+from ebglm.plots.groups import group_lines
 from ebglm.plots.pearson import frequencies, prior
 from ebglm.plots.ranking import league
 from ebglm.plots.regression import bubble
@@ -25,6 +26,7 @@ __all__ = [
     "forest",
     "frequencies",
     "funnel",
+    "group_lines",
     "influence",
     "league",
     "likelihood",

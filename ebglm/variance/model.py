@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm import design as designs
+from ebglm.arrays import Ints
 from ebglm.core.variances.guard import read_switch
 from ebglm.core.variances.likelihood import LEAST_DF
 from ebglm.design import MAX_CELLS, Design, Labels
@@ -16,6 +17,7 @@ from ebglm.design.observe import find, observe
 from ebglm.exceptions import ConvergenceWarning, check_choice, read_choice, warn
 from ebglm.inference import EBModel
 from ebglm.inference.base import NOT_CONVERGED
+from ebglm.inference.multilevel.problem import Problem
 from ebglm.inference.random_effects import read_tau2
 from ebglm.variance import features
 from ebglm.variance import link as linked
@@ -24,6 +26,11 @@ from ebglm.variance.default_groups import same_covariates
 from ebglm.variance.fitting import COV_TYPES, ESTIMATORS, Options
 from ebglm.variance.moderation import check_not_negative, warn_of_ties
 from ebglm.variance.moments import LIKELIHOODS, METHODS
+from ebglm.variance.multilevel import (
+    EBVarianceMultilevelResultsWrapper,
+    checked_problem,
+    fit_multilevel,
+)
 from ebglm.variance.results import EBVarianceWLSResults, EBVarianceWLSResultsWrapper
 
 
@@ -89,6 +96,7 @@ class EBVarianceWLS(EBModel):
         data: Any,
         *,
         groups: Any = None,
+        correlation: Any = None,
         subset: Any = None,
         missing: str = "drop",
         max_cells: float = MAX_CELLS,
@@ -98,12 +106,15 @@ class EBVarianceWLS(EBModel):
         Parameters
         ----------
         formula : str
-            Such as ``"y ~ dose"``.
+            Such as ``"y ~ dose"``, or with lme4's random terms ``"y ~ day + (day | subject)"``.
         data : DataFrame
             A pandas, Polars or Arrow frame.
         groups : str, list of str or array_like, optional
             The column that labels the groups, several whose combinations do, or the labels
-            themselves. By default, rows with the same covariates form a group.
+            themselves. Each group has its own residual variance. By default they are those of the
+            first random term; without one, rows with the same covariates form a group.
+        correlation : dict, optional
+            For a random term's grouping, a DataFrame of the known correlations between its groups.
         subset : array_like, optional
             A mask of the rows to use, or their labels.
         missing : {"drop", "raise"}
@@ -118,8 +129,13 @@ class EBVarianceWLS(EBModel):
             subset=subset,
             missing=missing,
             max_cells=max_cells,
+            random=True,
+            correlation=correlation,
         )
-        return cls._from_design(_checked(design))
+        model = cls._from_design(_checked(design))
+        if design.random:
+            model._problem = checked_problem(model.design)
+        return model
 
     @classmethod
     def from_summary(
@@ -165,6 +181,27 @@ class EBVarianceWLS(EBModel):
     def _data(self) -> GroupedData:
         return GroupedData(self.design.with_rows())
 
+    @cached_property
+    def _problem(self) -> Problem:
+        return checked_problem(self.design)
+
+    def _known_groups(self, data: Any, rows: int) -> Ints:
+        """The fitted group of each row to be predicted, or -1; see `_new_errors` for ``data``."""
+        design = self.design
+        if data is None or data is False or not design.labels:
+            return design.labels["groups"].codes if data is None else np.full(rows, -1)
+        frame = design.new_frame(data)
+        if "groups" not in design.sources:
+            own = design.random[0].on(frame, grouped=False).groups
+        elif {*np.atleast_1d(spec := find(design, frame, "groups"))} <= {
+            *frame,
+            *frame.index.names,
+        }:
+            own = designs.grouping(frame, spec, "groups")
+        else:
+            return np.full(rows, -1)
+        return own.among(design.labels["groups"].levels)
+
     def _observe(self, data: Any) -> Design:
         sources = self.design.sources
         if "nobs" not in sources:
@@ -186,7 +223,7 @@ class EBVarianceWLS(EBModel):
         tau2: float | None = None,
         prior_df: float | None = None,
         link: Any = None,
-    ) -> EBVarianceWLSResultsWrapper:
+    ) -> Any:
         """Estimate the prior, the groups' variances and the coefficients.
 
         Parameters
@@ -217,7 +254,10 @@ class EBVarianceWLS(EBModel):
 
         Returns
         -------
-        EBVarianceWLSResults
+        EBVarianceWLSResults or EBVarianceMultilevelResults
+            The second if the formula has random terms. They take "ml" or "reml", any ``cov_type``
+            but "sandwich", ``own_spread`` and ``prior_df``. With ``prior_df=np.inf``,
+            ``method="reml"`` and ``cov_type="plugin"`` the fit is lme4's ``lmer``.
         """
         method = read_choice("method", method, METHODS)
         check_choice("estimator", estimator, ESTIMATORS)
@@ -240,6 +280,8 @@ class EBVarianceWLS(EBModel):
                 f"link must come from statsmodels.genmod.families.links, like Log(); got {link!r}."
             )
         options = Options(method, estimator, cov_type, between, link, own_spread, tau2, prior_df)
+        if self.design.random:
+            return fit_multilevel(self, options)
         fit = linked.fit(self._data, options)
         results = EBVarianceWLSResults(self, fit)
         warn_of_ties(results._ties, method)
@@ -285,7 +327,8 @@ def _with_row_groups(design: Design) -> Design:
 def _with_groups(design: Design) -> Design:
     if "groups" in design.labels:
         return design
-    return replace(design, labels={"groups": same_covariates(design)})
+    groups = design.random[0].groups if design.random else same_covariates(design)
+    return replace(design, labels={"groups": groups})
 
 
 def _checked(design: Design) -> Design:
@@ -303,4 +346,4 @@ def _checked(design: Design) -> Design:
     return _with_groups(design)
 
 
-EBVarianceWLSResultsWrapper._model = EBVarianceWLS
+EBVarianceWLSResultsWrapper._model = EBVarianceMultilevelResultsWrapper._model = EBVarianceWLS

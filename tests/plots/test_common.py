@@ -21,6 +21,7 @@ from tests.support import ROOT
 LABELS = ["<b>", "50%_a&b", "$x$", "=1+1", r"$\bad{$"]
 FITS = {"variances": gear, "variance_scores": gear, "prior": may, "frequencies": may}
 FITS |= {"volcano": genes, "mean_variance": genes}
+FITS["group_lines"] = lambda: normal("y ~ x + (x | kind)")
 FITS["comparisons"] = lambda: normal("y ~ kind").marginal_means("kind")
 
 

@@ -173,7 +173,7 @@ def test_every_model_has_the_reports(kind):
         units["std_err"] ** -2,
     )
     if kind != "pearson":
-        assert len(spans(plots.league(res), "estimate-interval")) == len(units)
+        assert len(spans(plots.league(res), "estimate-interval")) == len(res.deviations())
         slope = res.marginal_means("x", at={"x": [1, 0]}).pairwise().iloc[0]
         np.testing.assert_allclose(slope[["lower", "upper"]], res.conf_int().loc["x"], rtol=1e-6)
 

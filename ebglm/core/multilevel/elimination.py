@@ -1,0 +1,242 @@
+"""The random effects eliminated from a `System`, at T values of the variance parameters at once.
+
+With effects L u for standard normal u, this is the Cholesky factorisation of L'Z'WZL + I, carried
+through the columns of [X y]. It never inverts L, so a singular covariance needs no special care.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from ebglm.arrays import Floats, Ints
+from ebglm.core.matrix_search import Roots
+from ebglm.core.multilevel.layout import Tier, merged
+from ebglm.core.multilevel.system import System
+from ebglm.core.multilevel.terms import Effects
+
+
+@dataclass(frozen=True)
+class Combinations:
+    """n linear combinations of the effects, written as a `System` writes its rows.
+
+    ``rows`` (w + p + 1 x n) has their multipliers for the chain, and their [X y]. ``codes`` has
+    their group in each tier, or -1, and ``border`` (n x m, sparse) their other multipliers.
+    """
+
+    rows: Floats
+    codes: list[Ints]
+    border: Any
+
+    @classmethod
+    def of_rows(cls, system: System) -> "Combinations":
+        codes = [tier.codes for tier in system.tiers]
+        return cls(system.rows, codes, system.border if system.width else None)
+
+    @classmethod
+    def of(
+        cls, system: System, exog: Floats, parts: dict[int, Effects], blends: dict[int, Any]
+    ) -> "Combinations":
+        """From working rows of X and, for some terms, groups (-1 for none) and multipliers.
+
+        A border term in ``blends`` has groups of its own, each a weighted sum of the system's.
+        """
+        rows, start = np.zeros((len(system.rows), len(exog))), 0
+        rows[system.depth : -1] = exog.T
+        codes, held = [], np.full(len(exog), -1)
+        for tier in system.tiers:
+            for term in tier.terms:
+                own = system.terms[term]
+                if (part := parts.get(term)) is not None:
+                    known, places = part.codes >= 0, np.empty(tier.count, dtype=np.intp)
+                    places[own.codes] = tier.codes
+                    named = np.where(known, places[part.codes], held)
+                    if ((named != held) & (held >= 0)).any():
+                        raise ValueError(
+                            "A row puts a known group inside another group than the one that held "
+                            "it in the fit. Correct its labels, or give the inner group a new one."
+                        )
+                    rows[start : start + own.size], held = part.exog.T * known, named
+                start += own.size
+            codes.append(held)
+            held = held if tier.above is None else np.where(held < 0, -1, tier.above[held])
+
+        def columns(term: int) -> Any:
+            own = system.terms[term]
+            if term not in parts:
+                return sparse.csr_array((len(exog), own.count * own.size))
+            if term not in blends:
+                return parts[term].matrix
+            return parts[term].matrix @ sparse.kron(blends[term], np.eye(own.size))
+
+        border = [columns(term) for term in system.border_terms]
+        return cls(rows, codes, sparse.csr_array(sparse.hstack(border)) if border else None)
+
+    def take(self, part: Ints | slice) -> "Combinations":
+        border = None if self.border is None else self.border[part]
+        return Combinations(self.rows[:, part], [codes[part] for codes in self.codes], border)
+
+
+class Loading(NamedTuple):
+    """Multipliers (T x w x n) of independent standard normals, which each group of ``codes`` has.
+
+    Without codes, all n combinations share the same normals.
+    """
+
+    values: Floats
+    codes: Ints | None = None
+
+
+class _Factor(NamedTuple):
+    """A tier's root (T x w x w), its rows of the factor (T x w x c x K), and those at its pairs."""
+
+    root: Floats
+    upper: Floats
+    side: Floats
+
+
+def _turned(root: Floats, values: Floats) -> Floats:
+    """L' times values (T or 1 x w x ...)."""
+    flat = values.reshape(len(values), root.shape[1], -1)
+    product = root * flat if root.shape[1] == 1 else root.swapaxes(1, 2) @ flat
+    return product.reshape(len(root), *values.shape[1:])
+
+
+def _forward(upper: Floats, values: Floats) -> Floats:
+    """Solve U'x = values (T x w x n) in place, for upper factors (T x w x w x n)."""
+    for j in range(values.shape[1]):
+        values[:, j] /= upper[:, j, j]
+        values[:, j + 1 :] -= upper[:, j, j + 1 :] * values[:, j, None]
+    return values
+
+
+class Elimination:
+    """``roots`` has each term's (T x q x q), and ``tau2`` (T) is added to each error's variance.
+
+    Attributes
+    ----------
+    log_det : that of V, the covariance of the rows (T).
+    gram, plain : [X y]' V^-1 [X y] (T x p + 1 x p + 1), and the same without random terms.
+    information : for each term, what each group's rows say of its effects (T x q x q x K), once
+        the terms before it are allowed for.
+    """
+
+    def __init__(self, system: System, roots: Roots, tau2: Floats) -> None:
+        self.system, self.roots, self.tau2, nodes = system, roots, tau2, len(tau2)
+        sums = system.products(tau2)
+        self.plain, self.information = sums.plain, dict[int, Floats]()
+        self.log_det, self.gram, self._border = (
+            np.broadcast_to(values, (nodes, *values.shape[1:])).copy()
+            for values in (sums.log_det, sums.plain, sums.border)
+        )
+        self._factors: list[_Factor] = []
+        chain, side = sums.chain, sums.side
+        for depth, tier in enumerate(system.tiers):
+            chain, side = self._eliminate(depth, tier, chain, side)
+        if system.width:
+            self._eliminate_border()
+
+    def _root_of(self, tier: Tier, chain: Floats) -> Floats:
+        """The tier's block-diagonal root. Each term's information is noted on the way."""
+        root, start = np.zeros((len(self.tau2), tier.width, tier.width)), 0
+        for term in tier.terms:
+            own = slice(start, start + self.system.terms[term].size)
+            root[:, own, own], self.information[term] = self.roots[term], chain[:, own, own]
+            start = own.stop
+        return root
+
+    def _eliminate(self, depth: int, tier: Tier, chain: Floats, side: Floats) -> tuple[Any, Any]:
+        """Eliminate a tier from its sums, and return those of the next."""
+        w, root, system = tier.width, self._root_of(tier, chain), self.system
+        upper = _turned(root, chain[:, :w])
+        for j in range(w):
+            upper[:, j, :w] = _turned(root, upper[:, j, :w])
+        for j in range(w):
+            for i in range(j):
+                upper[:, j, j:] -= upper[:, i, j, None] * upper[:, i, j:]
+            pivot = np.maximum(upper[:, j, j], 0) + 1
+            self.log_det += np.log(pivot).sum(axis=1)
+            upper[:, j, j] = np.sqrt(pivot, out=pivot)
+            upper[:, j, j + 1 :] /= pivot[:, None]
+        higher, fixed = upper[:, :, w : chain.shape[1]], upper[:, :, chain.shape[1] :]
+        self.gram -= (fixed @ fixed.swapaxes(2, 3)).sum(axis=1)
+
+        own_side = side
+        if system.width:
+            pairs = system.pairs[depth + 1][0]
+            own_side = _forward(upper[:, :, :w][..., pairs.owner], _turned(root, side[:, :w]))
+            self._border -= pairs.products(own_side, fixed)
+        self._factors.append(_Factor(root, upper, own_side))
+        if tier.above is None:
+            return None, None
+
+        chain = chain[:, w:, w:] - np.einsum("tjak,tjbk->tabk", higher, upper[:, :, w:])
+        if system.width:
+            side = side[:, w:] - np.einsum("tjap,tjp->tap", higher[..., pairs.owner], own_side)
+            coarser, places = system.pairs[depth + 2]
+            side = merged(side, places, len(coarser.owner))
+        return merged(chain, tier.above, system.tiers[depth + 1].count), side
+
+    def _turn_border(self, values: Floats) -> Floats:
+        """The border's L' times values (T x m x c)."""
+        parts, start = [], 0
+        for term in self.system.border_terms:
+            count, q = self.system.terms[term].count, self.system.terms[term].size
+            own = values[:, start : start + count * q].reshape(len(values), count, q, -1)
+            root = self.roots[term][:, None]
+            own = root * own if q == 1 else root.swapaxes(2, 3) @ own
+            parts.append(own.reshape(len(values), count * q, -1))
+            start += count * q
+        return np.concatenate(parts, axis=1)
+
+    def _eliminate_border(self) -> None:
+        m, (precision, log_det), start = self.system.width, self.system.precision, 0
+        for term in self.system.border_terms:
+            count, q = self.system.terms[term].count, self.system.terms[term].size
+            places = start + np.arange(count) * q + np.arange(q)[:, None]
+            self.information[term] = self._border[:, places[:, None], places]
+            start += count * q
+        turned = self._turn_border(self._border)
+        self._lower = self._turn_border(turned[..., :m].swapaxes(1, 2)) + precision
+        self._border = turned[..., m:].copy()
+        for node, (lower, fixed) in enumerate(zip(self._lower, self._border, strict=True)):
+            lower[:], failed = lapack.dpotrf(lower.T, lower=1)
+            fixed[:] = 0 if failed else lapack.dtrtrs(lower.T, fixed, trans=1)[0]
+            self.log_det[node] += np.inf if failed else 2 * np.log(lower.diagonal()).sum() - log_det
+        self.gram -= self._border.swapaxes(1, 2) @ self._border
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        """The inverse of the border's lower factor, in whose place it is kept."""
+        for lower in self._lower:
+            lower[:] = lapack.dtrtri(lower.T)[0].T
+        return self._lower
+
+    def project(self, targets: Combinations, errors: bool = True) -> tuple[Floats, list[Loading]]:
+        """Each combination's [X y] less what the effects predict of it (T x p + 1 x n).
+
+        Given the coefficients g, the effects' part of a combination has a posterior mean of
+        y - X g less the same from these values. The loadings are those of its error; the
+        border's, which are dear, are left out without ``errors``.
+        """
+        system, loadings = self.system, []
+        left = np.repeat(targets.rows[None], len(self.tau2), axis=0)
+        if system.width:
+            border = np.repeat(targets.border.toarray()[None], len(self.tau2), axis=0)
+        for depth, (factor, codes) in enumerate(zip(self._factors, targets.codes, strict=True)):
+            w, upper = system.tiers[depth].width, factor.upper.take(codes, axis=3)
+            loading = _forward(upper[:, :, :w], _turned(factor.root, left[:, :w]))
+            left = left[:, w:] - np.einsum("tjn,tjcn->tcn", loading, upper[:, :, w:])
+            if system.width:
+                rows = system.pairs[depth + 1][0].rows(factor.side, codes)
+                border -= np.einsum("tjn,tjnm->tnm", loading, rows)
+            loadings.append(Loading(loading, codes))
+        if system.width:
+            turned = self._turn_border(border.swapaxes(1, 2))
+            left -= (self._border.swapaxes(1, 2) @ self._inverse) @ turned
+            if errors:
+                loadings.append(Loading(self._inverse @ turned))
+        return left, loadings

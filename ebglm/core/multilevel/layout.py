@@ -1,0 +1,122 @@
+"""The order in which the random effects are eliminated.
+
+Terms that are nested in one another form a chain of levels, each of which costs time linear in its
+groups. The others, crossed or correlated, form the border: a sparse matrix beside the chain, which
+ends as one dense system.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ebglm.arrays import Floats, Ints
+from ebglm.core.multilevel.terms import Effects, parents, totals
+
+
+@dataclass(frozen=True)
+class Tier:
+    """A level of the chain: the ``terms`` that share its groups, and their columns' total width.
+
+    ``codes`` are the rows' groups, and ``above`` each group's in the next level, if there is one.
+    """
+
+    terms: list[int]
+    width: int
+    codes: Ints
+    count: int
+    above: Ints | None
+
+
+def arrange(terms: list[Effects], blocks: Ints | None) -> tuple[list[Tier], list[int]]:
+    """The chain from its finest level up, and the border's terms.
+
+    A term of the chain must hold each of the ``blocks`` of correlated errors within one group.
+    """
+
+    def within(fine: int, coarse: int) -> Ints | None:
+        return parents(terms[fine].codes, terms[fine].count, terms[coarse].codes)
+
+    def can_join(term: int) -> bool:
+        own = terms[term]
+        splits = blocks is not None and parents(blocks, blocks.max() + 1, own.codes) is None
+        if splits or own.correlation is not None:
+            return False
+        return not chain or within(chain[-1][0], term) is not None
+
+    chain: list[list[int]] = []
+    border = []
+    for term in sorted(range(len(terms)), key=lambda term: -terms[term].count):
+        if not can_join(term):
+            border.append(term)
+        elif chain and terms[chain[-1][0]].count == terms[term].count:
+            chain[-1].append(term)
+        else:
+            chain.append([term])
+    tiers = []
+    for depth, members in enumerate(chain):
+        first, width = terms[members[0]], sum(terms[term].size for term in members)
+        above = within(members[0], chain[depth + 1][0]) if depth + 1 < len(chain) else None
+        tiers.append(Tier(members, width, first.codes, first.count, above))
+    return tiers, border
+
+
+def merged(values: Floats, codes: Ints, count: int) -> Floats:
+    """Sums by group along the last axis."""
+    flat = values.reshape(-1, values.shape[-1])
+    return totals(codes, count, flat.T).T.reshape(*values.shape[:-1], count)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Where some ``count`` groups meet the border's ``width`` columns, in order of the groups.
+
+    Values at these pairs (T x w x P) stand for T sparse matrices, with w rows for each group.
+    """
+
+    owner: Ints
+    column: Ints
+    count: int
+    width: int
+
+    def coarser(self, codes: Ints, count: int) -> tuple["Pairs", Ints]:
+        """The pairs of the groups that hold these, and the place of each of these among them."""
+        keys, places = np.unique(codes[self.owner] * self.width + self.column, return_inverse=True)
+        return Pairs(keys // self.width, keys % self.width, count, self.width), places
+
+    @cached_property
+    def _starts(self) -> Ints:
+        return np.searchsorted(self.owner, np.arange(self.count + 1))
+
+    def _matrix(self, values: Floats | Ints) -> Any:
+        return sparse.csr_array((values, self.column, self._starts), (self.count, self.width))
+
+    @property
+    def _is_dense(self) -> bool:
+        return self.count * self.width < 12 * len(self.owner) + 4000
+
+    def rows(self, values: Floats, groups: Ints) -> Floats:
+        """The dense rows (T x w x n x m) of some groups."""
+        places = self._places[groups] if self._is_dense else self._places[groups].toarray()
+        return np.concatenate([np.zeros((*values.shape[:2], 1)), values], axis=2)[:, :, places]
+
+    @cached_property
+    def _places(self) -> Any:
+        """In each cell, 1 plus the place of its pair; or 0."""
+        places = self._matrix(np.arange(1, len(self.owner) + 1))
+        return places.toarray() if self._is_dense else places
+
+    def products(self, values: Floats, others: Floats) -> Floats:
+        """The cross-products (T x m x m + c) with themselves, and with others (T x w x c x K)."""
+        if self._is_dense:
+            dense = self.rows(values, np.arange(self.count))
+            both = np.concatenate([dense, others.swapaxes(2, 3)], axis=3)
+            return (dense.swapaxes(2, 3) @ both).sum(axis=1)
+        found = np.zeros((len(values), self.width, self.width + others.shape[2]))
+        for node, row in np.ndindex(values.shape[:2]):
+            matrix = self._matrix(values[node, row])
+            found[node, :, : self.width] += (matrix.T @ matrix).toarray()
+            found[node, :, self.width :] += matrix.T @ others[node, row].T
+        return found

@@ -1,0 +1,91 @@
+"""The sampling covariances of estimates that share their subjects or a control arm."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ebglm.design import as_frame, grouping
+from ebglm.design.checks import numbers, refuse
+from ebglm.design.known import SamplingCovariance
+from ebglm.memory import check_memory
+
+
+def sampling_covariance(
+    data: Any,
+    *,
+    groups: Any,
+    variance: Any = None,
+    se: Any = None,
+    correlation: Any = None,
+    control_variance: Any = None,
+) -> SamplingCovariance:
+    """Build ``covariance=`` for estimates whose errors are correlated within studies.
+
+    Parameters
+    ----------
+    data : DataFrame
+        A row for each estimate. The result is matched to a model's rows by this frame's index.
+    groups : str, list of str or array_like
+        The study, or whatever marks the estimates that share subjects.
+    variance, se : str or array_like
+        Exactly one: each estimate's own sampling variance or standard error.
+    correlation : float, str or array_like, optional
+        The correlation of any two estimates of a study: one assumed for all, or each study's own.
+    control_variance : str or array_like, optional
+        Instead, for comparisons with one control arm, that arm's part of each variance:
+        ``sd**2 / n`` for a mean difference, ``1 / events + 1 / nonevents`` for a log odds ratio.
+
+    Returns
+    -------
+    SamplingCovariance
+        A row with a gap has a missing variance, so that a model leaves it out.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> data = {"study": ["a", "a", "b"], "se": [1.0, 2.0, 3.0]}
+    >>> ebglm.sampling_covariance(data, groups="study", se="se", correlation=0.5).to_frame()
+         0    1    2
+    0  1.0  1.0  0.0
+    1  1.0  4.0  0.0
+    2  0.0  0.0  9.0
+    """
+    if (variance is None) == (se is None):
+        raise ValueError("Give exactly one of variance= and se=.")
+    if (correlation is None) == (control_variance is None):
+        raise ValueError("Give exactly one of correlation= and control_variance=.")
+    frame = as_frame(data)
+    index, labels = frame.index.copy(), grouping(frame, groups, "groups")
+    own, name = numbers(frame, variance, "variance") if se is None else numbers(frame, se, "se")
+    refuse(own <= 0, index, f"{name!r} is not positive", "Correct or drop those rows.")
+    own = np.where(labels.codes < 0, np.nan, own if se is None else own**2)
+    codes = np.maximum(labels.codes, 0)
+    sizes = np.bincount(codes, ~np.isnan(own))
+    check_memory(
+        float(8 * sizes @ sizes), "A covariance within such large groups", "Check groups=."
+    )
+    paired = ~np.isnan(own) & (sizes[codes] > 1)
+
+    if correlation is None:
+        shared, name = numbers(frame, control_variance, "control_variance")
+        wrong = (shared < 0) | (shared >= own)
+        refuse(paired & wrong, index, f"{name!r} is not a part of the variance", "Correct it.")
+        left = right = np.sqrt(np.where(paired, shared, 0))
+    else:
+        shared, name = numbers(frame, correlation, "correlation")
+        refuse(paired & (np.abs(shared) >= 1), index, f"{name!r} is not between -1 and 1", "")
+        first = np.full(len(sizes), np.nan)
+        first[codes[paired & ~np.isnan(shared)]] = shared[paired & ~np.isnan(shared)]
+        differs = paired & (np.abs(shared - first[codes]) > 1e-12)
+        refuse(differs, index, f"{name!r} varies within a group", "Give the matrix itself.")
+        left, right, shared = np.sqrt(own), np.sqrt(own) * first[codes], first[codes]
+    refuse(paired & np.isnan(shared), index, f"{name!r} is missing", "Fill in an assumed value.")
+
+    places = np.flatnonzero(paired), codes[paired]
+    first_factor, second_factor = (
+        sparse.csr_array((values[paired], places), (len(own), len(sizes)))
+        for values in (left, right)
+    )
+    products = sparse.triu(first_factor @ second_factor.T, 1)
+    return SamplingCovariance.of(products + products.T + sparse.diags_array(own), index)

@@ -1,0 +1,104 @@
+"""From a design with random terms to the engine's arrays, and the checks of its structure."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ebglm.arrays import Floats, Ints
+from ebglm.core.matrix_search import dimension
+from ebglm.core.multilevel.errors import Errors
+from ebglm.core.multilevel.likelihood import FEWEST_NODES
+from ebglm.core.multilevel.system import System
+from ebglm.core.multilevel.terms import Coordinates, Effects, first_redundant, parents
+from ebglm.design import Design, Labels, RandomTerm
+from ebglm.memory import check_memory
+
+MOST_PARAMETERS = 56  # an unstructured covariance of ten effects, and tau2
+MOST_DENSE = 5000  # effects outside the chain of nested terms
+
+
+def effects_of(term: RandomTerm) -> Effects:
+    levels = term.groups.levels
+    correlation = term.correlation.between(levels) if term.correlation else None
+    return Effects(term.groups.codes, len(levels), term.exog, correlation)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A design in working coordinates: its columns [X y] (n x p + 1) and its random terms."""
+
+    design: Design
+    coordinates: Coordinates
+    columns: Floats
+    terms: list[Effects]
+
+    @classmethod
+    def of(
+        cls, design: Design, unit: float | None = None, coordinates: Coordinates | None = None
+    ) -> "Problem":
+        """New rows take the ``coordinates`` of the fit. See `Coordinates.of` for ``unit``."""
+        terms = [effects_of(term) for term in design.with_rows().random]
+        coordinates = coordinates or Coordinates.of(design.endog, design.exog, terms, unit)
+        columns = coordinates.columns(design.endog, design.exog)
+        return cls(design, coordinates, columns, coordinates.effects(terms))
+
+    def system(self, errors: Errors) -> System:
+        """The equations for errors in the response's own units, if they are not too large."""
+        system = System(self.columns, self.terms, errors.scaled(self.coordinates.unit**-2))
+        if system.width > MOST_DENSE:
+            names = dict.fromkeys(self.design.random[term].written for term in system.border_terms)
+            raise ValueError(
+                f"{' and '.join(names)} make {system.width:,} effects that are correlated, or "
+                f"crossed with a larger term or with covariance=. The limit is {MOST_DENSE:,}."
+            )
+        job = f"A multilevel model of {system.nobs:,} rows"
+        check_memory(FEWEST_NODES * system.work, job, "Use fewer terms or rows.")
+        return system
+
+    def absorbs_rows(self) -> RandomTerm | None:
+        """Refuse terms that cannot be estimated. Returns any that holds the rows' own variance."""
+        random, exog = self.design.random, self.columns[:, :-1]
+        if dimension([1, *(term.size for term in self.terms)]) > MOST_PARAMETERS:
+            widest = max(random, key=lambda term: len(term.exog_names))
+            raise ValueError(
+                f"The random terms have more than {MOST_PARAMETERS - 1} variances and covariances. "
+                f"Give {widest.written!r} fewer effects, or make them uncorrelated with '||'."
+            )
+        if not random or (with_rows := first_redundant(exog, self.terms, rows=True)) is None:
+            return None
+        if (alone := first_redundant(exog, self.terms, rows=False)) is None:
+            return random[with_rows]
+        raise ValueError(
+            f"The variances of {random[alone].written!r} cannot be estimated for "
+            f"{random[alone].name!r}: the fixed terms or an earlier random term account for the "
+            "same differences, or the groups do not show its effects apart. Drop one of the "
+            "terms, or leave the correlations out with '||'."
+        )
+
+    def holds(self, clusters: Labels, blocks: Ints | None) -> bool:
+        """Whether the clusters are independent of each other, given the errors' ``blocks``."""
+        if any(term.correlation is not None for term in self.terms):
+            return False
+        inner = [term.codes for term in self.terms] + ([] if blocks is None else [blocks])
+        return all(parents(own, own.max() + 1, clusters.codes) is not None for own in inner)
+
+    @cached_property
+    def coarsest(self) -> Labels | None:
+        groupings = (term.groups for term in self.design.random)
+        return min(groupings, key=lambda groups: len(groups.levels), default=None)
+
+    def in_regression(self) -> list[Floats]:
+        """For each term, the coefficients (p x q) that give its columns, or NaN if none do."""
+        design, basis, found = self.design, self.coordinates.basis, []
+        for term in design.random:
+            mixed = basis @ (self.columns[:, :-1].T @ term.exog)
+            misfit = np.linalg.norm(term.exog - design.exog @ mixed, axis=0)
+            size = np.linalg.norm(term.exog, axis=0)
+            mixed[np.abs(mixed) * np.linalg.norm(design.exog, axis=0)[:, None] < 1e-8 * size] = 0
+            mixed[:, misfit > 1e-8 * size] = np.nan
+            for j, name in enumerate(term.exog_names):
+                if name in design.exog_names:
+                    mixed[:, j] = np.array(design.exog_names) == name
+            found.append(mixed)
+        return found

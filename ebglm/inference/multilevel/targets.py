@@ -1,0 +1,139 @@
+"""The quantities that a multilevel fit reports, as combinations of its coefficients and effects."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from ebglm.arrays import Floats, Ints
+from ebglm.core.multilevel.elimination import Combinations
+from ebglm.core.multilevel.terms import Effects, parents, totals
+from ebglm.core.multilevel.units import Fresh, MixedUnits, RowUnits, Solution
+from ebglm.design import Labels, RandomTerm
+from ebglm.inference.multilevel.problem import Problem
+
+
+@dataclass(frozen=True)
+class Solved:
+    """Fitted rows, or newly observed ones, under a fitted prior.
+
+    ``ratio`` has, for each group of the design's "groups", how far its errors may exceed the
+    working ones; None if the errors' variances are known.
+    """
+
+    problem: Problem
+    solution: Solution
+    ratio: Floats | None = None
+
+    def units(
+        self, exog: Floats, parts: dict[int, Effects], blends: Any = None, **options: Any
+    ) -> MixedUnits:
+        """From rows of the caller's design, and groups and working multipliers for some terms."""
+        coordinates, system = self.problem.coordinates, self.solution.system
+        targets = Combinations.of(system, exog @ coordinates.basis, parts, blends or {})
+        prior = Fresh({term: part.exog for term, part in parts.items()})
+        offset = exog @ coordinates.origin
+        return MixedUnits(self.solution, targets, offset, coordinates.unit, prior, **options)
+
+    def rows(self, variance: Floats) -> RowUnits:
+        """The rows' true effects, given their sampling variances."""
+        design, coordinates = self.problem.design, self.problem.coordinates
+        return RowUnits(
+            self.solution,
+            Combinations.of_rows(self.solution.system),
+            design.exog @ coordinates.origin,
+            coordinates.unit,
+            Fresh({i: term.exog for i, term in enumerate(self.problem.terms)}, row=True),
+            observed=design.endog,
+            variance=variance,
+        )
+
+    def row_deviations(self) -> RowUnits:
+        """Each row's true effect, less the regression and its groups' effects."""
+        rows = self.rows(np.array(np.inf))
+        return replace(rows, offset=0 * rows.offset, whole=False, target="deviations")
+
+    def holding(self, groups: Labels) -> dict[int, Ints]:
+        """For each term whose groups hold these groups whole, which one holds each."""
+        found = (parents(groups.codes, len(groups.levels), t.codes) for t in self.problem.terms)
+        return {term: codes for term, codes in enumerate(found) if codes is not None}
+
+    def _ratios(self, groups: Labels) -> Floats | None:
+        if self.ratio is None:
+            return None
+        owners = self.problem.design.labels["groups"].codes
+        found = parents(groups.codes, len(groups.levels), owners)
+        return None if found is None else self.ratio[found]
+
+    def by_group(self, groups: Labels, fixed: Floats, random: dict[int, Floats]) -> MixedUnits:
+        """In each group, one combination of the coefficients (p) and of some terms' effects (q)."""
+        count, holding, parts = len(groups.levels), self.holding(groups), {}
+        for term, multipliers in random.items():
+            rows = np.tile(multipliers @ self.problem.coordinates.bases[term], (count, 1))
+            parts[term] = replace(self.problem.terms[term], codes=holding[term], exog=rows)
+        return self.units(np.tile(fixed, (count, 1)), parts, ratio=self._ratios(groups))
+
+    def group_means(self, groups: Labels, error: Floats) -> MixedUnits:
+        """Each group's true mean over its rows, which leaves out finer and crossed effects.
+
+        ``error`` has the variances of the rows' errors.
+        """
+        design, count, holding = self.problem.design, len(groups.levels), self.holding(groups)
+        shares = 1 / np.bincount(groups.codes)[groups.codes]
+
+        def mean(values: Floats) -> Floats:
+            return totals(groups.codes, count, values * shares[:, None])
+
+        parts = {
+            i: replace(term, codes=holding[i], exog=mean(term.exog))
+            for i, term in enumerate(self.problem.terms)
+            if i in holding
+        }
+        others = [i for i in range(len(self.problem.terms)) if i not in holding]
+        observed, own = mean(np.column_stack([design.endog, error * shares])).T
+        own = own + self.variance_of_sums(groups, shares, others)
+        ratio = self._ratios(groups)
+        return self.units(mean(design.exog), parts, ratio=ratio, observed=observed, variance=own)
+
+    def variance_of_sums(self, groups: Labels, weights: Floats, terms: Any) -> Floats:
+        """What some terms add to the variance of each group's weighted sum of rows."""
+        top, total = self.solution.top, np.zeros(len(groups.levels))
+        for i in terms:
+            term = self.problem.terms[i]
+            for column in (term.exog @ top.roots[i][0]).T:
+                own = replace(term, exog=(column * weights)[:, None]).matrix
+                sums: Any = totals(groups.codes, len(total), own)
+                spread = sums if term.correlation is None else sums @ term.correlation
+                total += np.ravel(sums.multiply(spread).sum(axis=1))
+        return total * top.scale[0] * self.problem.coordinates.unit**2
+
+    def at_rows(self, exog: Floats, random: tuple[RandomTerm, ...], **options: Any) -> MixedUnits:
+        """The means of rows with their own labels. A group that the fit lacks has fresh effects."""
+        parts, blends, fresh = {}, {}, {}
+        for i, (new, old) in enumerate(zip(random, self.problem.design.random, strict=True)):
+            rows = new.exog @ self.problem.coordinates.bases[i]
+            codes = known_groups(new, old)
+            parts[i] = Effects(codes, len(old.groups.levels), rows)
+            left = (codes < 0).astype(float)
+            if old.correlation:
+                used, codes = np.unique(codes, return_inverse=True)
+                blends[i], explained = _kriging(old, used)
+                parts[i], left = Effects(codes, len(used), rows), 1 - explained[codes]
+            fresh[i] = rows * np.sqrt(np.maximum(left, 0))[:, None]
+        return self.units(exog, parts, blends, fresh=Fresh(fresh), **options)
+
+
+def known_groups(new: RandomTerm, old: RandomTerm) -> Ints:
+    """Each new row's place among the fitted groups, or in their correlation matrix; else -1."""
+    return new.groups.among(old.correlation.levels if old.correlation else old.groups.levels)
+
+
+def _kriging(term: RandomTerm, places: Ints) -> tuple[Floats, Floats]:
+    """For groups of a correlation matrix, their regressions on the fitted ones, and their R^2."""
+    assert term.correlation is not None
+    fitted = term.correlation.places(term.groups.levels)
+    cross = term.correlation.matrix[np.ix_(places, fitted)] * (places >= 0)[:, None]
+    own = term.correlation.matrix[np.ix_(fitted, fitted)]
+    weights = linalg.cho_solve(linalg.cho_factor(own), cross.T).T
+    return weights, np.sum(weights * cross, axis=1)

@@ -1,0 +1,105 @@
+"""The groups of a mixed model: their own lines, and their shrunken ones."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from ebglm.design import to_numbers
+from ebglm.design.columns import column
+from ebglm.exceptions import check_choice
+from ebglm.plots import canvas
+from ebglm.plots.canvas import BLUE, CROWD, GREY, ORANGE
+
+
+def group_lines(
+    res: Any,
+    x: str | None = None,
+    group: str | None = None,
+    *,
+    units: Any = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Each group's own least-squares line in a covariate, and its shrunken one.
+
+    Both are drawn over the group's own range. The shrunken line is that through its fitted values,
+    which it meets exactly if ``x`` is the only covariate that varies within it.
+
+    Parameters
+    ----------
+    res : results
+        Of a model with random terms.
+    x : str, optional
+        A numeric column of the data; by default the first that has a random slope.
+    group : str, optional
+        The grouping; by default the first in the formula.
+    units : list, optional
+        The labels of the groups to show. Their rows are drawn too if there are at most 300.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+    """
+    canvas.require(res, "group_lines", "random_covariance")
+    design = res.model.design
+    groupings = {term.name: term.groups for term in design.random}
+    if not groupings:
+        raise ValueError("group_lines() needs a model with random terms.")
+    slopes = (name for term in design.random for name in term.exog_names if name != "Intercept")
+    if (x := x or next(slopes, None)) is None:
+        raise ValueError("The model has no random slope, so name the covariate: x=...")
+    check_choice("group", group, (None, *groupings))
+    groups = groupings[group or next(iter(groupings))]
+    data = pd.DataFrame({"x": _covariate(design, x), "own": design.endog, "code": groups.codes})
+    data = data.assign(
+        shrunken=np.asarray(res.fittedvalues), all=design.exog @ np.asarray(res.params)
+    )
+    if units is not None:
+        wanted = groups.levels.get_indexer([units] if np.isscalar(units) else list(units))
+        if not wanted.size or wanted.min() < 0:
+            raise ValueError(f"units must list labels such as {groups.levels[:3].tolist()}.")
+        data = data[data["code"].isin(wanted)]
+    data = data.dropna()
+    ax, count = canvas.axes(ax), data["code"].nunique()
+    style = {"alpha": float(np.clip(4 / count**0.55, 0.02, 0.9)), "rasterized": count > CROWD}
+    for name, label, colour, dashes in (
+        ("own", "Own line", GREY, "--"),
+        ("shrunken", "Shrunken line", BLUE, "-"),
+    ):
+        ends = _segments(data, name)
+        lines = LineCollection(
+            ends, colors=colour, ls=dashes, lw=1.1, gid=name, label=label, **style
+        )
+        ax.add_collection(lines)
+    if len(data) <= 300:
+        canvas.dots(ax, data["x"], data["own"], "observed", None, hollow=True, s=9)
+    for ends in _segments(data.assign(code=0), "all"):
+        ax.plot(*ends.T, color=ORANGE, lw=2.5, zorder=4, gid="fitted", label="Regression")
+    ax.autoscale_view()
+    return canvas.finish(ax, x, design.endog_name)
+
+
+def _covariate(design: Any, name: str) -> Any:
+    """A column of the design, or else of the caller's frame."""
+    for part in (design, *design.random):
+        if name in part.exog_names:
+            return part.exog[:, part.exog_names.index(name)]
+    if design.frame is None:
+        raise ValueError(f"Saved results have no frame. Name one of {design.exog_names}.")
+    return to_numbers(column(design.frame, name, "x"), name, design.frame.index)[design.rows]
+
+
+def _segments(data: pd.DataFrame, y: str) -> list[Any]:
+    """For each group in which x varies, the ends (2 x 2) of the least-squares line of y."""
+    groups = data.groupby("code")
+    means, ends = groups[["x", y]].mean(), groups["x"].agg(["min", "max"]).to_numpy()
+    centred = data["x"] - groups["x"].transform("mean")
+    sums = pd.DataFrame({"xy": centred * data[y], "xx": centred**2}).groupby(data["code"]).sum()
+    slopes = (sums["xy"] / sums["xx"].where(ends[:, 1] > ends[:, 0])).to_numpy()[:, None]
+    heights = means[[y]].to_numpy() + slopes * (ends - means[["x"]].to_numpy())
+    return list(np.stack([ends, heights], axis=-1)[~np.isnan(slopes[:, 0])])
