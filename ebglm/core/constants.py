@@ -89,6 +89,8 @@ ASYMMETRY_PENALTY = 3.0
 # For error rates, components within this many standard errors of the centre are left out, and so
 # many clear effects are discounted.
 LEAST_VISIBLE_EFFECT, DISCOUNTED_EFFECTS = 0.9, 1.5
+# The gain that it takes to scale the effects by their standard errors: a one-sided test at 2.3%.
+SCALED_EFFECTS_GAIN = 2.0
 # Studies "mixture" and "real": prior="auto" needs so many residual df, and so many a coefficient.
 LEAST_MIXTURE_DF, MIXTURE_DF_PER_COEFFICIENT = 50, 10
 # It tests the normal at this level up to so many units, and at a lower one beyond.

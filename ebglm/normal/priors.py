@@ -72,10 +72,12 @@ class PriorChoice:
             text += f", so the units' estimates come {self.share:.0%} from a mixture prior"
         else:
             text += f". As asked, the units' estimates come from the {self.asked} prior"
-        return (
-            f"{text}, under which {self.prior.zero:.0%} of the effects are zero or close to it. "
-            "tau2 and the coefficients are the normal fit's."
-        )
+        text += f", under which {self.prior.zero:.0%} of the effects are zero or close to it"
+        if self.prior.power:
+            text += (
+                f", and their spread grows as the standard error to the power {self.prior.power}"
+            )
+        return f"{text}. tau2 and the coefficients are the normal fit's."
 
 
 def choose_prior(asked: str, stage: NormalStage, doubt: str | None) -> PriorChoice:

@@ -17,7 +17,7 @@ from ebglm.inference.shrinkage import ShrinkageResults
 from ebglm.normal.priors import PriorChoice, choose_prior
 from ebglm.normal.sampling import ESTIMATED, doubt_about_errors
 
-TYPICAL_FITS = 200  # the values of the regression over which the prior's density is averaged
+TYPICAL_UNITS = 200  # over which the prior's density is averaged
 
 
 class PriorShapeResults(ShrinkageResults):
@@ -65,26 +65,31 @@ class PriorShapeResults(ShrinkageResults):
         """What was found about the shape of the prior.
 
         ``pvalue`` tests the normal prior, and is NaN if no other was considered. ``share`` is the
-        mixture's weight in the units' estimates, and ``zero`` the prior's mass at exactly 0.
+        mixture's weight in the units' estimates, and ``zero`` the prior's mass at exactly 0. Under
+        the mixture, the effects' spread is proportional to the standard error to this ``power``.
         """
         choice = self._choice or PriorChoice("normal", np.nan, False)
         zero = choice.share and choice.share * choice.prior.zero
         found = {"pvalue": choice.pvalue, "share": choice.share, "zero": zero}
+        found["power"] = choice.share and choice.prior.power
         return pd.Series(found, name="prior_shape")
 
     def prior_density(self, values: Any) -> pd.DataFrame:
-        """The density of the true effects at some values, averaged over the units' covariates.
+        """The density of the true effects at some values, averaged over the units.
 
         ``normal`` is that of the normal prior, and NaN if ``tau2`` is 0. ``prior`` is that of the
         prior in use, without its mass at zero.
         """
         values, stage, choice = np.ravel(values).astype(float), self._stage(), self._choice
-        count = min(TYPICAL_FITS, len(stage.fitted))
-        levels = (np.arange(count) + 0.5) / count
-        fitted = np.quantile(stage.fitted, levels, method="inverted_cdf")
+        count, order = (
+            min(TYPICAL_UNITS, len(stage.fitted)),
+            np.lexsort((stage.total, stage.fitted)),
+        )
+        typical = order[((np.arange(count) + 0.5) / count * len(order)).astype(int)]
+        fitted, variance = stage.fitted[typical], stage.errors.variance[typical]
         prior = normal = _normal_density(values, fitted, stage.tau2)
         if choice and choice.share:
-            flexible = choice.prior.density(values, fitted).mean(axis=0)
+            flexible = choice.prior.density(values, fitted, variance).mean(axis=0)
             prior = choice.share * flexible + (1 - choice.share) * np.nan_to_num(normal)
         return pd.DataFrame({"prior": prior, "normal": normal}, pd.Index(values, name="effect"))
 

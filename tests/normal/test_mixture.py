@@ -199,6 +199,26 @@ def test_awkward_data_give_finite_answers(change):
     assert abs(table["estimate"] - data["y"])[precise] < 4 * data["se"][precise]
 
 
+@pytest.mark.parametrize("power", [0, 0.5, 1])
+def test_effects_that_grow_with_their_standard_errors_are_not_shrunk_too_far(power):
+    rng = np.random.default_rng(4)
+    se = rng.lognormal(0, 0.8, 4000)
+    sd = 1.5 * se**power
+    data = pd.DataFrame({"se": se, "truth": rng.normal(0, sd)})
+    data["y"] = rng.normal(data["truth"], se)
+    res, noisy = fit(data, "y ~ 1"), se > np.quantile(se, 0.8)
+    assert res.prior_shape()["power"] == pytest.approx(power, abs=0.11)
+    assert ("to the power" in " ".join(str(res.summary()).split())) == (power > 0)
+    table = res.shrunken()
+    assert np.mean(covered(table, data)[noisy]) > 0.93
+    knowing_the_prior = np.mean((data["y"] * sd**2 / (sd**2 + se**2) - data["truth"]) ** 2)
+    assert error(table, data) < 1.03 * knowing_the_prior
+    assert_allclose(res.shrunken(data=data[:5])["estimate"], table["estimate"][:5], atol=1e-3)
+    grid = np.linspace(-100, 100, 2001)
+    area = integrate.trapezoid(res.prior_density(grid)["prior"], grid)
+    assert area + res.prior_shape()["zero"] == pytest.approx(1, abs=0.02)
+
+
 def test_the_density_and_the_mass_at_zero_add_to_one():
     res, grid = fit(simulate("zero or on a line", 2000)), np.linspace(-15, 15, 1500)
     areas = integrate.trapezoid(res.prior_density(grid), grid, axis=0)
@@ -291,7 +311,7 @@ class FlatUnits(FlexibleUnits):
 class FlatPrior(FlexiblePrior):
     fit = classmethod(lambda cls, stage: cls())
     units = staticmethod(FlatUnits)
-    density = staticmethod(lambda values, fitted: 0 * np.outer(fitted, values))
+    density = staticmethod(lambda values, fitted, variance: 0 * np.outer(fitted, values))
 
 
 def test_a_new_prior_needs_only_its_registration(monkeypatch):

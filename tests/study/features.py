@@ -89,8 +89,8 @@ def cell(draw, size, changed, count, rng):
 
 def line(draw, size, effort, seed):
     rng = np.random.default_rng([16, seed])
-    null = cell(draw, size, 0, max(2, round(400 * effort)), rng)[0]
-    rates, true = cell(draw, size, 0.1, max(2, round(60 * effort)), rng)
+    null = cell(draw, size, 0, max(2, round(200 * effort)), rng)[0]
+    rates, true = cell(draw, size, 0.1, max(2, round(40 * effort)), rng)
     best = true[:4].argmax()
     return {
         "none changed": f"{null[4]:.1f}",

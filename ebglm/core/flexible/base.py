@@ -104,6 +104,7 @@ class FlexiblePrior(ABC):
     """A fitted prior. A subclass is a `stored` dataclass that holds nothing by unit."""
 
     zero: Any = 0.0  # the mass at exactly zero
+    power: Any = 0.0  # of a unit's standard error, by which its effect is scaled
 
     @classmethod
     @abstractmethod
@@ -114,5 +115,5 @@ class FlexiblePrior(ABC):
         """The posterior of the fitted units, or of new ones."""
 
     @abstractmethod
-    def density(self, values: Floats, fitted: Floats) -> Floats:
-        """The density (k x n) at n values, without the mass at zero, for k fitted values."""
+    def density(self, values: Floats, fitted: Floats, variance: Floats) -> Floats:
+        """The density (k x n) at n values, without the mass at zero, for k units."""

@@ -9,7 +9,7 @@ from ebglm.core.flexible.base import NormalStage
 from ebglm.core.variances.guard import level_score
 
 # Bonferroni's shares of the level. Heavy tails get most, since they do the most harm.
-HEAVY, LIGHT, SKEWED, OUTLIER, ZEROS = 0.5, 0.08, 0.25, 0.07, 0.1
+HEAVY, LIGHT, SKEWED, OUTLIER, ZEROS, SCALED = 0.48, 0.07, 0.23, 0.06, 0.08, 0.08
 
 
 def _scores(stage: NormalStage) -> Floats:
@@ -26,7 +26,7 @@ def _scores(stage: NormalStage) -> Floats:
 
 
 def normality_pvalue(stage: NormalStage) -> float:
-    """From score tests of the prior's skewness, kurtosis and zeros, and the largest residual."""
+    """From score tests of the prior's skewness, kurtosis, zeros and scale, and the top residual."""
     scores, weights = _scores(stage), stage.total.min() / stage.total
     squared = weights * weights
     weighted = scores * weights
@@ -48,23 +48,28 @@ def normality_pvalue(stage: NormalStage) -> float:
         2 * special.ndtr(-abs(skewness)) / SKEWED,
         2 * len(scores) * special.ndtr(-largest) / OUTLIER,
         special.ndtr(-_zeros_score(stage.fitted, second, squared)) / ZEROS,
+        special.ndtr(_rise_score(weights, second, squared)) / SCALED,
     )
     return float(min(1, *pvalues))
 
 
 def _zeros_score(fitted: Floats, excess: Floats, information: Floats) -> float:
-    """Exact zeros among the effects make their variance rise with the square of the regression.
-
-    ``excess`` is each unit's score for that variance, and ``information`` half its variance.
-    """
+    """Exact zeros among the effects make their variance rise with the square of the regression."""
     low, high = fitted.min(), fitted.max()
     size = max(high, -low)
     if high - low <= 1e-9 * size:
         return 0.0
-    squares = np.square(fitted / size)
-    squares -= squares @ information / information.sum()
-    score = squares @ excess
-    return score / np.sqrt(2 * (np.square(squares, out=squares) @ information) + 1e-24)
+    return _rise_score(np.square(fitted / size), excess, information)
+
+
+def _rise_score(covariate: Floats, excess: Floats, information: Floats) -> float:
+    """The normal score for a rise of the effects' variance with a covariate of at most 1.
+
+    ``excess`` is each unit's score for that variance, and ``information`` half its variance.
+    """
+    centred = covariate - covariate @ information / information.sum()
+    score = centred @ excess
+    return score / np.sqrt(2 * (np.square(centred, out=centred) @ information) + 1e-18)
 
 
 def _symmetrised(score: float, count: float) -> float:

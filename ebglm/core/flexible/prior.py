@@ -2,20 +2,22 @@
 
 The components are fixed by the data's range, so that only their weights are fitted. As in ashr
 (Stephens 2017, Biostatistics 18, 275-294) the widths rise geometrically and pseudo-units favour
-zero. Here the centre follows the regression, and the prior need not be symmetric or have one peak.
+zero. Here the centre follows the regression, the prior need not be symmetric or have one peak, and
+it widens with a unit's standard error as far as the data show that it does.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from ebglm.arrays import Bools, Floats
 from ebglm.core import constants
 from ebglm.core.flexible.base import ErrorLaw, FlexiblePrior, NormalStage
 from ebglm.core.flexible.components import Update, chances, update
-from ebglm.core.flexible.units import Dictionary, MixtureUnits
+from ebglm.core.flexible.units import Dictionary, MixtureUnits, relative_scale
 from ebglm.core.flexible.weights import fit_weights, representatives
 from ebglm.storage import stored
 
@@ -24,6 +26,7 @@ MOST_WIDTHS = 20
 PLACES = np.array([-4.5, -3, -1.5, 1.5, 3, 4.5])  # of the off-centre components, in their widths
 FAR, FAR_UNITS = 30, 1e-3  # one more is so many times the widest, lest a new unit be capped
 CENTRING_ROUNDS = 6
+LEAST_POWER = 0.15  # if scaling the effects by this power does not help, no other is tried
 
 
 @stored("mixture-prior")
@@ -46,42 +49,44 @@ class MixturePrior(FlexiblePrior):
     gain: float
 
     zero = property(lambda self: float(self.estimates[0]))
+    power = property(lambda self: self.dictionary.power)
 
     @classmethod
     def fit(cls, stage: NormalStage) -> Self:
         sample = _Sample.of(stage)
-        widths = _widths(sample)
-        shift, stretch, precision = _find_centre(sample, widths, stage.coefficients > 0)
+        shift, stretch, precision = _find_centre(sample, stage.coefficients > 0)
+        if power := _find_power(sample, shift + stretch * sample.fitted):
+            sample = replace(sample, power=power)
+            shift, stretch, precision = _find_centre(sample, stage.coefficients > 0)
         centre = shift + stretch * sample.fitted
-        places, sd = _components(widths, sample.observed - centre, sample.reach)
-        likelihood, normal = sample.likelihoods(centre + places[:, None], sd)
+        resid = (sample.observed - centre) / sample.scale
+        places, sd = _components(_widths(sample), resid, sample.reach)
+        likelihood, normal = sample.likelihoods(centre + np.outer(places, sample.scale), sd)
 
         estimates = _weights_for_estimates(sample, likelihood, places)
         pseudo = _pseudo_units(sample, places, *constants.MIXTURE_INTERVAL_UNITS)
         intervals = fit_weights(likelihood, sample.counts, pseudo, estimates)
         signs = _weights_for_signs(sample, likelihood, places, sd)
-        gain = sample.counts @ (np.log(estimates @ likelihood) - np.log(normal + 1e-300))
+        gain = sample.gain(estimates @ likelihood, normal)
 
         # The centre is less sure than the regression by the ratio of their precisions. That counts
         # twice: fitting it narrows the residuals, and its own error remains.
         ratio = np.sum(sample.unit**2 / stage.total) / precision
         doubt = min(2 * ratio, len(stage.total) / max(stage.coefficients, 1))
-        dictionary = Dictionary(sample.unit, stretch, shift + places, sd, float(doubt))
-        return cls(dictionary, estimates, intervals, signs, float(gain))
+        dictionary = Dictionary(sample.unit, shift, stretch, power, places, sd, float(doubt))
+        return cls(dictionary, estimates, intervals, signs, gain)
 
     def units(self, stage: NormalStage, share: float = 1.0) -> MixtureUnits:
         weights = np.array([self.estimates, self.intervals, self.signs])
         return MixtureUnits(stage, self.dictionary, weights, share)
 
-    def density(self, values: Floats, fitted: Floats) -> Floats:
+    def density(self, values: Floats, fitted: Floats, variance: Floats) -> Floats:
         parts = self.dictionary
-        about = (values - parts.stretch * fitted[:, None])[..., None] / parts.unit
-        scores = np.minimum(np.abs(about - parts.places) / parts.sd, 37)
-        return (
-            np.exp(-(scores**2) / 2)
-            @ (self.estimates[1:] / parts.sd)
-            / (parts.unit * np.sqrt(2 * np.pi))
-        )
+        scale = relative_scale(variance / parts.unit**2, parts.power)[:, None]
+        about = (values / parts.unit - parts.centre(fitted)[:, None]) / scale
+        scores = np.minimum(np.abs(about[..., None] - parts.places) / parts.sd, 37)
+        heights = np.exp(-(scores**2) / 2) @ (self.estimates[1:] / parts.sd)
+        return heights / (parts.unit * scale * np.sqrt(2 * np.pi))
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,7 @@ class _Sample:
     tau2: float
     unit: float
     noise: float
+    power: float = 0.0
 
     @classmethod
     def of(cls, stage: NormalStage) -> Self:
@@ -117,25 +123,35 @@ class _Sample:
             float(np.sqrt(runs.mean())),
         )
 
+    @cached_property
+    def scale(self) -> Floats:
+        return relative_scale(self.errors.variance, self.power)
+
     @property
     def reach(self) -> float:
         """The width past which a component barely shrinks even the noisy units."""
-        return 3 * float(np.sqrt(np.quantile(self.errors.variance, 0.9)))
+        return 3 * float(np.sqrt(np.quantile(self.errors.variance / self.scale**2, 0.9)))
 
     def under(self, means: Floats, sd: Floats) -> Update:
-        """The mass at zero, and then components with these means (J x n) and widths."""
-        means = np.vstack([np.zeros(len(self.observed)), means])
-        return update(self.observed, means, np.append(0, sd**2)[:, None], self.errors)
+        """The mass at zero, components with these means and widths, and last the normal prior."""
+        all_means, variances = np.zeros((2, len(sd) + 2, len(self.observed)))
+        all_means[1:-1], variances[1:-1] = means, np.outer(sd**2, self.scale**2)
+        all_means[-1], variances[-1] = self.fitted, self.tau2
+        return update(self.observed, all_means, variances, self.errors)
 
     def likelihoods(self, means: Floats, sd: Floats) -> tuple[Floats, Floats]:
-        """Those of the same, and on their scale that of the normal prior."""
-        both = self.under(np.vstack([means, self.fitted]), np.append(sd, np.sqrt(self.tau2)))
-        return both.likelihood[:-1], both.likelihood[-1]
+        """Those of the mixture's parts, and on their scale that of the normal prior."""
+        both = self.under(means, sd).likelihood
+        return both[:-1], both[-1]
+
+    def gain(self, likelihood: Floats, normal: Floats) -> float:
+        """In log-likelihood, of a prior over the normal one."""
+        return float(self.counts @ (np.log(likelihood + 1e-300) - np.log(normal + 1e-300)))
 
 
 def _widths(sample: _Sample) -> Floats:
     """From well below a standard error to past the largest effect, closest where they matter."""
-    excess = (sample.observed - sample.fitted) ** 2 - sample.errors.variance
+    excess = ((sample.observed - sample.fitted) ** 2 - sample.errors.variance) / sample.scale**2
     widest = 2 * np.sqrt(max(excess.max(), 4))
     turn = min(sample.reach, widest)
     close = _geometric(2 * NARROWEST, turn, np.sqrt(2))
@@ -147,7 +163,35 @@ def _geometric(low: float, high: float, ratio: float) -> Floats:
     return np.geomspace(low, high, min(int(steps) + 1, MOST_WIDTHS))
 
 
-def _find_centre(sample: _Sample, widths: Floats, free: bool) -> tuple[float, float, float]:
+def _fit_symmetric(sample: _Sample, likelihood: Floats, start: Floats | None = None) -> Floats:
+    """The weights of the mass at zero and of centred components, with one pseudo-unit each."""
+    count = len(likelihood) - 1
+    return fit_weights(likelihood, sample.counts, np.append(1.0, np.full(count, 1 / count)), start)
+
+
+def _find_power(sample: _Sample, centre: Floats) -> float:
+    """The power of the standard error by which the effects are scaled, or 0 unless that shows.
+
+    Noisy genes tend to have large effects, and so do small experiments. One prior for all would
+    shrink those too far.
+    """
+
+    def gain(power: float) -> float:
+        scaled = replace(sample, power=power)
+        likelihood, normal = scaled.likelihoods(centre, _widths(scaled))
+        return scaled.gain(_fit_symmetric(scaled, likelihood) @ likelihood, normal)
+
+    unscaled = gain(0.0)
+    if gain(LEAST_POWER) <= unscaled:
+        return 0.0
+    best = optimize.minimize_scalar(
+        lambda power: unscaled - gain(power), bounds=(0, 1), options={"xatol": 0.04}
+    )
+    shown = -best.fun > constants.SCALED_EFFECTS_GAIN * sample.noise**2
+    return round(float(best.x), 2) if shown else 0.0
+
+
+def _find_centre(sample: _Sample, free: bool) -> tuple[float, float, float]:
     """The shift and the stretch of the regression that centre a symmetric mixture, by EM.
 
     Outliers and exact zeros draw the regression away from the other effects, and get no weight
@@ -156,12 +200,12 @@ def _find_centre(sample: _Sample, widths: Floats, free: bool) -> tuple[float, fl
     middle, spread = sample.fitted.mean(), sample.fitted.std()
     slope = (sample.fitted - middle) / (spread if spread > 1e-6 else np.inf)
     design, moves = np.array([np.ones(len(slope)), slope]), np.zeros(2)
-    pseudo, weights = np.append(1.0, np.full(len(widths), 1 / len(widths))), None
+    widths, weights = _widths(sample), None
     for _ in range(CENTRING_ROUNDS if free else 1):
         centre = sample.fitted + moves @ design
-        found = sample.under(np.tile(centre, (len(widths), 1)), widths)
-        weights = fit_weights(found.likelihood, sample.counts, pseudo, weights)
-        each = chances(weights, found.likelihood) * found.precision
+        found = sample.under(centre, widths)
+        weights = _fit_symmetric(sample, found.likelihood[:-1], weights)
+        each = chances(weights, found.likelihood[:-1]) * found.precision[:-1]
         precision = sample.counts * each[1:].sum(axis=0) + 1e-100
         if free:
             weighted = design * precision

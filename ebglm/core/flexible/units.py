@@ -22,16 +22,27 @@ NEGLIGIBLE = 2e-4  # a component is dropped from a block in which no unit gives 
 @stored("mixture-components")
 @dataclass(frozen=True)
 class Dictionary:
-    """Normal components, whose means are ``places`` plus ``stretch`` times the regression.
+    """Normal components, at ``places`` about a centre that follows the regression.
 
-    ``places`` and ``sd`` are in ``unit``. Each variance gains ``doubt`` times the regression's.
+    ``shift``, ``places`` and ``sd`` are in ``unit``, and the last two are scaled by a ``power`` of
+    each standard error. Each variance gains ``doubt`` times the regression's.
     """
 
     unit: float
+    shift: float
     stretch: float
+    power: float
     places: Floats
     sd: Floats
     doubt: float
+
+    def centre(self, fitted: Floats) -> Floats:
+        return self.shift + self.stretch / self.unit * fitted
+
+
+def relative_scale(variance: Floats, power: float) -> Floats:
+    """Each unit's scale of effects, over that of one with a standard error of 1."""
+    return np.clip(variance, 1e-12, 1e12) ** (power / 2)
 
 
 class MixtureUnits(FlexibleUnits):
@@ -61,11 +72,12 @@ class MixtureUnits(FlexibleUnits):
             list(blocks(len(chosen), len(places), CELLS)), "The units' posteriors"
         ):
             some = chosen[part]
-            means = places[:, None] + parts.stretch / parts.unit * self.fitted[some]
-            doubt = parts.doubt / parts.unit**2 * stage.regression_variance[some]
-            variances = squares[:, None] + doubt
-            means[0] = variances[0] = 0
             errors = stage.errors.take(some, parts.unit)
+            scale = relative_scale(errors.variance, parts.power) if parts.power else 1.0
+            means = places[:, None] * scale + parts.centre(self.fitted[some])
+            doubt = parts.doubt / parts.unit**2 * stage.regression_variance[some]
+            variances = squares[:, None] * scale**2 + doubt
+            means[0] = variances[0] = 0
             found = update(self.observed[some] / parts.unit, means, variances, errors)
             yield part, chances(weights, found.likelihood), found
 
