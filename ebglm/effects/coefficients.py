@@ -9,18 +9,16 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.core import constants
 from ebglm.core.variances.curves import follow
-from ebglm.core.variances.guard import guard_estimates, read_switch
-from ebglm.core.variances.likelihood import Likelihood
+from ebglm.core.variances.guard import read_switch
 from ebglm.core.variances.prior import Spread
 from ebglm.core.variances.testing import are_levels, moderate_robustly
 from ebglm.design import Design, Labels, as_frame, from_formula
 from ebglm.design.checks import check_counts, refuse
 from ebglm.design.mask import subset_mask
 from ebglm.effects.regressions import GroupedRows, LinkedFamily, fit_generalized, fit_linear
+from ebglm.effects.scales import count_scales, free_scales
 from ebglm.effects.units import constant_columns, find_groups, unit_frame
-from ebglm.inference import critical_value
 
 _COUNTS = ("Binomial", "Poisson", "NegativeBinomial")
 _FAMILIES = (*_COUNTS, "Gaussian", "Gamma", "InverseGaussian", "Tweedie")
@@ -37,7 +35,7 @@ def group_coefficients(
     offset: Any = None,
     exposure: Any = None,
     trials: Any = None,
-    overdispersion: bool = False,
+    overdispersion: bool | str = "auto",
     own_spread: bool | str = "auto",
     subset: Any = None,
     missing: str = "drop",
@@ -66,8 +64,10 @@ def group_coefficients(
         Added to the linear predictor: ``offset`` as it is, and the log of ``exposure``.
     trials : str or array_like, optional
         For the binomial family, when the response counts successes and is not just 0 or 1.
-    overdispersion : bool
-        For counts, multiply each variance by Pearson's chi-square over its df, if that exceeds 1.
+    overdispersion : {"auto", True, False}
+        For counts. "auto" tests whether they vary more than the family allows, and if so moderates
+        their scale as a free one. True multiplies each variance by its own Pearson chi-square over
+        its df. Neither lowers a variance.
     own_spread : {"auto", True, False}
         Whether a group's own spread sets its ``se``. "auto" blends it with the pooled variance as
         far as spread goes with the estimates, or groups are tied. False pools the variances.
@@ -97,6 +97,7 @@ def group_coefficients(
     [0.0943, 0.0069]
     """
     frame, own_spread = as_frame(data), read_switch("own_spread", own_spread)
+    overdispersion = read_switch("overdispersion", overdispersion)
     kind, family = _read_family(family)
     wanted = subset_mask(frame, subset)
     everyone = find_groups(frame, groups, wanted)
@@ -123,15 +124,19 @@ def group_coefficients(
 
     nobs, absent = np.bincount(rows.codes, minlength=rows.groups), np.isnan(fits.estimate)
     df = np.where(absent, 0, fits.df).astype(float)
-    own, note = fits.squares / np.where(df > 0, df, np.nan), ""
+    own, squares = fits.squares / np.where(df > 0, df, np.nan), fits.estimate**2 / fits.variance
     if kind in _COUNTS:
-        own, scale = np.ones(len(own)), np.fmax(own, 1) if overdispersion else np.ones(len(own))
-        test_df = np.where(overdispersion & (df > 0), df, np.inf)
-        statistic = np.abs(fits.estimate) / np.sqrt(fits.variance * scale)
-        tests = {"df": test_df, "pvalue": 2 * special.stdtr(test_df, -statistic)}
+        if overdispersion == "auto" and kind == "Binomial" and trials is None:
+            overdispersion = False  # a yes or no cannot vary more than its mean allows
+        scale, note = count_scales(fits.estimate, fits.squares, df, overdispersion)
+        test_df = np.where((overdispersion is True) & (df > 0), df, np.inf)
+        if note:
+            test_df = _moderated_tests(squares, own, df, scale, rows)["df"]
+        own = np.ones(len(own))
+        tests = {"df": test_df, "pvalue": 2 * special.stdtr(test_df, -np.sqrt(squares / scale))}
     else:
         scale, note = free_scales(fits.estimate, own, df, own_spread)
-        tests = _moderated_tests(fits.estimate**2 / fits.variance, own, df, scale, rows)
+        tests = _moderated_tests(squares, own, df, scale, rows)
     faults = {
         "too few rows": absent & (nobs < len(rows.columns)),
         "the fit did not converge": fits.stalled,
@@ -147,10 +152,7 @@ def group_coefficients(
         "df_resid": fits.df,
         **tests,
     }
-    table = unit_frame(columns, faults, constant_columns(frame, everyone), "group")
-    if note:
-        table.attrs["variances"] = note
-    return table
+    return unit_frame(columns, faults, constant_columns(frame, everyone), "group", note)
 
 
 def _read_family(family: Any) -> tuple[str, LinkedFamily | None]:
@@ -218,24 +220,6 @@ def _read_rows(design: Design, units: Labels, term: str, kind: str) -> GroupedRo
     return rows if weights.all() else rows.take(weights > 0)
 
 
-def free_scales(
-    estimates: Floats, own: Floats, df: Floats, own_spread: bool | str
-) -> tuple[Floats, str]:
-    """The scale behind each group's standard error, and a sentence on how it was made."""
-    if not (own > 0).any():
-        return np.full(len(own), np.nan), ""
-    spread = Spread.of_variances(np.nan_to_num(own), df)
-    guard = guard_estimates(
-        own_spread, np.where(df > 0, estimates, np.nanmedian(estimates)), spread
-    )
-    prior = Likelihood(*spread.informative()).maximise().prior
-    # The prior is itself estimated, so it is worth only a share of the other groups' df.
-    others = constants.FIRST_STAGE_PRIOR_SHARE * (df.sum() - df)
-    moderated = spread.moderated(prior) * _widening(df + others / (1 + others / prior.df))
-    pooled = spread.working(prior, 0.0) * _widening(df + others)
-    return guard.share * moderated + (1 - guard.share) * pooled, guard.describe(own_spread)
-
-
 def _moderated_tests(
     squares: Floats, own: Floats, df: Floats, scale: Floats, rows: GroupedRows
 ) -> dict[str, Floats]:
@@ -250,16 +234,3 @@ def _moderated_tests(
     found = moderate_robustly(spread, adjusted=True)
     ratio = np.sqrt(found.variances / scale)
     return {"df": found.df, "pvalue": found.pvalues(squares), "se_ratio": ratio}
-
-
-def _widening(df: Floats) -> Floats:
-    """The factor on a variance with these df that lets the second stage take it as known.
-
-    The posterior mean has df / (df - 2). Overstating the variances hides a small tau2, which costs
-    more coverage than understating them, so this leans low: a normal 95% interval from it covers
-    at least 94%. It never exceeds the factor that gives Student's interval.
-    """
-    values, position = np.unique(df, return_inverse=True)
-    student = (critical_value(0.05, values) / critical_value(0.05)) ** 2
-    lean = values / np.maximum(values - constants.FIRST_STAGE_DF_LOSS, 1e-3)
-    return np.minimum(lean, student)[position]

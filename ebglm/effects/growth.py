@@ -9,11 +9,13 @@ from pandas.api.types import infer_dtype
 from scipy import special
 
 from ebglm.arrays import Floats
+from ebglm.core.variances.guard import read_switch
 from ebglm.design import Labels, as_frame, column, to_numbers
 from ebglm.design.checks import check_counts, numbers, refuse
 from ebglm.design.mask import RowMask, subset_mask
 from ebglm.effects import weights
 from ebglm.effects.poisson import Cells, growth_rates, make_cells, secant_variances, shared_rates
+from ebglm.effects.scales import count_scales
 from ebglm.effects.units import constant_columns, find_groups, group_values, unit_frame
 
 _YEAR = pd.Timedelta(days=365.25)
@@ -80,14 +82,13 @@ def _second_stage_variances(cells: Cells, rate: Floats, own: Floats) -> Floats:
 
 
 def _rate_columns(
-    rate: Floats, variance: Floats, own: Floats, chi2: Floats, df: Any, overdispersion: bool
+    rate: Floats, variance: Floats, own: Floats, chi2: Floats, df: Any, scale: Floats, forced: bool
 ) -> dict[str, Any]:
-    ratio = np.where(df > 0, chi2 / np.maximum(df, 1), 1)
-    scale = np.maximum(ratio, 1) if overdispersion else 1
+    """``raw_se`` is the textbook's, which is scaled only if that was asked for."""
     return {
         "estimate": rate,
         "se": np.sqrt(variance * scale),
-        "raw_se": np.sqrt(own * scale),
+        "raw_se": np.sqrt(own * scale if forced else own),
         "doubling_time": np.log(2) / np.where(rate > 0, rate, np.nan),
         "pearson_chi2": chi2,
         "df_resid": df,
@@ -101,7 +102,7 @@ def exponential_growth(
     time: Any,
     cumulative: Any,
     groups: Any = None,
-    overdispersion: bool = False,
+    overdispersion: bool | str = "auto",
     subset: Any = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
@@ -120,10 +121,8 @@ def exponential_growth(
         The number of cases up to that time.
     groups : str, list of str or array_like, optional
         Without it the data are one series.
-    overdispersion : bool
-        Multiply each variance by Pearson's chi-square over its df, where that exceeds 1.
-    subset, missing
-        As for :func:`group_coefficients`.
+    overdispersion, subset, missing
+        As for :func:`group_coefficients`. ``overdispersion=True`` widens ``raw_se`` too.
 
     Returns
     -------
@@ -143,7 +142,7 @@ def exponential_growth(
     >>> rates.loc["France", ["estimate", "raw_se", "doubling_time"]].astype(float).round(3).tolist()
     [0.851, 0.017, 0.815]
     """
-    frame = as_frame(data)
+    frame, overdispersion = as_frame(data), read_switch("overdispersion", overdispersion)
     cells, labels = _read_cells(frame, time, cumulative, groups, subset, missing)
     rate, own, chi2 = growth_rates(cells)
     variance = _second_stage_variances(cells, rate, own)
@@ -154,8 +153,10 @@ def exponential_growth(
         "no root: no new cases after the first time": cells.sum(cells.counts * cells.width) == 0,
         "no root: no cases before the last interval": np.isnan(rate),
     }
-    columns = _rate_columns(rate, variance, own, chi2, np.maximum(nobs - 2, 0), overdispersion)
-    return unit_frame(columns, faults, constant_columns(frame, labels), "group")
+    df = np.maximum(nobs - 2, 0)
+    scale, note = count_scales(rate, chi2, df, overdispersion)
+    columns = _rate_columns(rate, variance, own, chi2, df, scale, overdispersion is True)
+    return unit_frame(columns, faults, constant_columns(frame, labels), "group", note)
 
 
 def subpopulation_growth(
@@ -165,7 +166,7 @@ def subpopulation_growth(
     cumulative: Any,
     share: Any,
     groups: Any = None,
-    overdispersion: bool = False,
+    overdispersion: bool | str = "auto",
     subset: Any = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
@@ -186,9 +187,9 @@ def subpopulation_growth(
     DataFrame
         The rows ``"rest"``, ``"subpopulation"`` and ``"difference"`` (the second less the first),
         with the columns of :func:`exponential_growth`. The test of fit is for the whole model,
-        and ``se`` equals ``raw_se``.
+        and ``se`` differs from ``raw_se`` only by the allowance for overdispersion.
     """
-    frame = as_frame(data)
+    frame, overdispersion = as_frame(data), read_switch("overdispersion", overdispersion)
     cells, labels = _read_cells(frame, time, cumulative, groups, subset, missing)
     values, name = numbers(frame, share, "share")
     by_group, differs = group_values(pd.Series(values), labels)
@@ -203,7 +204,11 @@ def subpopulation_growth(
     rows = np.array([[1, 0], [0, 1], [-1, 1]])
     df = np.full(3, max(int(cells.sum(cells.width > 0)[used].sum()) - 2, 0))
     variance = (rows @ covariance * rows).sum(axis=1)
-    columns = _rate_columns(rows @ rates, variance, variance, np.full(3, chi2), df, overdispersion)
+    chi2 = np.full(3, chi2)
+    scale, _ = count_scales(rates[:1], chi2[:1], df[:1], overdispersion)
+    columns = _rate_columns(
+        rows @ rates, variance, variance, chi2, df, scale, overdispersion is True
+    )
     columns["doubling_time"][2] = np.nan
     faults = {"the data do not determine two positive rates": np.full(3, found is None)}
     return unit_frame(columns, faults, pd.DataFrame(index=["rest", "subpopulation", "difference"]))

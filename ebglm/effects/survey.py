@@ -10,7 +10,7 @@ from ebglm.core.variances.guard import read_switch
 from ebglm.design import Labels, as_frame, column, grouping
 from ebglm.design.checks import refuse
 from ebglm.design.mask import RowMask, subset_mask
-from ebglm.effects.coefficients import free_scales
+from ebglm.effects.scales import free_scales
 from ebglm.effects.units import constant_columns, find_groups, unit_frame
 
 
@@ -75,9 +75,7 @@ def survey_means(
     faults = {"no rows": nobs == 0, "no area has rows that differ": np.isnan(scale)}
     errors = {"se": np.sqrt(factor * scale), "raw_se": np.sqrt(raw_variance)}
     columns = {"estimate": estimate, **errors, "nobs": nobs}
-    table = unit_frame(columns, faults, constant_columns(frame, areas), "group")
-    table.attrs["variances"] = note
-    return table
+    return unit_frame(columns, faults, constant_columns(frame, areas), "group", note)
 
 
 def _by_cluster(

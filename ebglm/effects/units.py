@@ -66,10 +66,12 @@ def unit_frame(
     faults: Mapping[str, Bools],
     carried: pd.DataFrame,
     noun: str = "row",
+    note: str = "",
 ) -> pd.DataFrame:
     """A first stage's result: its own columns, ``reason``, then those carried from the data.
 
     A unit with a fault gets the first such as its reason and NaN in each column of floats.
+    ``note`` says what was found and done about variances that are estimates.
     """
     failed, which = np.any(list(faults.values()), axis=0), np.zeros(len(carried), dtype=np.intp)
     which[failed] = 1 + np.argmax([fault[failed] for fault in faults.values()], axis=0)
@@ -89,4 +91,6 @@ def unit_frame(
     result = pd.concat([result, carried], axis=1) if carried.shape[1] else result
     result.index = result.index.copy()  # so that renaming it leaves the data's alone
     result.attrs["first_stage"] = True  # so the second does not take its errors as exactly normal
+    if note:
+        result.attrs["variances"] = note
     return result

@@ -130,6 +130,25 @@ def test_overdispersion():
         assert (ours.se[g] / ours.raw_se[g]) ** 2 == pytest.approx(scale)
 
 
+@pytest.mark.parametrize("scatter", [0, 0.3])
+def test_counts_that_come_in_bursts_keep_their_coverage_by_default(scatter):
+    rng, k = np.random.default_rng(2), 600
+    g, x, slopes = (
+        np.repeat(np.arange(k), 8),
+        np.tile(np.linspace(-1, 1, 8), k),
+        rng.normal(0, 0.2, k),
+    )
+    data = {
+        "g": g,
+        "x": x,
+        "y": rng.poisson(40 * np.exp(slopes[g] * x + rng.normal(0, scatter, 8 * k))),
+    }
+    first = fit("y ~ x", data, family=families.Poisson)
+    assert ("variances" in first.attrs) == (scatter > 0)
+    units = ebglm.EBNormalRegression.from_formula("estimate ~ 1", first, se="se").fit().shrunken()
+    assert 0.93 < np.mean((units["lower"] < slopes) & (slopes < units["upper"])) < 0.975
+
+
 def test_standard_errors_come_from_the_moderated_variances():
     data = panel(3, k=40, sizes=(3, 8))
     ours = fit("y ~ x", data)

@@ -48,7 +48,7 @@ def test_aids_analysis(counts, tau2, params):
 
 
 def test_goodness_of_fit_and_overdispersion():
-    plain, scaled = growth(), growth(overdispersion=True)
+    plain, scaled = growth(overdispersion=False), growth(overdispersion=True)
     assert (plain.fit_pvalue < 0.05).sum() == 9
     assert plain.loc["France", "pearson_chi2"] == pytest.approx(79.3, abs=0.05)
     assert (plain.df_resid == 6).all()
@@ -63,7 +63,8 @@ def test_uneven_times_match_the_poisson_likelihood(seed):
     rng = np.random.default_rng(seed)
     times = np.sort(rng.uniform(-5, 0, rng.integers(3, 9)))
     counts = 1 + rng.poisson(np.diff(10 ** rng.uniform(1, 6) * np.exp(times), prepend=0))
-    fit = ebglm.exponential_growth({"t": times, "n": counts.cumsum()}, time="t", cumulative="n")
+    series = {"t": times, "n": counts.cumsum()}
+    fit = ebglm.exponential_growth(series, time="t", cumulative="n", overdispersion=False)
 
     def means(level, rate):
         return np.diff(np.exp(level + rate * times), prepend=0)
@@ -187,11 +188,14 @@ def two_rates(data=CASES, **changes):
 
 
 def test_two_subpopulations_in_the_aids_data():
-    rates = two_rates()
+    rates = two_rates(overdispersion=False)
     assert_allclose(rates[["estimate", "se"]][:2], [[0.713, 0.011], [1.282, 0.056]], atol=5e-4)
     assert rates.estimate["difference"] == pytest.approx(rates.estimate[:2].diff().iloc[1])
     assert (round(rates.pearson_chi2.iloc[0]), rates.df_resid.iloc[0]) == (676, 124)
     assert_allclose(two_rates(overdispersion=True).se / rates.se, 2.34, atol=0.005)
+    default = two_rates()
+    assert_allclose(default.se / rates.se, 2.34, atol=0.02)
+    assert_allclose(default.raw_se, rates.se)
 
 
 def test_two_rates_follow_units_and_the_choice_of_subpopulation():
