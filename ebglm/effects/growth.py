@@ -204,11 +204,9 @@ def subpopulation_growth(
     rows = np.array([[1, 0], [0, 1], [-1, 1]])
     df = np.full(3, max(int(cells.sum(cells.width > 0)[used].sum()) - 2, 0))
     variance = (rows @ covariance * rows).sum(axis=1)
-    chi2 = np.full(3, chi2)
-    scale, _ = count_scales(rates[:1], chi2[:1], df[:1], overdispersion)
-    columns = _rate_columns(
-        rows @ rates, variance, variance, chi2, df, scale, overdispersion is True
-    )
+    fits, forced = np.full(3, chi2), overdispersion is True
+    scale, _ = count_scales(rates[:1], fits[:1], df[:1], overdispersion)
+    columns = _rate_columns(rows @ rates, variance, variance, fits, df, scale, forced)
     columns["doubling_time"][2] = np.nan
     faults = {"the data do not determine two positive rates": np.full(3, found is None)}
     return unit_frame(columns, faults, pd.DataFrame(index=["rest", "subpopulation", "difference"]))

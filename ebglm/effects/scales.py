@@ -38,10 +38,13 @@ def count_scales(
     if overdispersion != "auto":
         return np.fmax(own, 1) if overdispersion else ones, ""
     total, total_df = chi2[df > 0].sum(), df.sum()
-    if not total_df or special.chdtrc(total_df, total) >= constants.DISPERSION_LEVEL:
+    slight = total <= constants.LEAST_DISPERSION * total_df
+    if slight or special.chdtrc(total_df, total) >= constants.DISPERSION_LEVEL:
         return ones, ""
     note = f"The counts vary {total / total_df:.3g} times as much as their family allows."
-    return np.maximum(free_scales(estimates, own, df, own_spread=True)[0], 1), f"{note} se allows for it."
+    return np.maximum(
+        free_scales(estimates, own, df, own_spread=True)[0], 1
+    ), f"{note} se allows for it."
 
 
 def _widening(df: Floats) -> Floats:
