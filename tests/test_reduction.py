@@ -237,3 +237,80 @@ def test_the_summary_gives_the_fit_of_the_rows():
     ours = ebglm.EBVarianceWLS.from_summary("y ~ dose", table, nobs="nobs", variance="variance")
     raw = ebglm.EBVarianceWLS.from_formula("y ~ dose", data, groups="lab")
     np.testing.assert_allclose(ours.fit().conf_int(), raw.fit().conf_int(), rtol=1e-8)
+
+
+def count_rows(kind, rows=3000):
+    """Rows of 40 labs, with a covariate that varies within them, and what each fit needs."""
+    rng, columns = np.random.default_rng(1), simulate(rows)
+    columns["arm"], level = rng.integers(3, size=rows), rng.normal(0, 0.5, 40)[columns["lab"]]
+    rate = 0.1 * np.exp(level + 0.2 * columns["dose"] + 0.1 * columns["arm"]).clip(max=9)
+    if kind == "yes/no":
+        return columns | {"y": rng.random(rows) < rate}, {"family": "binomial"}
+    if kind == "trials":
+        n = rng.integers(0, 12, rows)
+        return columns | {"n": n, "y": rng.binomial(n, rate)}, {"family": "binomial", "trials": "n"}
+    n = rng.lognormal(1, 1, rows)
+    return columns | {"n": n, "y": rng.poisson(n * rate)}, {"family": "poisson", "exposure": "n"}
+
+
+def assert_same_fit(first, second):
+    assert_allclose(first.conf_int(), second.conf_int(), atol=1e-4)
+    assert_allclose(first.params, second.params, rtol=1e-5)
+    assert_allclose(first.shrunken(), second.shrunken(), rtol=1e-3)
+
+
+@pytest.mark.parametrize("covariates", [["dose"], ["dose", "arm"]])
+@pytest.mark.parametrize("kind", ["yes/no", "trials", "exposure"])
+def test_the_fit_to_added_counts_is_the_fit_to_their_rows(kind, covariates):
+    columns, options = count_rows(kind)
+    table = summarize_groups(columns, response="y", groups="lab", covariates=covariates, **options)
+    formula = f"y ~ {' + '.join(covariates)} + (1 | lab)"
+    from_rows = ebglm.EBGLM.from_formula(formula, columns, **options)
+    options |= {"trials": "nobs"} if kind == "yes/no" else {}
+    from_table = ebglm.EBGLM.from_formula(formula, table, **options)
+    assert len(table) == (120 if "arm" in covariates else 40)
+    assert_same_fit(from_table.fit(dispersion=False), from_rows.fit(dispersion=False))
+    if kind == "yes/no" and "arm" not in covariates:
+        assert_same_fit(from_table.fit(), from_rows.fit())
+
+
+def test_every_engine_adds_up_counts(engine):
+    columns, options = count_rows("trials", 300)
+    columns["n"] = [int(n) if i % 50 else None for i, n in enumerate(columns["n"])]
+    keys = {"response": "y", "groups": "lab", "covariates": ["site", "arm"]}
+    table = summarize_groups(engine(columns), **keys, **options).reset_index()
+    grouped = pd.DataFrame(columns).dropna().groupby(["lab", "site", "arm"])
+    expected = grouped.agg(y=("y", "sum"), n=("n", "sum"), nobs=("y", "size")).reset_index()
+    assert table.columns.tolist() == ["lab", "y", "site", "arm", "n", "nobs"]
+    assert_array_equal(table[expected.columns], expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({"y": [1, -1, 0]}, {"family": "poisson"}, "'y' is negative.* in group 'a'"),
+        ({"y": [0.5, 0.5, 0]}, {"family": "poisson"}, "'y' is fractional in group 'a'"),
+        ({"y": [2, 0, 0]}, {"family": "binomial"}, "'y' is above 1 in group 'a'"),
+        ({"n": [0, 9, 9]}, {"family": "binomial", "trials": "n"}, "'y' is above 'n'"),
+        ({"n": [0, 9, 9]}, {"family": "poisson", "exposure": "n"}, "positive but 'n' is 0"),
+        ({"n": [1, 1, np.inf]}, {"family": "poisson", "exposure": "n"}, "infinite in group 'b'"),
+        ({}, {"family": "poisson", "trials": "n"}, 'trials= needs family="binomial"'),
+        ({}, {"family": "binomial", "trials": "y"}, "no other role"),
+    ],
+)
+def test_a_sum_does_not_hide_a_bad_count(change, options, message):
+    columns = {"g": list("aab"), "y": [1, 0, 0], "n": [3, 3, 3]} | change
+    with pytest.raises(ValueError, match=message):
+        summarize_groups(columns, response="y", groups="g", **options)
+
+
+@pytest.mark.parametrize("kind", ["trials", "exposure"])
+def test_a_sum_does_not_hide_events_that_come_in_threes(kind):
+    columns, options = count_rows(kind)
+    threes = columns | {"y": 3 * columns["y"], "n": 3 * columns["n"]}
+    keys = {"response": "y", "groups": "lab", "covariates": "dose", **options}
+    with pytest.raises(ValueError, match=r"has (2\.[7-9]|3\.[0-3]).* times.*fit\(dispersion="):
+        summarize_groups(threes, **keys)
+    tables = summarize_groups(threes, dispersion=False, **keys), summarize_groups(columns, **keys)
+    tripled, plain = (ebglm.EBGLM.from_formula("y ~ dose", table, **options) for table in tables)
+    assert_same_fit(tripled.fit(dispersion=3), plain.fit())

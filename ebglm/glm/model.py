@@ -1,19 +1,20 @@
 """Shrinkage of proportions and rates, by their exact likelihood."""
 
 import dataclasses
+import re
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
 from ebglm import design as designs
 from ebglm.arrays import Floats
-from ebglm.core.exact.dispersion import find_dispersion
+from ebglm.core.exact.dispersion import Dispersion, find_dispersion
 from ebglm.core.exact.family import CountFamily
 from ebglm.core.exact.profile import ExactProfile
 from ebglm.core.exact.survey import ExactAnalysis
 from ebglm.design import Design
 from ebglm.design.observe import observe
-from ebglm.exceptions import check_choice
 from ebglm.glm import rate_fitting
 from ebglm.glm.data import CountData, check_random_terms, with_rates
 from ebglm.glm.families import read_family
@@ -35,6 +36,26 @@ def _numbers(family: CountFamily, trials: Any, exposure: Any, offset: Any) -> di
         if numbers[keyword] is not None and keyword != family.size_name:
             raise ValueError(f"The {family.name} family takes {family.size_name}=, not {keyword}=.")
     return numbers
+
+
+def _read_dispersion(dispersion: Any) -> float | None:
+    """The ratio, if one is given."""
+    if isinstance(dispersion, bool) or (isinstance(dispersion, str) and dispersion == "auto"):
+        return None
+    if not isinstance(dispersion, Real) or not 1 <= float(dispersion) < np.inf:
+        raise ValueError(
+            f'dispersion must be "auto", True, False or a ratio of at least 1; got {dispersion!r}.'
+        )
+    return float(dispersion)
+
+
+def _refuse_r_idioms(formula: Any) -> None:
+    remedies = {
+        "cbind": "Make the events the response, and name the column of totals as trials=.",
+        "offset": "Give it as offset=, or for counts give the size itself as exposure=.",
+    }
+    if found := re.search(r"(?<![\w.])(cbind|offset)\(", str(formula)):
+        raise ValueError(f"The formula calls R's {found[1]}(). {remedies[found[1]]}")
 
 
 class EBGLM(EBModel):
@@ -138,6 +159,7 @@ class EBGLM(EBModel):
             As for :meth:`EBNormalRegression.from_formula`.
         """
         family = read_family(family)
+        _refuse_r_idioms(formula)
         design = designs.from_formula(
             formula,
             data,
@@ -174,7 +196,7 @@ class EBGLM(EBModel):
         cov_type: str = "corrected",
         *,
         tau2: float | None = None,
-        dispersion: bool | str = "auto",
+        dispersion: bool | float | str = "auto",
     ) -> EBGLMResultsWrapper:
         """Estimate the prior and the coefficients.
 
@@ -188,28 +210,29 @@ class EBGLM(EBModel):
             observed information with a normal reference, as in lme4 and metafor.
         tau2 : float, optional
             Take the variance of the units' intercepts as known. 0 gives a plain regression.
-        dispersion : {"auto", True, False}
+        dispersion : {"auto", True, False} or float
             Whether to allow for rows that vary within a unit more than the model says: by chance,
             or by slopes of their own. "auto" tests for each, unless ``cov_type`` is "plugin".
+            A number of at least 1 is the known ratio of each count's variance to its family's, such
+            as a survey's design effect.
 
         Returns
         -------
         EBGLMResults
         """
         method, cov_type = read_options(method, cov_type)
-        check_choice("dispersion", dispersion, ("auto", True, False))
-        known, has_slopes = (
-            read_tau2(tau2, ExactProfile.most_tau2),
-            self.effect_names != ["Intercept"],
-        )
+        known = read_tau2(tau2, ExactProfile.most_tau2)
+        has_slopes = self.effect_names != ["Intercept"]
         if has_slopes and known is not None:
             raise ValueError("tau2 can be given only when the one random effect is an intercept.")
+        ratio, forced = _read_dispersion(dispersion), dispersion is True
         data = self._checked_data()
-        forced = dispersion != "auto"
-        is_wary = data.groups is not None and (dispersion if forced else cov_type == "corrected")
-        if is_wary:
-            found = find_dispersion(data.plain, self.exog, data.random, forced)
-            data = data.allowing(found)
+        is_wary = forced or (cov_type == "corrected" and dispersion is not False)
+        is_wary &= data.groups is not None
+        if ratio:
+            data = data.allowing(Dispersion(scale=ratio))
+        elif is_wary:
+            data = data.allowing(find_dispersion(data.plain, self.exog, data.random, forced))
 
         if has_slopes:
             fields, root = rate_fitting.fit_slopes(data, method, cov_type)

@@ -42,7 +42,9 @@ class EBGLMResults(RatePredictions):
 
     def __init__(self, model: Any, fit: GLMFit) -> None:
         super().__init__(model, fit)
-        self._prior_parameters += fit.dispersion.parameters
+        self._prior_parameters += fit.dispersion.parameters * bool(
+            np.isfinite(fit.dispersion.ratio)
+        )
 
     @cached_property
     def _data(self) -> CountData:
@@ -189,7 +191,9 @@ class EBGLMResults(RatePredictions):
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
         self._add_variances(summary, alpha)
         found, size_name = self._fit.dispersion, self._family.size_name
-        if found.parameters:
+        if found.parameters and np.isnan(found.ratio):
+            summary.add_note(f"The counts were given {found.scale:.3g} times their usual variance.")
+        elif found.parameters:
             summary.add_note(
                 f"Within units the counts have {found.ratio:.3g} times the {self._family.name} "
                 f"variance (p = {found.pvalue:.2g}). The fit takes a variance v to be v "
