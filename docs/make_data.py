@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 FOLDER = Path(__file__).parent.with_name("datasets")
 
@@ -46,8 +47,21 @@ def seedlings(rng):
     )
 
 
+def patients(rng):
+    hospital = np.repeat(np.arange(20), rng.integers(25, 260, 20))
+    sicker, own = rng.normal(0, 1, 20)[hospital], rng.normal(0, 0.5, 20)[hospital]
+    age = rng.normal(68 + 4 * sicker, 9).round().astype(int)
+    emergency = rng.random(len(age)) < special.expit(0.7 * sicker - 1)
+    died = rng.random(len(age)) < special.expit(0.06 * (age - 68) + emergency + own - 2.6)
+    names = [f"Hospital {chr(65 + code)}" for code in hospital]
+    return pd.DataFrame(
+        {"hospital": names, "age": age, "emergency": 1 * emergency, "died": 1 * died}
+    )
+
+
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
-    frames = pupils(rng), *districts_and_households(rng), seedlings(rng)
-    for name, frame in zip(("pupils", "districts", "households", "seedlings"), frames, strict=True):
+    frames = pupils(rng), *districts_and_households(rng), seedlings(rng), patients(rng)
+    names = "pupils", "districts", "households", "seedlings", "patients"
+    for name, frame in zip(names, frames, strict=True):
         frame.to_csv(FOLDER / f"{name}.csv", index=False)

@@ -1,4 +1,4 @@
-"""Coverage of the two-stage analysis and of the exact model for 2 x 2 tables."""
+"""Coverage of the two-stage analysis."""
 
 import itertools
 import warnings
@@ -13,7 +13,24 @@ import ebglm
 from tests.study import first_stages, reviews
 
 PAGE = "coverage/effects.md"
-ARMS = {"treated": ("a", "b"), "control": ("c", "d")}
+LABELS = {
+    "linear": "linear slopes",
+    "counts": "slopes of counts",
+    "hedges": "Hedges' g",
+    "growth": "growth rates",
+    "tables": "2 x 2 tables",
+    "differences": "mean differences",
+    "means": "single means, ratios and pairs",
+    "quantiles": "means from quantiles",
+    "events": "proportions and rates",
+    "correlations": "correlations and reliabilities",
+}
+OVERVIEW = {
+    "Pooled mean": ["Mean"],
+    "Units": ["Shrunken", "Slopes"],
+    "Mean with `raw_se`": ["Mean with `raw_se`"],
+    "Units with `raw_se`": ["Shrunken with `raw_se`", "Slopes with `raw_se`"],
+}
 
 
 def share(hits):
@@ -27,6 +44,21 @@ def covered(table, truth):
 
 def length(table):
     return (table.upper - table.lower).median()
+
+
+def overview(tables, columns):
+    """For each table and each group of its columns, the mean coverage and the lowest."""
+
+    def pair(table, names):
+        cells = table[table.columns.intersection(names)].to_numpy().ravel()
+        values = [float(cell.split()[0]) for cell in cells]
+        return f"{np.mean(values):.1f} ({min(values):.1f})" if values else ""
+
+    rows = [
+        {"Data": label} | {head: pair(table, names) for head, names in columns.items()}
+        for label, table in tables.items()
+    ]
+    return pd.DataFrame(rows)
 
 
 def second_stage(first, truth, mean, se="se"):
@@ -117,68 +149,18 @@ def count_table(rng, replications):
     return pd.DataFrame(rows)
 
 
-def draw_tables(rng, k, risk, truth, baseline):
-    size = np.round(100 * rng.lognormal(0, 0.7, k)).astype(int)
-    level = special.logit(risk) + rng.normal(0, 0.5, k)
-    if baseline == "total":
-        total = rng.binomial(2 * size, special.expit(level))
-        a = stats.nchypergeom_fisher.rvs(2 * size, size, total, np.exp(truth), random_state=rng)
-        c = total - a
-    else:
-        level -= truth / 2 * (baseline == "average")
-        a, c = rng.binomial(size, special.expit([level + truth, level]))
-    return pd.DataFrame({"a": a, "b": size - a, "c": c, "d": size - c})
-
-
-def odds_ratios(rng, k, risk, tau2, baseline, mean=-0.5):
-    truth = rng.normal(mean, np.sqrt(tau2), k)
-    data = draw_tables(rng, k, risk, truth, baseline)
-    try:
-        results = ebglm.EBOddsRatioRegression.from_formula("~ 1", data, **ARMS).fit()
-    except ValueError:
-        return [np.nan] * 6
-    units = results.shrunken()
-    new = results.get_prediction(data[:1]).conf_int(obs=True)[0]
-    return (
-        covered(units, truth),
-        length(units),
-        covered(results.summary_frame(), mean),
-        np.diff(stats.norm.cdf(new, mean, np.sqrt(tau2)))[0],
-        covered(results.shrunken(interval="plugin"), truth),
-        second_stage(ebglm.log_odds_ratios(data, **ARMS), truth, mean)[0],
-    )
-
-
-def exact_table(rng, replications):
-    cells = [
-        *[(k, risk, tau2, "total") for k, risk in [(5, 0.03), (15, 0.01), (15, 0.05), (40, 0.01)]
-          for tau2 in (0.1, 1)],
-        (5, 0.3, 3, "total"), (15, 0.01, 3, "total"),
-        *[(k, 0.01, 1, baseline) for baseline in ("average", "control") for k in (15, 40)],
-    ]  # fmt: skip
-    rows = []
-    for k, risk, tau2, baseline in cells:
-        runs = np.array([odds_ratios(rng, k, risk, tau2, baseline) for _ in range(replications)])
-        refused = np.isnan(runs[:, 0])
-        units, width, mean, new, plugin, normal = runs[~refused].T
-        rows.append({
-            "Tables": k, "Risk": f"{risk:.0%}", "tau2": f"{tau2:g}", "Baseline": baseline,
-            "Shrunken": share(units), "Length": f"{np.median(width):.1f}", "Mean": share(mean),
-            "New table": share(new), "Plug-in": share(plugin), "Add-half": share(normal),
-            "Refused": f"{refused.mean():.1%}",
-        })  # fmt: skip
-    return pd.DataFrame(rows)
-
-
 def run(effort):
-    parts = {"linear": linear_table, "counts": count_table, "exact": exact_table}
+    parts = {"linear": linear_table, "counts": count_table}
     parts |= {name: partial(first_stages.table, name) for name in first_stages.CASES}
     parts["reviews"] = reviews.table
     with warnings.catch_warnings():
         warnings.filterwarnings(
             "ignore", "No estimate for|The counts are sparse|The quantiles", ebglm.EBWarning
         )
-        return {
-            (PAGE, name): table(np.random.default_rng(seed), max(2, round(1000 * effort)))
-            for seed, (name, table) in enumerate(parts.items())
+        seeds = 0, 1, *range(3, len(parts) + 1)
+        tables = {
+            name: table(np.random.default_rng(seed), max(2, round(1000 * effort)))
+            for seed, (name, table) in zip(seeds, parts.items(), strict=True)
         }
+    tables["overview"] = overview({label: tables[name] for name, label in LABELS.items()}, OVERVIEW)
+    return {(PAGE, name): table for name, table in tables.items()}
