@@ -17,6 +17,7 @@ PARTS = (
     "variance",
     "departures",
     "effects",
+    "glm",
     "pearson",
     "real",
     "review",
