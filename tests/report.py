@@ -4,11 +4,21 @@ import re
 
 from tests.support import ROOT
 
+MOST_OPEN_ROWS = 10
+
 
 def markdown(frame):
     """A frame as a Markdown table. Format the cells first; the index is left out."""
     rows = [frame.columns, ["---"] * frame.shape[1], *frame.itertuples(index=False)]
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
+
+
+def folded(table):
+    """A long table behind a click, so that it does not bury the text."""
+    rows = table.count("\n") - 1
+    if rows <= MOST_OPEN_ROWS:
+        return table
+    return f"<details><summary>The table, {rows} rows</summary>\n\n{table}\n\n</details>"
 
 
 def publish(page, name, text):

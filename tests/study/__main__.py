@@ -8,7 +8,7 @@ import argparse
 import importlib
 
 import tests.conftest  # noqa: F401  (one thread, set before NumPy loads)
-from tests.report import markdown, publish
+from tests.report import folded, markdown, publish
 
 PARTS = (
     "normal",
@@ -36,4 +36,4 @@ for part in options.parts:
     for (page, name), table in tables.items():
         print(f"\n{name}\n{markdown(table)}")
         if options.effort == 1:
-            publish(page, name, markdown(table))
+            publish(page, name, folded(markdown(table)))
