@@ -60,7 +60,7 @@ from ebglm.variance import (
     variance_prior_efficiency,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "EBGLM",
