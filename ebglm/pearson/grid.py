@@ -1,5 +1,7 @@
 """The likelihood of many curves at once, on one grid of parameter values."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy import special
 
@@ -42,10 +44,13 @@ class Grid:
 
     def __init__(self, sample: Sample) -> None:
         self.sample, self.limits, self.nodes = sample, sample.kernel.limits, _nodes(sample)
-        self.rows = rows = sample.binned(self.nodes)
-        safe = np.clip(self.nodes, *sample.kernel.interior)
-        log = sample.kernel.on_nodes(rows.y, rows.w, safe)
-        self._likelihood = np.exp(np.maximum(log - log.max(axis=0), -400))
+        self.rows = sample.binned(self.nodes)
+
+    @cached_property
+    def _likelihood(self) -> Floats:
+        kernel = self.sample.kernel
+        log = kernel.on_nodes(self.rows.y, self.rows.w, np.clip(self.nodes, *kernel.interior))
+        return np.exp(np.maximum(log - log.max(axis=0), -400))
 
     def masses(self, curves: Curves) -> Floats:
         """Curves by nodes. Mass beyond the grid, where every likelihood is tiny, is dropped."""

@@ -1,4 +1,4 @@
-"""Maximum likelihood, over all the curves that fit the parameter or over the conjugate ones."""
+"""Maximum likelihood, over all the curves that fit the parameter."""
 
 from collections.abc import Iterator
 
@@ -100,28 +100,3 @@ def fit_curve(
     converged = converged or climb(grid, space, point, units)[0] < height + 0.1
     mean, sd, tilt, tail = np.ravel(space.from_box(point[None]))
     return from_curve(mean, sd, tilt, tail, grid.limits), bool(converged)
-
-
-def fit_conjugate(grid: Grid, space: Space) -> PearsonPrior:
-    """The most likely conjugate prior, from the closed form of its likelihood."""
-    sample, rows, kernel = grid.sample, grid.rows, grid.sample.kernel
-
-    def parameters(point: Floats) -> tuple[float, float]:
-        return space.place(point[None])[0][0], (sample.spread * np.exp(point[1])) ** -2
-
-    def loss(point: Floats) -> float:
-        return -float(kernel.log_marginal(rows.y, rows.w, *parameters(point)) @ rows.count)
-
-    least = -3 - np.log(sample.size * (sample.spread / sample.error.min()) ** 4) / 4
-    centres = [0.0, space.locate(sample.pooled)]
-    start = min((np.array([c, s]) for c in centres for s in np.arange(least + 1, 12)), key=loss)
-    found = optimize.minimize(
-        loss,
-        start,
-        method="Nelder-Mead",
-        bounds=[space.bounds[0], (least, 30)],
-        options={"initial_simplex": start + 0.3 * np.eye(3, 2), "xatol": 1e-8, "fatol": np.inf},
-    )
-    if found.x[1] < least + 0.5 or sample.pooled in kernel.limits:
-        return point_mass(sample.pooled)
-    return kernel.conjugate(*parameters(found.x))

@@ -202,6 +202,8 @@ class PearsonPrior:
     @cached_property
     def _cut(self) -> tuple[float, float]:
         """The mass that truncation removes below and above."""
+        if self.limits == REAL_LINE:
+            return 0.0, 0.0
         low, high = self.limits
         return float(self._whole_tail(low, False)), float(self._whole_tail(high, True))
 

@@ -135,7 +135,8 @@ class EBPearsonResults(Saveable, ShrinkageResults):
             observed = family.read(new)
             rows, predictive = Distinct.of(observed.y, observed.w), cache(self._for_new_rows)
         options = self._estimates_from_curve, self._fit.estimates == "curve"
-        return PearsonUnits(family.kernel, rows, self.prior, predictive, *options)
+        conjugate = self.method == "conjugate"
+        return PearsonUnits(family.kernel, rows, self.prior, predictive, *options, conjugate)
 
     def _fit_without_rows(self) -> PearsonFit:
         tables = {purpose: self._for_new_rows(purpose) for purpose in ("intervals", "estimates")}

@@ -3,8 +3,9 @@
 from functools import cached_property
 
 from ebglm.pearson.averaging import Draws, draw_curves
+from ebglm.pearson.conjugate import fit_conjugate
 from ebglm.pearson.grid import Grid
-from ebglm.pearson.likelihood import fit_conjugate, fit_curve
+from ebglm.pearson.likelihood import fit_curve
 from ebglm.pearson.predictive import predictive_prior
 from ebglm.pearson.prior import PearsonPrior, Quantiles, rescaled
 from ebglm.pearson.sample import Sample

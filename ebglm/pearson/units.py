@@ -10,6 +10,7 @@ from scipy import special
 
 from ebglm.arrays import Floats, Ints, blocks
 from ebglm.core.posterior import COLUMNS, SCORES, Marginals, UnitPosterior, at_scores, toward_limit
+from ebglm.pearson.conjugate import CLOSED_FORMS
 from ebglm.pearson.kernels import Kernel
 from ebglm.pearson.posterior import RowPosteriors, posterior
 from ebglm.pearson.prior import PearsonPrior, Quantiles
@@ -22,7 +23,8 @@ class PearsonUnits(UnitPosterior):
 
     ``table`` gives the priors that allow for its error: the one for "intervals" and the one for
     "estimates". ``from_curve`` takes the estimates from the fitted prior instead, and ``to_limits``
-    stretches an interval all the way to a limit on which its row lies.
+    stretches an interval all the way to a limit on which its row lies. ``conjugate`` says that
+    the fitted prior is the kernel's conjugate one.
     """
 
     columns = tuple(name for name in COLUMNS if name != "weight")
@@ -33,6 +35,7 @@ class PearsonUnits(UnitPosterior):
     predictive: Callable[[str], Quantiles]
     from_curve: bool
     to_limits: bool
+    conjugate: bool
 
     def __post_init__(self) -> None:
         kernel, self._y, w = (
@@ -63,8 +66,13 @@ class PearsonUnits(UnitPosterior):
         return np.full(len(mean), np.nan), mean
 
     def marginals(self, alpha: float, interval: str = "corrected") -> Iterator[Marginals]:
-        found = self.under(self.prior_for(interval), levels=(alpha / 2, 1 - alpha / 2))
-        yield Marginals(slice(None), found.mean, found.variance, *found.quantiles)
+        levels = np.array([alpha / 2, 1 - alpha / 2])
+        if interval == "plugin" and self.conjugate and self.prior.type in CLOSED_FORMS:
+            table = CLOSED_FORMS[self.prior.type](self.prior, self.rows.y, self.rows.w, levels)
+            yield Marginals(slice(None), *table.take(self.rows.places, axis=1))
+        else:
+            found = self.under(self.prior_for(interval), levels=levels)
+            yield Marginals(slice(None), found.mean, found.variance, *found.quantiles)
 
     def table(self, alpha: float, interval: str) -> Floats:
         ((_, mean, variance, lower, upper),) = self.marginals(alpha, interval)

@@ -35,6 +35,10 @@ def likelihood(model, prior):
     return EBPearsonResults(model, PearsonFit("ml", prior, None)).llf
 
 
+def by_quadrature(fit):
+    return EBPearsonResults(fit.model, PearsonFit("ml", fit.prior, None)).shrunken(0.05, "plugin")
+
+
 def covers(table, truth):
     return ((table["lower"] <= truth) & (truth <= table["upper"])).mean()
 
@@ -101,9 +105,18 @@ def test_conjugate_posteriors_in_closed_form(size, within):
     expected = table.assign(
         estimate=law.mean(), std_err=law.std(), lower=law.ppf(0.025), upper=law.ppf(0.975)
     )
-    assert_same(table, expected, within)
+    assert_same(table, expected, 1e-9)
+    assert_same(by_quadrature(fit), expected, within)
     marginal = stats.nbinom(shape, rate / (rate + exposure))
     assert fit.llf == pytest.approx(marginal.logpmf(x).sum(), abs=10 * within)
+
+
+def test_the_closed_form_for_proportions_matches_quadrature():
+    rng = np.random.default_rng(0)
+    trials = np.ceil(rng.lognormal(3, 3, 200)).astype(int)
+    fit = EBPearson(rng.binomial(trials, rng.beta(2, 5, 200)), "binomial", trials=trials)
+    fit = fit.fit("conjugate")
+    assert_same(fit.shrunken(0.05, "plugin"), by_quadrature(fit), 1e-3)
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e12])
