@@ -41,16 +41,21 @@ class Mixture:
         """In blocks of n rows, the mean and the variance (m x T x n) of the regression."""
         m, nodes, p = self.params.shape
         means = self.params.reshape(m * nodes, p)
-        roots = self.root.reshape(m * nodes, p, p).swapaxes(1, 2)
+        roots, rows = self.root.reshape(m * nodes, p, p), for_products(exog)
         # One product is the quickest, unless the copy that it needs is large.
-        stacked = roots.reshape(m * nodes * p, p) if roots.size < 2**22 else roots
+        together = rows is exog and roots.size < 2**22
+        stacked = roots.swapaxes(1, 2).reshape(m * nodes * p, p) if together else roots
         width = m * nodes * max(p, 1)
         parts = list(blocks(len(exog), width, cells=max(2**16, min(256 * width, 2**23))))
         for part in progress(parts, "The regression at each row"):
-            rows = for_products(exog[part]) if stacked.ndim == 2 else exog[part]
-            along = (stacked @ rows.T).reshape(m, nodes, p, part.stop - part.start)
-            fitted = (means @ exog[part].T).reshape(m, nodes, -1)
-            yield part, fitted, np.einsum("mtan,mtan->mtn", along, along)
+            some = rows[part]
+            if together:
+                along = (stacked @ some.T).reshape(m * nodes, p, len(some))
+                error = np.einsum("tan,tan->tn", along, along)
+            else:
+                products = (some @ root for root in roots)
+                error = np.array([np.einsum("na,na->n", each, each) for each in products])
+            yield part, (means @ some.T).reshape(m, nodes, -1), error.reshape(m, nodes, -1)
 
     def regression_variance(self, exog: Floats) -> Floats:
         """The variance of the regression at each row (m x k), at the first node."""

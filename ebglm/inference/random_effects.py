@@ -249,7 +249,7 @@ class RandomEffectResults(LeagueResults, ShrinkageResults, EBResults):
         return float(special.chdtrc(len(constraints), statistic))
 
     def get_influence(self) -> Influence:
-        """Refit without each unit in turn. Time grows with the square of the number of units."""
+        """Refit without each unit in turn. Outside the normal model, that takes a fit a unit."""
         index, names = self._unit_index(self._design), self.model.exog_names
         return influence(self._working, self._deletions, self._bse_at, index, names)
 

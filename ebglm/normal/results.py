@@ -170,7 +170,7 @@ class EBNormalResults(PriorShapeResults, ReviewResults, AreaResults):
         return self._shrunken(units, alpha, interval, transform, new)
 
     def discordant_units(self) -> pd.DataFrame:
-        """How far each unit lies from the rest. Time grows with the square of their number.
+        """How far each unit lies from the rest.
 
         ``residual`` is standardised at the fitted prior, which an outlier itself inflates.
         ``deleted_residual`` and ``deleted_pvalue`` come from the fit without the unit, and the

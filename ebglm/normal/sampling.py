@@ -7,6 +7,7 @@ import pandas as pd
 
 from ebglm.arrays import Floats
 from ebglm.core.flexible.base import ErrorLaw
+from ebglm.core.gaussian.factor import orthonormal
 from ebglm.core.variances.guard import level_score
 from ebglm.core.variances.moderation import t_excess
 from ebglm.design import Design, name_rows
@@ -112,7 +113,7 @@ def doubts(design: Design, variance: Floats, scores: Floats, cov_type: str) -> l
     """
     notes = []
     if "nobs" not in design.numbers:
-        score = level_score(scores, variance, np.linalg.qr(design.exog)[0])
+        score = level_score(scores, variance, orthonormal(design.exog))
         if abs(score) > DOUBT_SCORE:
             notes.append(
                 f"The estimates {'rise' if score > 0 else 'fall'} with their standard errors "

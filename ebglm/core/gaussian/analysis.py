@@ -8,6 +8,7 @@ from ebglm.arrays import Bools, Floats, Ints, blocks
 from ebglm.core.analysis import Analysis
 from ebglm.core.gaussian.classical import Classical
 from ebglm.core.gaussian.condensing import BIN_NODES
+from ebglm.core.gaussian.factor import factor_sums, orthonormal
 from ebglm.core.gaussian.regression import WeightedFit
 from ebglm.core.gaussian.sums import Sums, make_sums
 from ebglm.core.gaussian.tau2 import moment_estimate, q_profile_interval
@@ -16,6 +17,7 @@ from ebglm.core.mixture import Mixture
 from ebglm.core.profile import Target
 
 METHODS = ("ml", "reml", "dl", "pm")
+LEAST_SHARE_LEFT = 1e-12  # of any contrast's information, for a fit without some units
 
 
 class GaussianAnalysis(Analysis):
@@ -35,7 +37,7 @@ class GaussianAnalysis(Analysis):
         sums: Sums | None = None,
     ) -> None:
         self.endog, self.exog, self.variance = endog, exog, variance
-        self.sums = sums or make_sums(endog, exog, variance)
+        self.sums = sums or factor_sums(endog, exog, variance) or make_sums(endog, exog, variance)
         super().__init__(self.sums, known)
 
     def fit(self, method: str) -> WeightedFit:
@@ -86,26 +88,26 @@ def in_blocks(outcomes: int, exog: Floats) -> list[slice]:
 
 
 def analyses(
-    endog: Floats, exog: Floats, variance: Floats, known: float | None = None
+    endog: Floats, exog: Floats, variance: Floats
 ) -> Iterator[tuple[Ints, GaussianAnalysis]]:
     """Many outcomes (m x k, NaN where missing) in blocks, without those that cannot be fitted."""
-    orthonormal = np.linalg.qr(exog)[0]
+    span = orthonormal(exog)
     for part in in_blocks(len(endog), exog):
         present = ~(np.isnan(endog[part]) | np.isnan(variance[part]))
-        usable = np.flatnonzero(_estimable(orthonormal, present))
+        usable = np.flatnonzero(_estimable(span, present))
         if usable.size:
             present, outcomes = present[usable], usable + part.start
             cells = (
                 np.where(present, endog[outcomes], 0),
                 np.where(present, variance[outcomes], np.inf),
             )
-            yield outcomes, GaussianAnalysis(cells[0], exog, cells[1], known)
+            yield outcomes, GaussianAnalysis(cells[0], exog, cells[1])
 
 
-def _estimable(orthonormal: Floats, present: Bools) -> Bools:
+def _estimable(span: Floats, present: Bools) -> Bools:
     """Whether each outcome's units determine every coefficient and leave some to spare."""
-    usable = present.sum(axis=1) > orthonormal.shape[1]
+    usable = present.sum(axis=1) > span.shape[1]
     gappy = usable & ~present.all(axis=1)
-    grams = (orthonormal.T * present[gappy, None]) @ orthonormal
-    usable[gappy] = (np.linalg.eigvalsh(grams) > 1e-12).all(axis=1)
+    grams = (span.T * present[gappy, None]) @ span
+    usable[gappy] = (np.linalg.eigvalsh(grams) > LEAST_SHARE_LEFT).all(axis=1)
     return usable

@@ -32,13 +32,17 @@ class WeightedFit(ProfilePoints):
         self.sums, self.tau2 = sums, tau2
         self._marginal = sums.variance[:, None] + tau2[..., None]
         self._shrink = sums.variance[:, None] / self._marginal
-        gram = self.sums.gram(self._shrink)
-        if sums.fixed is not None:
-            gram += sums.fixed[:, None]
+        gram = self._gram()
         gram[..., -1, -1] += 1  # an exact fit must not fail the factorisation
         self._factor = stacked.cholesky(gram)
         self.rss = np.maximum(self._factor[..., -1, -1] ** 2 - 1, 0)  # y'Py
         self._factor[..., -1, -1] = 1
+
+    def _gram(self) -> Floats:
+        gram = self.sums.gram(self._shrink)
+        if self.sums.fixed is not None:
+            gram += self.sums.fixed[:, None]
+        return gram
 
     def _sum(self, values: Floats) -> Floats:
         return (values @ self.sums.count[..., None])[..., 0]

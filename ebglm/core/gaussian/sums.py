@@ -11,7 +11,7 @@ from typing import Any, Self, cast
 import numpy as np
 from scipy import sparse
 
-from ebglm.arrays import Floats, Ints, blocks
+from ebglm.arrays import WIDE, Floats, Ints, blocks
 from ebglm.core.gaussian.condensing import BIN_NODES, BIN_WIDTH, condense
 from ebglm.core.gaussian.regression import OneAtATime, WeightedFit
 from ebglm.core.gaussian.whitening import whiten
@@ -55,6 +55,21 @@ class Sums(VarianceProfile):
         """The same sums, for coefficients that are ``origin + basis @`` the present ones."""
         return dataclasses.replace(
             self, origin=origin + self.origin @ basis.T, basis=basis @ self.basis
+        )
+
+    def without(self, variance: Floats, rows: Floats) -> Self:
+        """From one outcome's sums, n outcomes that each lack a unit, given its whitened row.
+
+        The unit is added with a count of -1, which is accurate unless it dominates the sums.
+        """
+        whole, n = self.take(np.zeros(len(rows), dtype=np.intp)), len(rows)
+        cross = np.einsum("na,nb->nab", rows, rows).reshape(n, 1, -1)
+        return dataclasses.replace(
+            whole,
+            variance=np.column_stack([whole.variance, variance]),
+            count=np.column_stack([whole.count, -np.ones(n)]),
+            cross=np.concatenate([whole.cross, -cross], axis=1),
+            nobs=whole.nobs - 1,
         )
 
     @property
@@ -175,23 +190,42 @@ def make_sums(endog: Floats, exog: Floats, variance: Floats, fixed: Floats | Non
         rows, extra = rows[..., :k], rows[0, :, k:]
         exact = np.linalg.lstsq(extra[:-1].T, extra[-1], rcond=None)[0]  # fits the fixed rows
         fixed_cross, resid = (extra @ extra.T)[None], rows[:, -1] - exact @ rows[:, :-1]
+    fields = unit_fields(variance, resid)
+    fields |= {"origin": origin, "basis": basis, "log_det": log_det, "fixed": fixed_cross}
+    fields["nobs"] += 0 if fixed is None else fixed.shape[1]
+    lowest, q = fields["unit"], p + 1
+    bins = np.ceil((np.log(fields["highest"]) - np.log(lowest)).max() / BIN_WIDTH)
+    if min(k, 1 + BIN_NODES * bins) * q**2 > max(MOST_STACKED, rows[0].size) or (
+        q > WIDE and all(map(_is_sparse, rows))
+    ):
+        kept = np.empty(m, dtype=object)
+        for i, own in enumerate(rows):
+            kept[i] = sparse.csr_array(own) if _is_sparse(own) else own
+        return WideSums(**fields, cross=rows[:, -1, :, None] ** 2, rows=kept)
+    if k * q < CONDENSE_FROM or k < 2 * BIN_NODES:
+        return Sums(**fields, cross=np.einsum("mak,mbk->mkab", rows, rows).reshape(m, k, -1))
+    variance, fields["count"], cross = condense(rows, fields["variance"], fields["count"])
+    fields["variance"] = np.where(variance > 0, variance, lowest[:, None])
+    return Sums(**fields, cross=cross)
+
+
+def _is_sparse(rows: Floats) -> bool:
+    return bool(np.count_nonzero(rows) < rows.size / 30)
+
+
+def unit_fields(variance: Floats, resid: Floats) -> dict[str, Any]:
+    """The fields of `Sums` that the units' variances and whitened residuals (m x k) settle."""
     lowest, highest = variance.min(axis=1), variance.max(axis=1)
-    count, nobs = np.ones((m, k)), np.full(m, k if fixed is None else k + fixed.shape[1])
+    count, nobs = np.ones(variance.shape), np.full(len(variance), variance.shape[1])
     if highest.max() == np.inf:
         present = np.isfinite(variance)
         variance = np.where(present, variance, lowest[:, None])
         count, nobs, highest = present.astype(float), present.sum(axis=1), variance.max(axis=1)
-    squares = np.einsum("mk,mk,mk->m", variance, resid, resid)
-    shared = origin, basis, log_det, lowest, highest, nobs, squares, fixed_cross
-    bins = np.ceil((np.log(highest) - np.log(lowest)).max() / BIN_WIDTH)
-    if min(k, 1 + BIN_NODES * bins) * (p + 1) ** 2 > max(MOST_STACKED, rows[0].size):
-        kept = np.empty(m, dtype=object)
-        for i, own in enumerate(rows):
-            kept[i] = sparse.csr_array(own) if np.count_nonzero(own) < own.size / 30 else own
-        return WideSums(variance, count, rows[:, -1, :, None] ** 2, *shared, kept)
-    if k * (p + 1) < CONDENSE_FROM or k < 2 * BIN_NODES:
-        cross = np.einsum("mak,mbk->mkab", rows, rows).reshape(m, k, -1)
-    else:
-        variance, count, cross = condense(rows, variance, count)
-        variance = np.where(variance > 0, variance, lowest[:, None])
-    return Sums(variance, count, cross, *shared)
+    return {
+        "variance": variance,
+        "count": count,
+        "unit": lowest,
+        "highest": highest,
+        "nobs": nobs,
+        "squares": np.einsum("mk,mk,mk->m", variance, resid, resid),
+    }

@@ -17,11 +17,17 @@ def whiten(endog: Floats, exog: Floats, variance: Floats) -> tuple[Floats, Float
     scale = np.sqrt(variance, out=rows[:, p])
     np.divide(exog.T, scale[:, None], out=rows[:, :p])
     np.divide(endog, scale, out=scale)
+    return rows, *eliminate(rows)
+
+
+def eliminate(rows: Floats) -> tuple[Floats, Floats, Floats]:
+    """Change the basis in place. Returns the ``origin``, ``basis`` and ``log_det`` of `Sums`."""
+    m, p = len(rows), rows.shape[1] - 1
     upper = np.zeros((m, p, p + 1))
     _eliminate(rows, upper, 0, p, p + 1)
     basis = np.linalg.inv(upper[:, :, :p])
     origin = (basis @ upper[:, :, p:])[..., 0]
-    return rows, origin, basis, 2 * np.log(np.abs(upper.diagonal(0, 1, 2))).sum(axis=1)
+    return origin, basis, 2 * np.log(np.abs(upper.diagonal(0, 1, 2))).sum(axis=1)
 
 
 def _eliminate(rows: Floats, upper: Floats, start: int, stop: int, end: int) -> Ints:
