@@ -59,9 +59,42 @@ def patients(rng):
     )
 
 
+def trial_names(count):
+    return np.array([f"Trial {code:02}" for code in range(1, count + 1)])
+
+
+def tutoring(rng):
+    trial = np.repeat(np.arange(12), rng.integers(1, 6, 12))
+    se = (rng.uniform(0.08, 0.25, 12)[trial] * rng.uniform(0.9, 1.1, len(trial))).round(3)
+    truth = rng.normal(rng.normal(0.3, 0.2, 12)[trial], 0.1)
+    error = np.sqrt(0.5) * (rng.normal(size=12)[trial] + rng.normal(size=len(trial)))
+    test = 1 + np.arange(len(trial)) - np.searchsorted(trial, trial)
+    effect = (truth + se * error).round(3)
+    return pd.DataFrame({"trial": trial_names(12)[trial], "test": test, "effect": effect, "se": se})
+
+
+def pressure(rng):
+    truth = rng.multivariate_normal([-9, -4.5], [[9, 4.2], [4.2, 3]], 14)
+    se = np.outer(rng.uniform(0.8, 2.2, 14), [1, 0.65]).round(2)
+    change = (truth + se * rng.multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 14)).round(1)
+    rows = {"trial": trial_names(14).repeat(2), "outcome": ["systolic", "diastolic"] * 14}
+    return pd.DataFrame(rows | {"change": change.ravel(), "se": se.ravel()}).drop([7, 15, 25])
+
+
+def recovery(rng):
+    patient = np.repeat(np.arange(16), rng.integers(3, 10, 16))
+    week = np.arange(len(patient)) - np.searchsorted(patient, patient)
+    start, gain = rng.normal([60, 5], [9, 1.5], (16, 2))[patient].T
+    angle = rng.normal(start + gain * week, 4 * np.sqrt(5 / rng.chisquare(5, 16))[patient])
+    names = [f"P{code + 1:02}" for code in patient]
+    return pd.DataFrame({"patient": names, "week": week, "angle": angle.round().astype(int)})
+
+
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
     frames = pupils(rng), *districts_and_households(rng), seedlings(rng), patients(rng)
     names = "pupils", "districts", "households", "seedlings", "patients"
     for name, frame in zip(names, frames, strict=True):
         frame.to_csv(FOLDER / f"{name}.csv", index=False)
+    for make in (tutoring, pressure, recovery):
+        make(np.random.default_rng(1)).to_csv(FOLDER / f"{make.__name__}.csv", index=False)

@@ -26,7 +26,7 @@ def page_rows():
     return sections
 
 
-FORMULAS, METAFOR, SAE, NLME, LIMMA, ASHR, EMMEANS, *_ = page_rows().values()
+FORMULAS, METAFOR, RMA_MV, LME4, SAE, NLME, LIMMA, ASHR, EMMEANS, *_ = page_rows().values()
 
 
 @cache

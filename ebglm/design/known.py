@@ -58,6 +58,11 @@ class SamplingCovariance:
 def read_covariance(given: Any, index: pd.Index) -> SamplingCovariance:
     """A matrix for the rows of ``index``: dense, sparse, labelled, or a list of its blocks."""
     labels = None
+    if isinstance(given, str):
+        raise ValueError(
+            f"covariance takes a matrix, such as sampling_covariance() makes; got {given!r}. For "
+            "a column of variances use variance=."
+        )
     if isinstance(given, SamplingCovariance):
         labels, matrix = given.index, given.to_sparse()
     elif sparse.issparse(given):

@@ -74,7 +74,12 @@ def sampling_covariance(
         left = right = np.sqrt(np.where(paired, shared, 0))
     else:
         shared, name = numbers(frame, correlation, "correlation")
-        refuse(paired & (np.abs(shared) >= 1), index, f"{name!r} is not between -1 and 1", "")
+        refuse(
+            paired & (np.abs(shared) >= 1),
+            index,
+            f"{name!r} is not between -1 and 1",
+            "Assume less.",
+        )
         first = np.full(len(sizes), np.nan)
         first[codes[paired & ~np.isnan(shared)]] = shared[paired & ~np.isnan(shared)]
         differs = paired & (np.abs(shared - first[codes]) > 1e-12)

@@ -23,9 +23,17 @@ def nested_constraints(full: Any, restricted: Any, allow_reml: bool = False) -> 
         raise ValueError('A likelihood-ratio test needs two fits with method="ml".')
     if not np.array_equal(ours.endog, theirs.endog):
         raise ValueError(OTHER_ROWS)
+    if not _same_matrix(ours.covariance, theirs.covariance):
+        raise ValueError("The two fits must have the same covariance=.")
     span, triangle = np.linalg.qr(ours.exog)
     inside = span.T @ theirs.exog
     outside = np.linalg.norm(theirs.exog - span @ inside, axis=0)
     if df < 0 or (outside > 1e-8 * np.linalg.norm(theirs.exog, axis=0)).any():
         raise ValueError(NOT_NESTED)
     return np.linalg.qr(inside, mode="complete")[0][:, len(restricted.params) :].T @ triangle
+
+
+def _same_matrix(ours: Any, theirs: Any) -> bool:
+    if ours is None or theirs is None:
+        return ours is theirs
+    return not (ours.to_sparse() != theirs.to_sparse()).nnz

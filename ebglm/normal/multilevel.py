@@ -54,6 +54,11 @@ class Structure:
                 "With random terms or covariance=, the sampling variances must be known ones. For "
                 "means of a few rows each, give those rows to EBVarianceWLS."
             )
+        if not design.exog_names:
+            raise ValueError(
+                "A model with random terms or covariance= needs a coefficient. For a common mean "
+                "write '~ 1'."
+            )
         for term in design.random:
             is_single = len(term.groups.levels) == len(design.endog) and not term.correlation
             if is_single and term.exog_names == ["Intercept"]:
@@ -179,12 +184,7 @@ class EBNormalMultilevelResults(EBMultilevelResults):
         return pd.Series(measures | {"i2": sum(shares.values())} | shares, name="heterogeneity")
 
     def _restricted_fit(self, restricted: Any) -> tuple[float, int]:
-        ours, theirs = (res._design.covariance for res in (self, restricted))
-        if (
-            not np.allclose(self.model.variance, restricted.model.variance, rtol=1e-12, atol=0)
-            or (ours is None) != (theirs is None)
-            or (ours and theirs and (ours.to_sparse() != theirs.to_sparse()).nnz)
-        ):
+        if not np.allclose(self.model.variance, restricted.model.variance, rtol=1e-12, atol=0):
             raise ValueError(OTHER_ROWS)
         if self._has_row_level and self._fit.tau2 not in (None, restricted.tau2):
             raise ValueError("This fit fixes tau2, so the restricted one must fix it there too.")

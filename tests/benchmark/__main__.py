@@ -30,6 +30,7 @@ PARTS = (
     "normal",
     "mixture",
     "variance",
+    "multilevel",
     "effects",
     "pearson",
     "allocation",

@@ -1,13 +1,15 @@
 """Models with random terms: on their own assumptions, on other shapes, and on real populations."""
 
+import warnings
 import zlib
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 import ebglm
 from tests.study import real
-from tests.study.structures import STRUCTURES, Setting
+from tests.study.structures import STRUCTURES, Setting, Truth
 
 PAGE = "coverage/multilevel.md"
 TARGETS = ["coefficients", "deviations", "own slopes", "rows"]
@@ -25,59 +27,137 @@ REPORT = (
 )
 
 
-def hits(table, truth):
-    return real.covers(table, truth).mean()
+def chance(limits, mean, sd):
+    """The percentage chance that each interval holds a normal value; a hit or a miss if sd is 0."""
+    lower, upper = (np.asarray(limits)[:, -2:].T - mean) / np.maximum(sd, 1e-200)
+    return 100 * (special.ndtr(upper) - special.ndtr(lower))
 
 
-def measure(sample, res, interval):
-    """The coverage of each kind of interval in one fit."""
-    found = dict(enumerate(real.covers(res.conf_int(), 0)))
-    found["coefficients"] = np.mean(list(found.values()))
-    tables = [
-        hits(res.deviations(*key, interval=interval), truth)
-        for key, truth in sample.deviations.items()
-    ]
-    found["deviations"] = np.mean(tables)
-    if sample.slopes is not None:
-        found["own slopes"] = hits(
-            res.shrunken_coefficients(interval=interval)[1::2], sample.slopes
-        )
-    if isinstance(sample.model, ebglm.EBNormalRegression):
-        found["rows"] = hits(res.shrunken(interval=interval), sample.rows)
+def measure(model, truth, res, interval):
+    """The coverage of each coefficient, each random effect, the own slopes and the rows."""
+    found = chance(res.conf_int(), *truth.of(truth.coefficients))
+    found = {("coefficients", j): value for j, value in enumerate(found)}
+    for j, (key, effects) in enumerate(truth.deviations.items()):
+        if key[0] != "tau2":
+            table = res.deviations(*key, interval=interval)
+            found["deviations", j] = chance(table, *truth.of(effects)).mean()
+    if ("g", "x") in truth.deviations:
+        table = res.shrunken_coefficients(interval=interval).xs("x", level="term")
+        own = truth.coefficients[1] + truth.deviations["g", "x"]
+        found["own slopes", 0] = chance(table, *truth.of(own)).mean()
+    some = slice(None, None, 1 + len(truth.rows) // 40)
+    if isinstance(model, ebglm.EBNormalRegression):
+        table = res.shrunken(interval=interval)[some]
     else:
-        some = slice(None, None, 1 + len(sample.rows) // 40)
-        limits = res.get_prediction(sample.model.design.frame[some]).conf_int()
-        found["rows"] = hits(limits, sample.rows[some])
-    return found
+        table = res.get_prediction(model.design.frame[some]).conf_int()
+    return found | {("rows", 0): chance(table, *truth.of(truth.rows[some])).mean()}
 
 
-def peer_fit(model):
+def plugin_fit(model):
     """As rma.mv or lmer."""
     equal = {"prior_df": np.inf} if isinstance(model, ebglm.EBVarianceWLS) else {}
     return model.fit("reml", cov_type="plugin", **equal)
 
 
 def cell(structure, k, sds, setting, replications, plugin=False):
+    """For each target, the mean and the lowest coverage of its parts, and the latter's error."""
     rng = np.random.default_rng(zlib.crc32(repr((structure, k, sds, setting)).encode()))
     runs = []
     for _ in range(max(2, round(replications))):
         sample = STRUCTURES[structure](rng, k, sds, setting)
+        model, truth = sample.model, Truth(sample, setting.shape == "normal")
         if plugin:
-            runs.append(measure(sample, peer_fit(sample.model), "blup"))
+            runs.append(measure(model, truth, plugin_fit(model), "blup"))
             continue
-        res = sample.model.fit()
-        first = res.variance_components()[:1]
-        runs.append(measure(sample, res, "corrected") | {"variances": hits(first, sds[0] ** 2)})
-    means = pd.DataFrame(runs).mean()
-    each = means[[name for name in means.index if isinstance(name, int)]]
-    return means.drop(each.index).to_dict() | {"one coefficient": each.min()}
+        res = model.fit()
+        first = real.covers(res.variance_components()[:1], sds[0] ** 2).item()
+        runs.append(measure(model, truth, res, "corrected") | {("variances", 0): first})
+    runs = pd.DataFrame(runs)
+    runs.columns = pd.MultiIndex.from_tuples(runs.columns)
+    means, errors = (each.groupby(level=0) for each in (runs.mean(), runs.sem()))
+    return pd.concat({"mean": means.mean(), "lowest": means.min(), "error": errors.max()})
 
 
 def grid(counts, spreads, setting, replications, plugin=False, structures=STRUCTURES):
+    """A row for each cell. ``replications`` are those with 10 groups; more groups need fewer."""
     cells = {
-        (structure, k, str(sds)): cell(structure, k, sds, setting, replications, plugin)
-        for structure in structures
+        (name, k, str(sds)): cell(name, k, sds, setting, replications * (10 / k) ** 0.8, plugin)
+        for name in structures
         for k in counts
         for sds in spreads
     }
     return pd.DataFrame(cells).T.rename_axis(["structure", "groups", "sds"])
+
+
+def real_review(rng, units, k):
+    """Real rows as the true effects of real units, observed with normal errors of known size."""
+    means = np.array([unit[:, 0].mean() for unit in units])
+    drawn, sizes = rng.integers(len(units), size=k), rng.integers(1, 10, k)
+    sizes[0] = 9
+    rows = np.concatenate(
+        [rng.choice(units[j][:, 0], n) for j, n in zip(drawn, sizes, strict=True)]
+    )
+    spread = np.mean([unit[:, 0].var() for unit in units]) + means.var()
+    v = spread * rng.uniform(0.1, 1, len(rows))
+    data = {"g": np.arange(k).repeat(sizes), "v": v, "y": rng.normal(rows, np.sqrt(v))}
+
+    def score(res, interval):
+        return {
+            "coefficients": real.covers(res.conf_int(), means.mean()),
+            "deviations": real.covers(
+                res.deviations(interval=interval), means[drawn] - means.mean()
+            ),
+            "rows": real.covers(res.shrunken(interval=interval), rows),
+        }
+
+    return ebglm.EBNormalRegression.from_formula("y ~ 1 + (1 | g)", data, variance="v"), score
+
+
+def real_slopes(rng, units, k):
+    """A few rows of each unit. Its true line is that of least squares on all its rows."""
+    lines = np.array([[unit[:, 0].mean(), np.mean(unit[:, 0] * unit[:, 1])] for unit in units])
+    drawn, sizes = rng.integers(len(units), size=k), rng.integers(4, 13, k)
+    y, x = np.vstack([rng.choice(units[j], n) for j, n in zip(drawn, sizes, strict=True)]).T
+    data, params = {"g": np.arange(k).repeat(sizes), "x": x, "y": y}, lines.mean(axis=0)
+
+    def score(res, interval):
+        deviations = pd.concat(
+            [res.deviations("g", t, interval=interval) for t in res.params.index]
+        )
+        slopes = res.shrunken_coefficients(interval=interval).xs("x", level="term")
+        return {
+            "coefficients": real.covers(res.conf_int(), params),
+            "deviations": real.covers(deviations, (lines[drawn] - params).T.ravel()),
+            "own slopes": real.covers(slopes, lines[drawn, 1]),
+        }
+
+    return ebglm.EBVarianceWLS.from_formula("y ~ x + (x | g)", data), score
+
+
+def real_cells(population, structure, counts, replications):
+    """For each number of groups and each fit, the coverage in one population."""
+    has_slopes = structure == "slopes"
+    units = real.units_of(population, has_slopes)
+    if has_slopes:  # each unit's covariate is standardised, so that all their slopes count alike
+        units = [unit / [1, unit[:, 1].std()] for unit in units if np.ptp(unit[:, 1]) > 0]
+    runs = []
+    for k in counts:
+        rng = np.random.default_rng([k, len(units)])
+        for _ in range(max(2, round(replications * (10 / k) ** 0.5))):
+            model, score = (real_slopes if has_slopes else real_review)(rng, units, k)
+            fits = {"default": score(model.fit(), "corrected")}
+            fits["plug-in"] = score(plugin_fit(model), "blup")
+            for fit, hits in fits.items():
+                runs.append({"groups": k, "fit": fit} | {n: v.mean() for n, v in hits.items()})
+    return pd.DataFrame(runs).groupby(["fit", "groups"]).mean()
+
+
+def on_populations(half, replications, counts=(10, 40)):
+    every = real.populations().query("event == '' and half == @half")
+    cells = {}
+    with warnings.catch_warnings(action="ignore", category=ebglm.EBWarning):
+        for population in every.itertuples():
+            for structure in ["three levels"] + ["slopes"] * bool(population.covariate):
+                found = real_cells(population, structure, counts, replications)
+                cells[structure, population.name] = found
+    return pd.concat(cells, names=["structure", "population"])

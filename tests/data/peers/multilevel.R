@@ -82,6 +82,7 @@ store("page_multilevel", c(list(peer = paste(version("metafor"), version("lme4")
   "rma.mv(yi ~ x, vi, random = ~ 1 | study / row, data = d)" = tests,
   "three$sigma2" = identity,
   "ranef(three)$study" = identity,
+  'weights(update(three, yi ~ 1), type = "rowsum")' = identity,
   "vcalc(vi, study, obs = row, rho = 0.4, data = several)" = unclass,
   'rma.mv(yi ~ 0 + outcome, V, random = ~ outcome | study, struct = "UN", data = several)' = tests,
   "lmer(y ~ day + (day | subject), long)" = fixed,
