@@ -53,7 +53,8 @@ class ModeratedErrors:
 
     The fit estimates a common factor on them, from a sum of squares to which ``surplus`` is added.
     That makes up for variances that allow for their own error, and so exceed what residuals show.
-    ``shift`` turns the normal log-likelihood of the residuals into Student's.
+    ``shift`` turns the normal log-likelihood of the residuals into Student's. For ``factor``, see
+    `_unbiasing_factor`.
     """
 
     options: Options
@@ -62,6 +63,7 @@ class ModeratedErrors:
     rule: VarianceRule | None = None
     surplus: float = 0.0
     shift: float = 0.0
+    factor: float = 1.0
 
     @classmethod
     def of(
@@ -76,11 +78,12 @@ class ModeratedErrors:
             return cls(options, count, guard)
         spread = residuals.spread().about(guard.relative_variances(residuals.mean_exog))
         moderation = moderate(spread, options.method, None, guard.share, options.prior_df)
-        variances, squares = working_variances(moderation), spread.squares * spread.trend
+        factor = _unbiasing_factor(moderation, residuals.problem)
+        variances, squares = factor * working_variances(moderation), spread.squares * spread.trend
         normal = -spread.df @ (np.log(2 * np.pi * variances) + 1) / 2
         student = loglike(moderation.prior, spread.filled * spread.trend, spread.df, spread.trend)
         surplus = float(np.sum(spread.df - squares / variances))
-        return cls(options, count, guard, moderation.rule, surplus, student - normal)
+        return cls(options, count, guard, moderation.rule, surplus, student - normal, factor)
 
     def moderation(self, spread: Spread, mean_exog: Floats) -> Moderation:
         assert self.rule is not None
@@ -89,13 +92,39 @@ class ModeratedErrors:
     def likelihood(self, problem: Problem, moderation: Moderation | None) -> MixedLikelihood:
         variances = np.full(len(problem.columns), problem.coordinates.unit**2)
         if moderation is not None:
-            variances = working_variances(moderation)[problem.design.labels["groups"].codes]
+            codes = problem.design.labels["groups"].codes
+            variances = self.factor * working_variances(moderation)[codes]
         return MixedLikelihood(problem.system(Errors(variances)), 0.0, self.surplus)
 
 
 def working_variances(moderation: Moderation) -> Floats:
     """The variance of a row's error in each group, given its spread."""
     return moderation.mean_variances(moderation.prior, np.ones(1))
+
+
+def _unbiasing_factor(moderation: Moderation, problem: Problem) -> float:
+    """A factor on working variances that are blended with the pooled one.
+
+    The blend overstates the errors of quiet groups, and those say most about the random effects,
+    whose variances would then come out too small. With this factor it is right on average, if each
+    group counts by its information on them.
+    """
+    if moderation.share in (0, 1):
+        return 1.0
+    blend, spread = working_variances(moderation), moderation.spread
+    own = working_variances(replace(moderation, rule=replace(moderation.rule, share=1.0)))
+    effects = max(problem.coordinates.unit**2 - np.mean(spread.trend * spread.pooled), 0)
+    nobs = np.bincount(problem.design.labels["groups"].codes)
+    rows_per_effect = nobs / problem.terms[0].size
+
+    def shortfall(variances: Floats) -> float:
+        information = 1 / (rows_per_effect * (effects + variances / rows_per_effect) ** 2)
+        return float(information @ own / (information @ blend))
+
+    factor, pooled = 1.0, shortfall(spread.working(moderation.prior, 0.0) + np.zeros(len(nobs)))
+    for _ in range(3):
+        factor = shortfall(factor * blend) / pooled
+    return factor
 
 
 def _fitting(problem: Problem, errors: ModeratedErrors, residuals: Residuals | None) -> Fitting:
@@ -226,7 +255,7 @@ class EBVarianceMultilevelResults(PriorResults, EBMultilevelResults):
         if (found := self._moderation_of(problem)) is None:
             return None
         own = replace(found, rule=replace(found.rule, scale_df=1e15))
-        return own.widening(np.ones(1), np.ones(1), 0.05)
+        return own.widening(np.ones(1), np.ones(1), 0.05) / np.sqrt(self._errors.factor)
 
     def _error_variances(self, solved: Any) -> Floats:
         scale = self._fit.coordinates.unit**2 * self._fit.top.scale[0]

@@ -13,6 +13,7 @@ import ebglm
 from ebglm import plots
 from tests.multilevel.frames import SLOPES, cohort, frame, review, within
 from tests.study import multilevel as study
+from tests.study.real import covers
 from tests.study.structures import STRUCTURES
 
 LIMITS = ["estimate", "std_err", "lower", "upper"]
@@ -97,21 +98,30 @@ def test_a_fit_on_the_boundary_has_usable_intervals():
     assert (res.deviations()["upper"] > 0.1).all()
 
 
-def test_noisy_groups_are_shrunk_more_and_estimated_better():
-    rng, k = np.random.default_rng(0), 300
+def unequal_spreads(seed, k=3000):
+    """A model whose residual variances have 3 df, with its true slopes and variances."""
+    rng = np.random.default_rng(seed)
     g, day = np.arange(k).repeat(8), np.tile(np.arange(8) / 4, k)
     slope, variance = rng.normal(size=k), 3 / rng.chisquare(3, k)
     y = rng.normal(rng.normal(size=k)[g] + slope[g] * day, np.sqrt(variance)[g])
-    model = cohort(data={"subject": g, "day": day, "y": y})
-    ours, pooled = (res.deviations(term="day") for res in (model.fit(), model.fit(**LMER)))
-    assert np.mean((ours["estimate"] - slope) ** 2) < 0.9 * np.mean(
-        (pooled["estimate"] - slope) ** 2
-    )
-    lower, upper = model.fit().prior_conf_int(0.001).loc["prior_df"]
-    assert lower < 3 < upper < 6
-    noisy = variance > np.quantile(variance, 0.8)
-    assert study.real.covers(ours, slope)[noisy].mean() > 88
-    assert study.real.covers(pooled, slope)[noisy].mean() < 85
+    return cohort(data={"subject": g, "day": day, "y": y}), slope, variance
+
+
+def test_noisy_groups_are_shrunk_more_and_estimated_better():
+    model, slope, variance = unequal_spreads(0)
+    res, noisy = model.fit(), variance > np.quantile(variance, 0.8)
+    ours, pooled = res.deviations(term="day"), model.fit(**LMER).deviations(term="day")
+    errors = [np.mean((table["estimate"] - slope) ** 2) for table in (ours, pooled)]
+    assert errors[0] < 0.85 * errors[1]
+    assert res.prior_df == pytest.approx(3, rel=0.1)
+    assert covers(pooled, slope)[noisy].mean() < 86 < 91 < covers(ours, slope)[noisy].mean()
+
+
+def test_weights_blended_with_the_pooled_variance_leave_the_groups_covered():
+    model, slope, _ = unequal_spreads(1)
+    res = model.fit()
+    assert 0 < res.own_share < 1
+    assert covers(res.deviations(term="day"), slope).mean() > 93
 
 
 def test_a_slope_left_out_of_the_random_term_is_noticed_and_allowed_for():

@@ -16,6 +16,7 @@ PARTS = (
     "features",
     "variance",
     "departures",
+    "multilevel",
     "effects",
     "glm",
     "pearson",

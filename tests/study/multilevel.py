@@ -13,6 +13,7 @@ from tests.study.structures import STRUCTURES, Setting, Truth
 
 PAGE = "coverage/multilevel.md"
 TARGETS = ["coefficients", "deviations", "own slopes", "rows"]
+FEW = ["three levels", "two outcomes", "slopes"]  # the structures that also get other shapes
 
 # The hyperpriors were set on this grid: numbers of groups, standard deviations and a setting.
 TUNING = (
@@ -142,7 +143,7 @@ def real_cells(population, structure, counts, replications):
         units = [unit / [1, unit[:, 1].std()] for unit in units if np.ptp(unit[:, 1]) > 0]
     runs = []
     for k in counts:
-        rng = np.random.default_rng([k, len(units)])
+        rng = np.random.default_rng([k, zlib.crc32(population.name.encode())])
         for _ in range(max(2, round(replications * (10 / k) ** 0.5))):
             model, score = (real_slopes if has_slopes else real_review)(rng, units, k)
             fits = {"default": score(model.fit(), "corrected")}
@@ -161,3 +162,33 @@ def on_populations(half, replications, counts=(10, 40)):
                 found = real_cells(population, structure, counts, replications)
                 cells[structure, population.name] = found
     return pd.concat(cells, names=["structure", "population"])
+
+
+def tabulate(cells, by, targets):
+    """Each target's mean coverage, and in brackets that of its worst part in any cell."""
+    mean, lowest = cells["mean"].groupby(by, sort=False), cells["lowest"].groupby(by, sort=False)
+    text = mean.mean().map("{:.1f}".format) + lowest.min().map(" ({:.1f})".format)
+    return text.where(mean.count() > 0, "").reindex(columns=targets).reset_index()
+
+
+def run(effort):
+    _, spreads, setting = REPORT
+    default = grid(*REPORT, 300 * effort)
+    fits = {"default": default, "plug-in": grid(*REPORT, 60 * effort, plugin=True)}
+    others = {
+        shape: grid((10, 30), spreads[2:], setting._replace(shape=shape), 300 * effort, False, FEW)
+        for shape in ("skewed", "heavy-tailed")
+    }
+    populations = on_populations("report", 100 * effort)
+    populations = pd.concat({"mean": populations, "lowest": populations}, axis=1)
+    errors = default["error"][TARGETS].groupby("groups").agg("median").round(1).reset_index()
+    tables = {
+        "groups": tabulate(pd.concat(fits, names=["fit"]), ["fit", "groups"], TARGETS),
+        "structures": tabulate(
+            default.drop(5, level="groups"), "structure", [*TARGETS, "variances"]
+        ),
+        "errors": errors,
+        "shapes": tabulate(pd.concat(others, names=["shape"]), ["shape", "structure"], TARGETS),
+        "populations": tabulate(populations, ["structure", "fit", "groups"], TARGETS),
+    }
+    return {(PAGE, name): table for name, table in tables.items()}
