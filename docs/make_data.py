@@ -66,7 +66,7 @@ def trial_names(count):
 def tutoring(rng):
     trial = np.repeat(np.arange(12), rng.integers(1, 6, 12))
     se = (rng.uniform(0.08, 0.25, 12)[trial] * rng.uniform(0.9, 1.1, len(trial))).round(3)
-    truth = rng.normal(rng.normal(0.3, 0.2, 12)[trial], 0.1)
+    truth = rng.normal(rng.normal(0.3, 0.35, 12)[trial], 0.1)
     error = np.sqrt(0.5) * (rng.normal(size=12)[trial] + rng.normal(size=len(trial)))
     test = 1 + np.arange(len(trial)) - np.searchsorted(trial, trial)
     effect = (truth + se * error).round(3)
@@ -82,10 +82,10 @@ def pressure(rng):
 
 
 def recovery(rng):
-    patient = np.repeat(np.arange(16), rng.integers(3, 10, 16))
+    patient = np.repeat(np.arange(16), rng.integers(4, 10, 16))
     week = np.arange(len(patient)) - np.searchsorted(patient, patient)
-    start, gain = rng.normal([60, 5], [9, 1.5], (16, 2))[patient].T
-    angle = rng.normal(start + gain * week, 4 * np.sqrt(5 / rng.chisquare(5, 16))[patient])
+    start, gain = rng.normal([60, 5], [9, 2], (16, 2))[patient].T
+    angle = rng.normal(start + gain * week, rng.permutation(np.geomspace(1.5, 10, 16))[patient])
     names = [f"P{code + 1:02}" for code in patient]
     return pd.DataFrame({"patient": names, "week": week, "angle": angle.round().astype(int)})
 

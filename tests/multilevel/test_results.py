@@ -142,6 +142,13 @@ def test_prediction_for_a_known_group_and_for_a_new_one():
     assert width[0] < width[1]
 
 
+def test_a_new_value_is_no_surer_than_its_mean():
+    data = frame("outcomes")
+    res = review("yi ~ 0 + outcome + (0 + outcome | study)", data, covariance=within(data)).fit()
+    found = res.get_prediction(data)
+    assert (np.diff(found.conf_int(obs=True)) >= np.diff(found.conf_int())).all()
+
+
 def test_an_unsampled_group_borrows_from_those_it_is_correlated_with():
     places = np.r_[1:10, 9.001]
     near = pd.DataFrame(np.exp(-np.abs(places - places[:, None]) / 3), range(1, 11), range(1, 11))

@@ -1,7 +1,7 @@
 """The results of a regression with random terms or correlated errors, for either model."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -182,21 +182,22 @@ class EBMultilevelResults(GroupResults, EBResults):
             found[..., rows] = known
             return found
 
-        def limits(units: MixedUnits, obs: bool, alpha: float) -> Any:
-            others = (
-                np.empty((2, len(matrix)))
-                if len(rows) == len(matrix)
-                else plain.conf_int(obs, alpha).T
-            )
-            return tuple(merged(others, units.table(alpha, interval)[-2:]))
+        def limits(obs: bool, alpha: float) -> Any:
+            lower, upper = means.table(alpha, interval)[-2:]
+            if obs:  # under another hyperprior, these could otherwise be the shorter ones
+                outer = values.table(alpha, interval)
+                lower, upper = np.minimum(lower, outer[-2]), np.maximum(upper, outer[-1])
+            if len(rows) == len(matrix):
+                return lower, upper
+            return tuple(merged(plain.conf_int(obs, alpha).T, np.array([lower, upper])))
 
         return Prediction(
             merged(plain.predicted_mean, means.estimate),
             merged(plain.se_mean, means.std_err(interval)),
             merged(plain.df, np.inf),
             index,
-            lambda alpha: limits(values, True, alpha),
-            lambda alpha: limits(means, False, alpha),
+            partial(limits, True),
+            partial(limits, False),
         )
 
     def _fresh_limits(self, exog: Floats, fresh: Fresh, plain: Prediction, alpha: float) -> Any:
