@@ -124,8 +124,8 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     for part in options.parts:
-        rows = []
-        for job in importlib.import_module(f"tests.benchmark.{part}").jobs():
+        module, rows = importlib.import_module(f"tests.benchmark.{part}"), []
+        for job in module.jobs():
             if options.only in f"{job.name} {job.size}":
                 rows.append(measure(job))
                 print(" | ".join(rows[-1]), flush=True)
@@ -133,7 +133,7 @@ def main():
             raise SystemExit(f"A peer gave another answer in {part}.")
         if not options.only:
             table = pd.DataFrame(rows, columns=["Job", "Size", "ebglm", "Peak MB", "Peers"])
-            publish("performance.md", part, markdown(table))
+            publish(getattr(module, "PAGE", "performance.md"), part, markdown(table))
 
 
 if __name__ == "__main__":

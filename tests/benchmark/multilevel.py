@@ -1,7 +1,7 @@
 """Multilevel fits beside rma.mv, lmer and mixedlm-rs.
 
 The peers' fit is REML with plug-in errors. The default fit also integrates over the variances and,
-for raw rows, moderates the residual ones, so its answers agree with theirs only roughly.
+for raw rows, moderates the residual ones, so it stands alone.
 """
 
 from functools import partial
@@ -12,6 +12,7 @@ import pandas as pd
 import ebglm
 from tests.benchmark.job import Job, R
 
+PAGE = "methods/multilevel.md"
 THREE_LEVELS, SLOPES = "y ~ x + (1 | g)", "y ~ x + (x | g)"
 CROSSED = "y ~ service + (1 | s) + (1 | d) + (1 | dept)"
 RMA_MV = "coef(rma.mv(y ~ x, v, random = ~ 1 | g / id, data = d, sparse = {}))"
