@@ -173,9 +173,7 @@ class EBMultilevelResults(GroupResults, EBResults):
         )
         means = replace(values, fresh=Fresh())
         own = None if error is None else error[rows]
-        values = replace(
-            values, fresh=replace(values.fresh, error=own, row=True), target="new units"
-        )
+        values = replace(values, fresh=replace(values.fresh, error=own, row=True))
 
         def merged(everywhere: Any, known: Floats | float) -> Floats:
             found = np.array(everywhere, dtype=float)
@@ -183,13 +181,10 @@ class EBMultilevelResults(GroupResults, EBResults):
             return found
 
         def limits(obs: bool, alpha: float) -> Any:
-            lower, upper = means.table(alpha, interval)[-2:]
-            if obs:  # under another hyperprior, these could otherwise be the shorter ones
-                outer = values.table(alpha, interval)
-                lower, upper = np.minimum(lower, outer[-2]), np.maximum(upper, outer[-1])
+            known = (values if obs else means).table(alpha, interval)[-2:]
             if len(rows) == len(matrix):
-                return lower, upper
-            return tuple(merged(plain.conf_int(obs, alpha).T, np.array([lower, upper])))
+                return tuple(known)
+            return tuple(merged(plain.conf_int(obs, alpha).T, known))
 
         return Prediction(
             merged(plain.predicted_mean, means.estimate),
