@@ -138,7 +138,8 @@ def answers(name, res):
     found = {}
     if hasattr(res, "get_prediction"):
         found["coefficients"] = res.summary_frame()
-        found["prediction"] = res.get_prediction(trial()[:3]).summary_frame()
+        new = trial()[:3].drop(columns="lab" if name == "multilevel-no-data" else [])
+        found["prediction"] = res.get_prediction(new).summary_frame()
     if "no-data" not in name:
         if hasattr(res, "top_table"):
             found["tests"] = res.t_test()

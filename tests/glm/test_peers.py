@@ -62,7 +62,7 @@ def test_no_heterogeneity_is_statsmodels_regression(link, formula):
     exog, offset = data[["x", "z"]].assign(const=1.0)[["const", "x", "z"]], data["o"]
     if link == "Log":
         family, size = families.Poisson(), {"exposure": "n"}
-        theirs = GLM(data["y"], exog, family, offset, data["n"])
+        theirs = GLM(data["y"], exog, family, offset.to_numpy(), data["n"].to_numpy())
     else:
         family, size = families.Binomial(getattr(families.links, link)()), {"trials": "n"}
         theirs = GLM(np.c_[data["y"], data["n"] - data["y"]], exog, family, offset)

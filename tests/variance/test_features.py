@@ -166,7 +166,7 @@ def test_a_mixture_of_one_kernel_gives_the_f_test(count, df):
 @pytest.mark.parametrize(("count", "df"), [(1, 2.5), (4, 9.0), (1, 1e6)])
 def test_the_spline_of_the_f_tail(count, df):
     statistics, dfs = np.append(0, np.geomspace(1e-8, 1200, 5000)), np.append(np.full(5000, df), 1)
-    exact = stats.f.sf(statistics, count, dfs)
+    exact = stats.beta.sf(statistics / (statistics + dfs / count), count / 2, dfs / 2)
     assert_allclose(np.log(f_tail(statistics, count, dfs)), np.log(exact), 1e-8, 1e-8)
 
 

@@ -70,9 +70,9 @@ def f_tail(statistics: Floats, count: float, df: Floats) -> Floats:
         return special.fdtrc(count, df, statistics)
     scores = np.arcsinh(np.sqrt(statistics))
     nodes = np.linspace(0, np.arcsinh(np.sqrt(1 + 1000 / count)), 500)  # the tail is above 1e-250
-    spline = interpolate.CubicSpline(
-        nodes, np.log(special.fdtrc(count, df.max(), np.sinh(nodes) ** 2))
-    )
+    ratios = np.sinh(nodes) ** 2 * count / df.max()  # SciPy 1.13's fdtrc is rough at large df
+    exact = special.betaincc(count / 2, df.max() / 2, ratios / (1 + ratios))
+    spline = interpolate.CubicSpline(nodes, np.log(exact))
     places = np.minimum(scores / nodes[1], len(nodes) - 1.5).astype(np.intp)
     offsets, logs = np.minimum(scores, nodes[-1]) - nodes[places], np.zeros(len(df))
     for coefficients in spline.c:  # Horner's rule; the spline's own search is five times slower
