@@ -51,11 +51,15 @@ class Analysis:
         limits = accepted_range(lambda u: profile.loglikes(u[None])[0, curve], grid, top, drop)
         return profile.to_tau2(np.where(limits < profile.end, limits, np.inf))[0]
 
+    def rule(self, target: Target, work: int = 0, smooth: bool = False) -> tuple[Any, Floats]:
+        """`Nodes.rule`, or the one node of a known tau2."""
+        if self.known is not None:
+            return self.fit("ml"), np.ones((len(self.profile.unit), 1))
+        return self.nodes.rule(target, work, smooth)
+
     def mixture(self, target: Target, work: int = 0, smooth: bool = False) -> Mixture:
         """The joint posterior of tau2 and the coefficients; see `Nodes.rule` for the options."""
-        if self.known is not None:
-            return Mixture.at(self.fit("ml"))
-        return Mixture.at(*self.nodes.rule(target, work, smooth))
+        return Mixture.at(*self.rule(target, work, smooth))
 
     def corrected(self, params: Floats) -> tuple[Floats, Floats]:
         """The root (m x p x p+1) of the covariance about ``params`` (m x p), and its slope.

@@ -11,7 +11,9 @@ from numpy.testing import assert_allclose
 
 import ebglm
 from ebglm import memory, progress
+from ebglm.core.gaussian import factor
 from ebglm.core.gaussian import sums as likelihood
+from ebglm.core.gaussian.deletion import leave_out
 
 
 def peak_megabytes(job):
@@ -72,8 +74,10 @@ def test_the_route_for_wide_designs_gives_the_same_fit(terms, monkeypatch):
     def answers():
         res = ebglm.EBNormalRegression.from_formula(f"y ~ {terms}", data, se="se").fit("reml")
         tables = res.summary_frame(), res.shrunken(), res.get_prediction(data[:5]).summary_frame()
-        return [res.llf, res.heterogeneity(), *tables]
+        deleted = leave_out(res._analysis, "reml", np.arange(2))
+        return [res.llf, res.heterogeneity(), deleted.pvalue, *tables]
 
+    monkeypatch.setattr(factor, "FEWEST_LEVELS", np.inf)
     expected = answers()
     monkeypatch.setattr(likelihood, "MOST_STACKED", 1000)
     for ours, theirs in zip(answers(), expected, strict=True):

@@ -62,13 +62,13 @@ def leave_out(whole: GaussianAnalysis, method: str, units: Ints) -> Deletions:
     table = np.full((len(units), 5 + 2 * exog.shape[1]), np.nan)
     for places, rest in _fits_without(whole, units):
         unit = units[places]
-        fitted, mixture = rest.fit(method), rest.mixture("new units")
+        fitted, (nodes, weights) = rest.fit(method), rest.rule("new units")
         scores = []
-        for at in (fitted, mixture):
-            error = np.sum((exog[unit, None, None] @ at.root) ** 2, axis=(2, 3))
+        for at in (fitted, nodes):
+            error = at.variance_at(exog[unit])
             resid = endog[unit, None] - (at.params @ exog[unit, :, None])[..., 0]
             scores.append(resid / np.sqrt(variance[unit, None] + at.tau2 + error))
-        tails = [np.sum(mixture.weights * special.ndtr(s), 1) for s in (scores[1], -scores[1])]
+        tails = [np.sum(weights * special.ndtr(s), 1) for s in (scores[1], -scores[1])]
         table[places] = np.column_stack(
             [
                 fitted.tau2,
@@ -80,6 +80,6 @@ def leave_out(whole: GaussianAnalysis, method: str, units: Ints) -> Deletions:
                 np.linalg.norm(fitted.root[:, 0], axis=2),
             ]
         )
-        del rest, fitted, mixture, at  # a wide design has no room for two fits' matrices
+        del rest, fitted, nodes, at  # a wide design has no room for two fits' matrices
     tau2, q, log_det, student, pvalue = table[:, :5].T
     return Deletions(tau2, q, log_det, student, pvalue, *np.split(table[:, 5:], 2, axis=1))

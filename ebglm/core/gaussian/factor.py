@@ -121,14 +121,13 @@ class FactorFit(WeightedFit):
         working = np.concatenate([-(self._means @ others[..., None])[..., 0], others[..., :-1]], -1)
         return self.sums.origin[:, None] + working @ self.sums.basis.swapaxes(1, 2)
 
-    @cached_property
-    def root(self) -> Floats:
-        (basis,), d = self.sums.basis, self._diagonal.shape[-2]
-        root = np.empty((*self.tau2.shape, *basis.shape))
-        np.divide(basis[:, :d], np.sqrt(self._diagonal).swapaxes(-1, -2), out=root[..., :d])
-        others = basis[:, d:] - basis[:, :d] @ self._means[..., :-1]
-        root[..., d:] = others @ self._transposed[..., :-1, :-1]
-        return root
+    def _times_root(self, working: Floats) -> Floats:
+        levels, others = np.split(working[0], [self._diagonal.shape[-2]], axis=1)
+        product = np.empty((*self.tau2.shape, *working.shape[1:]))
+        first, last = np.split(product, [levels.shape[1]], axis=-1)
+        np.divide(levels, np.sqrt(self._diagonal).swapaxes(-1, -2), out=first)
+        last[:] = (others - levels @ self._means[..., :-1]) @ self._transposed[..., :-1, :-1]
+        return product
 
     def _whitened(self, weights: Floats) -> Floats:
         diagonal, border, corner = self.sums.parts(weights)

@@ -85,7 +85,15 @@ class WeightedFit(ProfilePoints):
     @cached_property
     def root(self) -> Floats:
         """R with R R' = (X'WX)^-1 (m x T x p x p)."""
-        return self.sums.basis[:, None] @ self._transposed[..., :-1, :-1]
+        return self._times_root(self.sums.basis)
+
+    def _times_root(self, working: Floats) -> Floats:
+        """The products (m x T x n x p) of R with some rows (m x n x p) in the working basis."""
+        return working[:, None] @ self._transposed[..., :-1, :-1]
+
+    def variance_at(self, rows: Floats) -> Floats:
+        """The variance (m x T) of the regression at one row (m x p) for each outcome."""
+        return _total(self._times_root(rows[:, None] @ self.sums.basis)[:, :, 0] ** 2)
 
     @cached_property
     def _relative(self) -> Floats:
@@ -158,6 +166,10 @@ class OneAtATime:
 
     def __init__(self, sums: Any, tau2: Floats) -> None:
         self.sums, self.tau2 = sums, tau2
+
+    def variance_at(self, rows: Floats) -> Floats:
+        nodes = np.split(self.tau2, self.tau2.shape[1], axis=1)
+        return np.hstack([WeightedFit(self.sums, node).variance_at(rows) for node in nodes])
 
     def __getattr__(self, name: str) -> Floats:
         if name.startswith("_"):
