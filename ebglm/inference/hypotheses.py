@@ -1,6 +1,7 @@
 """The tests of a regression's coefficients and terms, and its marginal means."""
 
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -138,8 +139,10 @@ class HypothesisResults(LikelihoodModelResults):
         matrix, names, coding = contrasts.pairwise_contrasts(
             self.model.design, term_name, factor_labels
         )
-        frame = t_test_multi(self, matrix, method=method, alpha=alpha, contrast_names=names)
-        frame.iloc[:, 4:6] = self.t_test(matrix).conf_int(alpha)  # statsmodels' are always 95%
+        tests = self.t_test(matrix)
+        tested = SimpleNamespace(t_test=lambda _: tests)  # or statsmodels would test them again
+        frame = t_test_multi(tested, matrix, method=method, alpha=alpha, contrast_names=names)
+        frame.iloc[:, 4:6] = tests.conf_int(alpha)  # statsmodels' are always 95%
         if where := grid.conditions(self.model.design).get(term_name):
             frame["at"] = where
         return MultiCompResult(

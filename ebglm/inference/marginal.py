@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ebglm.arrays import Floats, Ints
+from ebglm.arrays import Floats, Ints, blocks
 from ebglm.core.simultaneous import Largest
 from ebglm.exceptions import check_alpha
 from ebglm.inference import contrasts
@@ -83,12 +83,13 @@ class MarginalMeans:
         if control not in levels:
             raise ValueError(f"control must be one of the levels {levels[:10]}; got {control!r}.")
 
-        def dunnett(rows: Floats) -> Largest | None:
-            root = rows @ self._covariance.root
+        others = np.delete(np.arange(len(levels)), place := levels.index(control))
+
+        def dunnett(means: Floats) -> Largest | None:
+            root = (means[others] - means[place]) @ self._covariance.root
             root /= np.linalg.norm(root, axis=1, keepdims=True)
             return Largest.against_control(root @ root.T) if simultaneous else None
 
-        others = np.delete(np.arange(len(levels)), place := levels.index(control))
         return self._compare(others, np.full_like(others, place), dunnett, alpha, transform)
 
     @property
@@ -114,7 +115,7 @@ class MarginalMeans:
         if len(levels) < 2:
             raise ValueError("There is only one mean, so nothing to compare.")
         families = self.exog.reshape(-1, len(levels), self.exog.shape[1])
-        tables = [self._family(means[first] - means[second], law_of, alpha) for means in families]
+        tables = [self._family(means, first, second, law_of, alpha) for means in families]
         names = [f"{levels[i]} - {levels[j]}" for i, j in zip(first, second, strict=True)]
         index = self._labels[:: len(levels)].to_frame(index=False).iloc[:, : self._by]
         index = index.merge(pd.DataFrame({"difference": names}), how="cross")
@@ -122,12 +123,20 @@ class MarginalMeans:
         return make_table(columns, _simplest(pd.MultiIndex.from_frame(index)), transform, TESTS)
 
     def _family(
-        self, rows: Floats, law_of: Callable[[Floats], Largest | None], alpha: float
+        self,
+        means: Floats,
+        first: Ints,
+        second: Ints,
+        law_of: Callable[[Floats], Largest | None],
+        alpha: float,
     ) -> Floats:
-        estimate, std_err, df = self._estimates(rows)
+        parts = blocks(len(first), means.shape[1], cells=2**19)
+        estimate, std_err, df = np.hstack(
+            [self._estimates(means[first[part]] - means[second[part]]) for part in parts]
+        )
         if not std_err.all():
             raise ValueError("The formula makes two of these means equal, so they have no test.")
-        statistic, law = estimate / std_err, law_of(rows)
+        statistic, law = estimate / std_err, law_of(means)
         if law is None:
             pvalue, critical = 2 * special.stdtr(df, -np.abs(statistic)), critical_value(alpha, df)
         else:
