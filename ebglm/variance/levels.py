@@ -11,6 +11,7 @@ from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.core.gaussian.analysis import GaussianAnalysis
+from ebglm.core.gaussian.factor import factor_sums
 from ebglm.core.gaussian.sums import make_sums
 from ebglm.core.variances.guard import Guard
 from ebglm.core.variances.moderation import Moderation
@@ -91,12 +92,12 @@ class Levels:
     def analysis(self, prior: Prior, tau2: float | None) -> GaussianAnalysis:
         """The normal model of the groups' means, with ``tau2`` known if it is given."""
         rows, (weights, variances) = self.rows, self._errors(prior)
+        means = self.groups.means[-1:], self.groups.mean_exog, variances[None]
+        if not self._rank and (by_level := factor_sums(*means)):
+            return GaussianAnalysis(*means, tau2, by_level)
         fixed = rows.condensed_deviations(weights, self._rank) if self._rank else None
         sums = make_sums(rows.means[-1:], rows.means[:-1].T, variances[None], fixed)
-        endog, exog = self.groups.means[-1:], self.groups.mean_exog
-        return GaussianAnalysis(
-            endog, exog, variances[None], tau2, sums.rebased(rows.params, rows.basis)
-        )
+        return GaussianAnalysis(*means, tau2, sums.rebased(rows.params, rows.basis))
 
     def solve(self, prior: Prior, method: str, tau2: float | None) -> tuple[float, Floats, Floats]:
         """Solve at tau2 or its estimate. Returns it, and the weights of means and deviations."""

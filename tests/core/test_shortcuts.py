@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from ebglm import EBNormalRegression
+from ebglm import EBNormalRegression, EBVarianceWLS
 from ebglm.core.gaussian import factor, sums
 
 
@@ -37,6 +37,17 @@ def test_a_factor_taken_level_by_level_gives_the_dense_fit(terms, monkeypatch):
     assert notes == expected_notes
     for ours, theirs in zip(found, expected, strict=True):
         assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9)
+
+
+def test_random_levels_beside_a_large_factor(monkeypatch):
+    data = units(600, 200).assign(f=lambda d: d["g"] % 70)
+    model = EBVarianceWLS.from_formula("y ~ C(f)", data, groups="g")
+    found = model.fit(between=True)
+    assert type(found._analysis.sums) is factor.FactorSums
+    monkeypatch.setattr(factor, "FEWEST_LEVELS", np.inf)
+    expected = model.fit(between=True)
+    assert_allclose(found.summary_frame(), expected.summary_frame(), rtol=1e-6)
+    assert_allclose(found.shrunken(), expected.shrunken(), rtol=1e-6)
 
 
 @pytest.mark.parametrize("case", ["plain", "equal variances", "dominant units"])
