@@ -9,6 +9,7 @@ from scipy import optimize, special, stats
 import ebglm
 from ebglm.core.exact.family import CountUnits
 from ebglm.core.exact.profile import ExactProfile
+from ebglm.core.exact.slopes import SlopeLikelihood
 from ebglm.core.exact.survey import ExactAnalysis
 from ebglm.glm.families import read_family
 from tests.glm import brute
@@ -172,3 +173,19 @@ def test_an_excess_is_the_negative_binomial():
     binomial = type(read_family("binomial"))("logit", 0.4)
     peak = optimize.brentq(lambda x: binomial.loglike(7.0, 20.0, np.array([x]), 1)[1][0], -3, 3)
     assert special.expit(peak) == pytest.approx(7 / 20)
+
+
+def test_a_weak_slope_among_many_units_gets_enough_nodes(monkeypatch):
+    rng, unit = np.random.default_rng(70), np.arange(70).repeat(4)
+    data = pd.DataFrame({"g": unit, "x": rng.normal(size=280), "n": 3})
+    eta = rng.normal(-1, 0.7, 70)[unit] + rng.normal(0.5, 0.2, 70)[unit] * data["x"]
+    counts = model("y ~ x + (x | g)", data.assign(y=rng.binomial(3, special.expit(eta))))
+
+    def lengths():
+        res = counts.fit()
+        tables = res.deviations(term="x"), res.variance_components()
+        return np.concatenate([table["upper"] - table["lower"] for table in tables])
+
+    usual = lengths()
+    monkeypatch.setattr(SlopeLikelihood, "_node_count", lambda *_: 384)
+    assert_allclose(usual, lengths(), rtol=0.1)

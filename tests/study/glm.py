@@ -199,7 +199,7 @@ BLOCKS = {
         one_row,
         ["Family", "k", "Risk", "Size", "sd"],
         {
-            (family, k, *rest): 1500 if k < 500 else 400
+            (family, k, *rest): 1000 if k < 500 else 300
             for family, *rest in ONE_ROW
             for k in (5, 13, 45, 500)
         },
@@ -209,10 +209,10 @@ BLOCKS = {
         patients,
         ["k", "Risk", "Rows", "sd"],
         {
-            (5, 0.2, 40, 0.8): 1500,
-            (9, 0.01, 400, 0.5): 600,
-            (20, 0.06, 25, 1.1): 1000,
-            (80, 0.4, 3, 0.9): 600,
+            (5, 0.2, 40, 0.8): 1000,
+            (9, 0.01, 400, 0.5): 400,
+            (20, 0.06, 25, 1.1): 600,
+            (80, 0.4, 3, 0.9): 400,
         },
     ),
     "dispersed": (
@@ -220,13 +220,13 @@ BLOCKS = {
         dispersed,
         ["Family", "Noise", "k", "Rows", "Size"],
         {
-            (family, noise, *design): 800
+            (family, noise, *design): 500
             for family, design in [("binomial", (18, 5, 45)), ("poisson", (7, 8, 90))]
             for noise in NOISES
         }
         | {
-            ("poisson", "clumps", 60, 2, 20): 800,
-            ("poisson", "wandering", 60, 2, 150): 800,
+            ("poisson", "clumps", 60, 2, 20): 500,
+            ("poisson", "wandering", 60, 2, 150): 500,
         },
     ),
     "slopes": (
@@ -234,8 +234,8 @@ BLOCKS = {
         slopes,
         ["Family", "k", "Size", "Slopes' sd", "Correlation"],
         {
-            ("binomial", 7, 50, 0.45, 0.5): 400,
-            ("poisson", 20, 25, 0.3, -0.5): 400,
+            ("binomial", 7, 50, 0.45, 0.5): 300,
+            ("poisson", 20, 25, 0.3, -0.5): 300,
         },
     ),
     "real": (

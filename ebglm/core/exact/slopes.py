@@ -25,7 +25,8 @@ RULES = {1: (15, 31, 61), 2: (7, 11, 17, 27, 41), 3: (5, 7, 11, 17)}
 _SETTLED = 2e-6  # of the log-likelihood, for each unit
 _MOST_CELLS = 2e7  # rows times nodes, past which a rule is not refined
 _LOOSE = 0.05  # a gain in the log-likelihood that one step of Newton's method gives well
-_MANY_UNITS = 30  # past which one climb finds the peak; past twice that, few nodes will do
+_MANY_UNITS = 30  # past which one climb finds the peak
+_WELL_KNOWN = 60  # units' worth of information on each variance, past which few nodes will do
 
 
 class SlopeLikelihood:
@@ -146,10 +147,16 @@ class SlopeLikelihood:
             taper = 3 * np.log1p(self.spread(factor) / SLOPES_TAPER)
             return latest[0].restricted - taper - self.counts.k * np.log(excess)
 
-        most = dimension(self.sizes) * (32 if self.counts.k < 2 * _MANY_UNITS else 5)
-        nodes = place_matrix_nodes(restricted, peak.roots, most=most)
+        nodes = place_matrix_nodes(restricted, peak.roots, most=self._node_count(peak))
         self.regression.nodes = finest
         return SlopePosterior(self, nodes, latest[0])
+
+    def _node_count(self, peak: MatrixPeak) -> int:
+        """A variance that is small beside the noise has a skewed posterior, however many units."""
+        least = min(np.linalg.eigvalsh(root @ root.T)[0] for root in peak.roots)
+        if self.counts.k * (least / (1 + least)) ** 2 > _WELL_KNOWN:
+            return 5 * dimension(self.sizes)
+        return (32 if self.counts.k < 200 else 16) * dimension(self.sizes)
 
 
 class SlopePosterior:
