@@ -19,7 +19,6 @@ from ebglm.glm import rate_fitting
 from ebglm.glm.data import CountData, check_random_terms, with_rates
 from ebglm.glm.families import read_family
 from ebglm.glm.fitting import read_options
-from ebglm.glm.rate_fitting import GLMFit
 from ebglm.glm.rate_results import EBGLMResults, EBGLMResultsWrapper
 from ebglm.glm.slope_results import EBGLMSlopeResults
 from ebglm.inference import EBModel
@@ -239,10 +238,7 @@ class EBGLM(EBModel):
         else:
             analysis = ExactAnalysis(data.profile(), known)
             fields, root = rate_fitting.fit_intercepts(data, analysis, method, cov_type)
-        fields["llf"] += data.constant
-        fit = GLMFit(
-            nobs=len(self.endog), units=len(data.index), dispersion=data.dispersion, **fields
-        )
+        fit = rate_fitting.record(data, fields)
         if is_wary:
             covariance = rate_fitting.with_scatter(data, fit, root, forced)
             fit = dataclasses.replace(fit, covariance=covariance)

@@ -10,6 +10,7 @@ import pandas as pd
 from ebglm.arrays import Floats, Ints
 from ebglm.core.exact.effects import EffectPosteriors, PriorNodes, square_root
 from ebglm.core.exact.family import CountFamily
+from ebglm.core.posterior import toward_limit
 from ebglm.design import Design, column, to_numbers
 from ebglm.design.observe import find
 from ebglm.exceptions import check_choice
@@ -163,8 +164,14 @@ class RatePredictions(ExactResults):
 
         def limits(alpha: float, of_unit: bool) -> tuple[Floats, Floats]:
             lower, upper = scale(on_link(alpha, of_unit)[1:])
+            if not of_unit:
+                return np.minimum(lower, point), np.maximum(upper, point)
+            # If some unit's rate may be 0 or 1, so may a new one's, though its end must be nearer.
+            is_new = (rows.units < 0) & (which != "linear") & (self.cov_type == "corrected")
+            length = (upper - lower) / 10
             return (
-                (lower, upper) if of_unit else (np.minimum(lower, point), np.maximum(upper, point))
+                toward_limit(lower, 0.0, is_new & self._fit.has_none, length),
+                toward_limit(upper, family.most, is_new & self._fit.has_all, length),
             )
 
         point = self._point(rows, which)

@@ -46,9 +46,14 @@ class Slopes:
 @stored("glm-fit")
 @dataclass(frozen=True)
 class GLMFit(ExactRecord):
-    """With ``slopes``, tau2 is the first effect's variance and ``lr`` is against no effects."""
+    """With ``slopes``, tau2 is the first effect's variance and ``lr`` is against no effects.
+
+    ``has_none`` and ``has_all`` say whether some unit had no events, or nothing but events.
+    """
 
     units: int = 0
+    has_none: bool = False
+    has_all: bool = False
     dispersion: Dispersion = field(default_factory=Dispersion)
     slopes: Slopes | None = None
 
@@ -56,6 +61,19 @@ class GLMFit(ExactRecord):
     def factor(self) -> Floats:
         """That of the effects' covariance (q x q)."""
         return self.slopes.factor if self.slopes else np.full((1, 1), np.sqrt(self.tau2))
+
+
+def record(data: CountData, fields: dict[str, Any]) -> GLMFit:
+    """The record, from the fields that an engine gave."""
+    has_events, has_room = data.family.falls(*data.totals)
+    return GLMFit(
+        nobs=len(data.design.endog),
+        units=len(data.index),
+        has_none=bool(np.any(has_room & ~has_events)),
+        has_all=bool(np.any(has_events & ~has_room)),
+        dispersion=data.dispersion,
+        **fields | {"llf": fields["llf"] + data.constant},
+    )
 
 
 def fit_intercepts(
@@ -78,8 +96,7 @@ def slope_likelihood(data: CountData) -> SlopeLikelihood:
 def slope_peak(likelihood: SlopeLikelihood, method: str, start: Any = None) -> MatrixPeak:
     """The estimate of the effects' covariance, if it is finite."""
     peak = likelihood.peak(method, start)
-    factor = likelihood.factor([root[None] for root in peak.roots])
-    if likelihood.spread(factor)[0] > ExactProfile.most_tau2 / 2:
+    if likelihood.spread(likelihood.factor_at(peak))[0] > ExactProfile.most_tau2 / 2:
         raise ValueError(
             "The effects' variances have no finite estimate: they would separate the events from "
             "the rest in nearly every unit. Drop a random slope."
@@ -93,7 +110,7 @@ def fit_slopes(data: CountData, method: str, cov_type: str) -> tuple[dict[str, A
     _check_slopes(data, informative)
     likelihood = slope_likelihood(data)
     peak = slope_peak(likelihood, method)
-    factor = likelihood.factor([root[None] for root in peak.roots])
+    factor = likelihood.factor_at(peak)
     top, none = likelihood.solve(factor), likelihood.solve(0 * factor)
     params = likelihood.basis.to_params @ top.params[0]
     posterior = likelihood.posterior(peak)

@@ -126,6 +126,12 @@ class EBGLMResults(RatePredictions):
     def _joint(self, group: str | None, term: str) -> ExactUnits | None:
         return None if self._fit.slopes else self._effects()
 
+    def random_covariance(self, group: str | None = None) -> pd.DataFrame:
+        """The estimated covariance matrix of a unit's effects: lme4's ``VarCorr``."""
+        check_choice("group", group, (None, self._group_name))
+        factor, names = self._fit.factor, pd.Index(self.model.effect_names, name="term")
+        return pd.DataFrame(factor @ factor.T, names, names.copy())
+
     def standardized_ratios(
         self, alpha: float = 0.05, interval: str = "corrected", *, data: Any = None
     ) -> pd.DataFrame:
@@ -151,7 +157,11 @@ class EBGLMResults(RatePredictions):
     def _refit(self, without: int) -> tuple[float, Floats, Floats]:
         others = self._data.without(without)
         others.check_estimable()
-        fitted = estimate(ExactAnalysis(others.profile(), self._known), self.method, WORDING)
+        return self._fit_to(others)
+
+    def _fit_to(self, data: CountData) -> tuple[float, Floats, Floats]:
+        """tau2, the coefficients and their plug-in root, under this fit's choices."""
+        fitted = estimate(ExactAnalysis(data.profile(), self._known), self.method, WORDING)
         return fitted.tau2.item(), fitted.params[0, 0], fitted.root[0, 0]
 
     def compare_lr_test(self, restricted: Any) -> tuple[float, float, int]:

@@ -36,12 +36,6 @@ class EBGLMSlopeResults(EBGLMResults):
         assert self._fit.slopes is not None
         return self._fit.slopes
 
-    @property
-    def cov_re(self) -> pd.DataFrame:
-        """The covariance of a unit's effects, under the name that statsmodels gives it."""
-        factor, names = self._slopes.factor, self.model.effect_names
-        return pd.DataFrame(factor @ factor.T, names, names)
-
     def variance_components(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each effect's variance. The limits are from its posterior's mean and sd.
 
@@ -53,7 +47,7 @@ class EBGLMSlopeResults(EBGLMResults):
         mean, variance = priors.mixture.moments(values[None], np.zeros(1))
         ends = mean + critical_value(alpha) * np.sqrt(variance) * np.array([[-1], [1]])
         lower, upper = (noise * np.sinh(np.maximum(ends, 0))) ** 2
-        estimate = np.diag(self.cov_re)
+        estimate = np.diag(self.random_covariance())
         labels = {"group": self._group_name, "term": self.model.effect_names}
         limits = {"lower": np.minimum(lower, estimate), "upper": np.maximum(upper, estimate)}
         return pd.DataFrame({**labels, "variance": estimate, **limits})
@@ -151,15 +145,10 @@ class EBGLMSlopeResults(EBGLMResults):
             for size, end in zip(data.sizes, ends, strict=True)
         ]
         peak = slope_peak(likelihood, self.method, start)
-        factor = likelihood.factor([root[None] for root in peak.roots])
+        factor = likelihood.factor_at(peak)
         top, to_params = likelihood.solve(factor), likelihood.basis.to_params
         root = to_params @ np.linalg.cholesky(top.inverse[0])
         return float(np.sum(factor[0, 0] ** 2)), to_params @ top.params[0], root
-
-    def _refit(self, without: int) -> tuple[float, Floats, Floats]:
-        others = self._data.without(without)
-        others.check_estimable()
-        return self._fit_to(others)
 
     @cached_property
     def _working(self) -> WorkingModel:
@@ -184,7 +173,7 @@ class EBGLMSlopeResults(EBGLMResults):
 
     def _add_variances(self, summary: Summary, alpha: float) -> None:
         table = self.variance_components(alpha).set_index(["group", "term"])
-        covariance, names = self.cov_re.to_numpy(), self.model.effect_names
+        covariance, names = self.random_covariance().to_numpy(), self.model.effect_names
         sd = np.sqrt(covariance.diagonal()) + 1e-300
         for column, name in enumerate(names[:-1]):
             table[f"corr. with {name}"] = covariance[column] / sd[column] / sd

@@ -95,7 +95,7 @@ def test_random_slopes_with_many_zeros(link):
     data["y"] = rng.binomial(6, special.expit(own[:, 0] + own[:, 1] * data["x"]))
     res = model("y ~ x + (x | g)", data, link).fit(cov_type="plugin")
     u = np.stack(np.meshgrid(*[np.linspace(-6, 6, 81)] * 2), axis=-1).reshape(-1, 2)
-    values, axes = np.linalg.eigh(res.cov_re)
+    values, axes = np.linalg.eigh(res.random_covariance())
     own = u * np.sqrt(np.abs(values)) @ axes.T + res.params.to_numpy()
     prior, total = special.log_softmax(-np.sum(u**2, axis=1) / 2), 0
     table, units = res.shrunken_coefficients(interval="plugin"), res.shrunken()

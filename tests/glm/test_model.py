@@ -127,7 +127,7 @@ def test_own_coefficients_are_the_regression_plus_the_deviations():
         own = table.xs(term, level="term")["estimate"]
         assert_allclose(own, res.params[term] + res.deviations("g", term)["estimate"])
     components = res.variance_components()
-    assert_allclose(components["variance"], np.diag(res.cov_re))
+    assert_allclose(components["variance"], np.diag(res.random_covariance()))
     assert components["variance"].between(components["lower"], components["upper"]).all()
     assert res.aic == pytest.approx(2 * (6 + res._fit.dispersion.parameters) - 2 * res.llf)
     assert "corr. with Intercept" in str(res.summary())
@@ -141,7 +141,11 @@ def test_a_bivariate_model_does_not_depend_on_its_coding():
     )
     change = np.array([[1, 0], [-1, 1]])
     assert cells.llf == pytest.approx(effect.llf, abs=1e-4)
-    assert_allclose(change @ cells.cov_re.to_numpy() @ change.T, effect.cov_re, atol=1e-3)
+    assert_allclose(
+        change @ cells.random_covariance().to_numpy() @ change.T,
+        effect.random_covariance(),
+        atol=1e-3,
+    )
     assert_allclose(cells.t_test(change).sd, effect.bse, rtol=1e-3)
 
 
@@ -151,6 +155,18 @@ def test_the_limit_of_a_count_of_zero_reaches_zero_where_it_is_near():
     assert table["upper"].iloc[-1] == 1
     alike = model("y ~ 1", pd.DataFrame({"y": [0, *[30] * 20], "n": [1, *[100] * 20]})).fit()
     assert alike.shrunken()["lower"].min() > 0.2
+
+
+def test_a_new_unit_may_have_no_events_if_some_fitted_units_had_none():
+    events = np.array([0, 0, 0, 1, 2, 5, 9, 20, 33, 45])
+
+    def limits(events):
+        res = ebglm.EBGLM(events, family="binomial", trials=50).fit()
+        return res.get_prediction(np.ones((1, 1))).conf_int(obs=True)[0]
+
+    assert limits(events)[0] == 0
+    assert_allclose(limits(50 - events), 1 - limits(events)[::-1], atol=1e-6)
+    assert limits(events + 1)[0] > 0
 
 
 def test_own_limits_are_exact():

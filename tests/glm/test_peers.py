@@ -52,7 +52,9 @@ def test_rma_glmm(theirs):
 
 @stored("slopes")
 def test_random_slopes(theirs):
-    compare(fit(theirs, theirs["formula"])[0], theirs, "params", "bse", "cov_re")
+    res = fit(theirs, theirs["formula"])[0]
+    compare(res, theirs, "params", "bse")
+    assert_allclose(res.random_covariance(), theirs["cov_re"], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("link", [*LINKS.values(), "Log"])

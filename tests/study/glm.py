@@ -134,6 +134,7 @@ def slopes(rng, family, k, size, sd, correlation):
         "Units": covered(res.shrunken(), unit_rates(data, rates)),
         "Own intercepts": covered(table.iloc[::2], own[:, 0]),
         "Own slopes": covered(table.iloc[1::2], own[:, 1]),
+        "Variances": covered(res.variance_components(), np.array([0.6, sd]) ** 2),
         "New unit": new_unit(res, family, link(0.1) + 0.3, spread)["New unit"],
     }
 

@@ -60,6 +60,9 @@ class SlopeLikelihood:
             whole[:, part, part] = square_root(root)
         return self.noise @ whole
 
+    def factor_at(self, peak: MatrixPeak) -> Floats:
+        return self.factor([root[None] for root in peak.roots])
+
     def spread(self, factor: Floats) -> Floats:
         """The mean over the rows of the effects' variance (T)."""
         return np.sum(factor * (self._squares @ factor), axis=(1, 2))
