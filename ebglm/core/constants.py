@@ -14,8 +14,10 @@ SLOPES_TAPER = 25.0
 # by so many standard errors and multiplies those by less than the last.
 BASELINE_LEVEL, BASELINE_LEAST_SHIFT, BASELINE_MOST_LOSS = 0.5, 0.25, 3.0
 # Study "glm": dispersion within units is allowed for below this p-value, if it multiplies the
-# variance by this much; and scores that scatter, below the last.
-DISPERSION_LEVEL, LEAST_DISPERSION, SCATTER_LEVEL = 0.15, 1.05, 0.15
+# variance by this much.
+DISPERSION_LEVEL, LEAST_DISPERSION = 0.15, 1.05
+# So are scores that scatter, below these: without dispersion, and with it, which hides some.
+SCATTER_LEVELS = 0.15, 0.5
 # Study "multilevel": for each target, how far the hyperprior of a covariance matrix is moved from
 # Jeffreys' toward zero (0 to 1), and how far its tail is moved toward flat (0 to 1).
 MATRIX_HYPERPRIORS = {

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ebglm.arrays import Floats
+from ebglm.core.constants import SCATTER_LEVELS
 from ebglm.core.exact.dispersion import Dispersion
 from ebglm.core.exact.effects import PriorNodes, square_root
 from ebglm.core.exact.grouped import GroupedRegression
@@ -182,7 +183,8 @@ def with_scatter(data: CountData, fit: GLMFit, root: Floats, forced: bool) -> Co
         return covariance
     nodes = RULES[len(fit.factor)][0] if fit.slopes else None
     regression = GroupedRegression(counts, design.exog, data.random, nodes)
-    scatter = find_scatter(regression, PriorNodes.at(fit.params, root, fit.factor), within, forced)
+    level = 1.0 if forced else SCATTER_LEVELS[bool(fit.dispersion.parameters)]
+    scatter = find_scatter(regression, PriorNodes.at(fit.params, root, fit.factor), within, level)
     if scatter is None:
         return covariance
     if isinstance(covariance, CorrectedCovariance):

@@ -169,6 +169,14 @@ def test_a_new_unit_may_have_no_events_if_some_fitted_units_had_none():
     assert limits(events + 1)[0] > 0
 
 
+def test_a_slope_that_one_large_unit_dominates_is_not_taken_for_all_units():
+    unit, x = np.arange(5).repeat(4), np.tile([-1.5, -0.5, 0.5, 1.5], 5)
+    slopes, n = np.array([0.7, 0.1, 0.3, 0.0, 0.4]), np.array([4000, 200, 200, 200, 200])[unit]
+    data = pd.DataFrame({"g": unit, "x": x, "n": n, "y": np.round(n * np.exp(slopes[unit] * x))})
+    lower, upper = model("y ~ x + (1 | g)", data, "Log").fit().conf_int().loc["x"]
+    assert lower < slopes.mean() < upper
+
+
 def test_own_limits_are_exact():
     lower, upper = model("y ~ 1", RARE).fit()._own_limits(0.05)
     expected = [stats.binomtest(y, n).proportion_ci() for y, n in RARE[["y", "n"]].to_numpy()]

@@ -9,12 +9,12 @@ import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.core.constants import SCATTER_LEVEL
 from ebglm.core.exact.effects import PriorNodes
 from ebglm.core.exact.grouped import GroupedRegression
 from ebglm.core.sandwich import raise_to_sandwich
 
-_LEAST_DF = 1.5  # a contrast that rests on about two units cannot be checked
+_FEWEST_UNITS, _LEAST_SHARE = 3, 1e-4  # a contrast that rests on two units cannot be checked
+_LEAST_DF = 1.5  # of a contrast that one unit dominates
 
 
 class Scatter(NamedTuple):
@@ -34,7 +34,7 @@ class Scatter(NamedTuple):
 
 
 def find_scatter(
-    regression: GroupedRegression, fit: PriorNodes, contrasts: Floats, forced: bool
+    regression: GroupedRegression, fit: PriorNodes, contrasts: Floats, level: float
 ) -> Scatter | None:
     """Test some contrasts (w x p) at a fit, each by its sandwich variance over the model's."""
     params, root = fit.mixture.params[0], fit.mixture.root[0, 0]
@@ -47,11 +47,11 @@ def find_scatter(
     score, share = np.vstack(scores), np.clip(np.vstack(shares), 1e-100, 0.99)
     # A unit's own share of a contrast's information is missing from its score, once that is fitted.
     ratio = np.sum((score @ along.T) ** 2 / (1 - share), axis=0) / variance
-    df = share.sum(axis=0) ** 2 / np.sum(share**2, axis=0) - 1
-    at_fault = df > _LEAST_DF
-    if not forced:
-        at_fault[at_fault] = special.chdtrc(df[at_fault], (df * ratio)[at_fault]) < SCATTER_LEVEL
+    df = np.maximum(share.sum(axis=0) ** 2 / np.sum(share**2, axis=0) - 1, _LEAST_DF)
+    at_fault = np.sum(share > _LEAST_SHARE / len(share), axis=0) >= _FEWEST_UNITS
+    at_fault &= special.chdtrc(df, df * ratio) <= level
     if not at_fault.any():
         return None
-    influence = root @ (root.T @ score.T) / np.sqrt(1 - share[:, at_fault].mean(axis=1))
+    # If units do differ, leaving each out shows by how much; the test's milder factor would not.
+    influence = root @ (root.T @ score.T) / (1 - share[:, at_fault].mean(axis=1))
     return Scatter(contrasts[at_fault], influence, float(1 / np.mean(1 / df[at_fault])))

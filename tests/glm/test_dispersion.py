@@ -1,0 +1,38 @@
+"""Counts that vary within their units more than the family allows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.glm.brute import model
+from tests.study.glm import dispersed
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("noise", ["clumps", "wandering"])
+def test_the_default_covers_the_units_where_the_family_does_not(family, noise):
+    found = dispersed(np.random.default_rng(0), family, noise, 600, 5, 60)
+    assert found["Units"] == pytest.approx(0.95, abs=0.025)
+    assert found["Trusting: units"] < 0.85
+
+
+def visits(rng, shape=np.inf):
+    unit = np.arange(400).repeat(6)
+    means = rng.lognormal(2, 0.7, 400)[unit]
+    noise = 1 if np.isinf(shape) else rng.gamma(shape, 1 / shape, len(unit))
+    return pd.DataFrame({"g": unit, "n": 1, "y": rng.poisson(means * noise)})
+
+
+def test_negative_binomial_rows_leave_the_units_variance_as_it_is():
+    res = model("y ~ 1 + (1 | g)", visits(np.random.default_rng(1), shape=3), "Log").fit()
+    assert res._fit.dispersion.excess == pytest.approx(1 / 3, abs=0.05)
+    assert res.tau2 == pytest.approx(0.49, abs=0.08)
+    assert "dispersion=False" in str(res.summary())
+
+
+def test_poisson_rows_are_mostly_left_alone():
+    rng = np.random.default_rng(2)
+    fits = [model("y ~ 1 + (1 | g)", visits(rng), "Log").fit(tau2=0.5) for _ in range(20)]
+    ratios = [res.heterogeneity()["dispersion"] for res in fits]
+    assert np.mean(ratios) == pytest.approx(1, abs=0.02)  # three standard errors
+    assert sum(res._fit.dispersion.parameters > 0 for res in fits) <= 4
