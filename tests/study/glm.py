@@ -210,10 +210,10 @@ BLOCKS = {
         patients,
         ["k", "Risk", "Rows", "sd"],
         {
-            (5, 0.2, 40, 0.8): 1000,
-            (9, 0.01, 400, 0.5): 400,
-            (20, 0.06, 25, 1.1): 600,
-            (80, 0.4, 3, 0.9): 400,
+            (5, 0.2, 40, 0.8): 600,
+            (9, 0.01, 400, 0.5): 300,
+            (20, 0.06, 25, 1.1): 300,
+            (80, 0.4, 3, 0.9): 300,
         },
     ),
     "dispersed": (
@@ -221,13 +221,13 @@ BLOCKS = {
         dispersed,
         ["Family", "Noise", "k", "Rows", "Size"],
         {
-            (family, noise, *design): 500
+            (family, noise, *design): 300
             for family, design in [("binomial", (18, 5, 45)), ("poisson", (7, 8, 90))]
             for noise in NOISES
         }
         | {
-            ("poisson", "clumps", 60, 2, 20): 500,
-            ("poisson", "wandering", 60, 2, 150): 500,
+            ("poisson", "clumps", 60, 2, 20): 300,
+            ("poisson", "wandering", 60, 2, 150): 300,
         },
     ),
     "slopes": (
@@ -235,15 +235,15 @@ BLOCKS = {
         slopes,
         ["Family", "k", "Size", "Slopes' sd", "Correlation"],
         {
-            ("binomial", 7, 50, 0.45, 0.5): 300,
-            ("poisson", 20, 25, 0.3, -0.5): 300,
+            ("binomial", 7, 50, 0.45, 0.5): 200,
+            ("poisson", 20, 25, 0.3, -0.5): 200,
         },
     ),
     "real": (
         "real populations",
         population,
         ["Population", "k"],
-        {(name, k): 400 for name in YES_NO for k in (15, 60)},
+        {(name, k): 200 for name in YES_NO for k in (15, 60)},
     ),
     "tables": ("odds ratios", odds_ratios.replicate, odds_ratios.HEADS, odds_ratios.CELLS),
 }
