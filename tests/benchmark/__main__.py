@@ -32,6 +32,7 @@ PARTS = (
     "variance",
     "multilevel",
     "effects",
+    "glm",
     "pearson",
     "allocation",
     "reduction",
