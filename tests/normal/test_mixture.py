@@ -12,7 +12,7 @@ from scipy import integrate, optimize, stats
 
 from ebglm import EBNormalRegression, hedges_g
 from ebglm.core.flexible.base import ErrorLaw, FlexiblePrior, FlexibleUnits
-from ebglm.core.flexible.components import SpikedMixture, update
+from ebglm.core.flexible.components import SpikedMixture, Spreads, update
 from ebglm.core.flexible.weights import fit_weights
 from ebglm.core.posterior import Marginals
 from ebglm.normal import priors
@@ -268,7 +268,7 @@ def test_weights_are_those_of_a_general_optimiser():
 def test_t_errors_against_numerical_integration(df):
     y, effects = np.array([0, 1.5, stats.t.isf(1e-4, df)]), np.linspace(-12, 12, 4001)[:, None]
     errors = ErrorLaw(np.ones(3), np.full(3, df))
-    found = update(y, np.zeros((2, 3)), np.array([[0.0], [2.0]]), errors)
+    found = update(y, np.zeros((2, 3)), Spreads(np.array([[0.0], [2.0]]), 0, 0), errors)
     joint = stats.norm.pdf(effects, 0, np.sqrt(2)) * stats.t.pdf(y - effects, df)
     total = joint.sum(axis=0)
     mean = np.sum(effects * joint, axis=0) / total
@@ -277,6 +277,16 @@ def test_t_errors_against_numerical_integration(df):
     )
     assert_allclose(found.mean[1], mean, atol=0.01)
     assert_allclose(found.variance[1], np.sum((effects - mean) ** 2 * joint, axis=0) / total, 0.02)
+
+
+def test_effects_that_scale_with_the_true_error_have_the_conjugate_posterior():
+    y, df, ratio = np.array([0, 1.5, 6]), 8, 3.0
+    errors = ErrorLaw(np.ones(3), np.full(3, df))
+    found = update(y, np.zeros((1, 3)), Spreads(np.array([[ratio]]), 0, 1), errors)
+    weight, scale = ratio / (1 + ratio), (df + y**2 / (1 + ratio)) / (df + 1)
+    posterior = stats.t(df + 1, weight * y, np.sqrt(weight * scale))
+    assert_allclose(found.mean[0], posterior.mean(), atol=1e-9)
+    assert_allclose(found.variance[0], posterior.var(), 0.02)
 
 
 @pytest.mark.parametrize("alpha", [0.5, 0.05, 1e-6])

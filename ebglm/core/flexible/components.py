@@ -25,9 +25,27 @@ class Update(NamedTuple):
     precision: Floats
 
 
-def update(observed: Floats, means: Floats, variances: Floats, errors: ErrorLaw) -> Update:
+def relative_scale(variance: Floats, power: float) -> Floats:
+    """Each unit's scale of effects, over that of one with a standard error of 1."""
+    return np.clip(variance, 1e-12, 1e12) ** (power / 2)
+
+
+class Spreads(NamedTuple):
+    """The components' variances. One part follows the true standard error to some ``power``."""
+
+    scaled: Floats
+    fixed: Floats
+    power: float
+
+    def at(self, variance: Floats) -> Floats:
+        scale = relative_scale(variance, self.power) if self.power else 1.0
+        return self.scaled * scale**2 + self.fixed
+
+
+def update(observed: Floats, means: Floats, prior: Spreads, errors: ErrorLaw) -> Update:
     """Under t errors the posterior is given by its moments, averaged over the true variance."""
     resid, (own, weights) = observed - means, errors.nodes()
+    variances = prior.at(own[-1])
     squares, precision = resid * resid, 1 / (variances + own[-1])
     exponent = squares * precision
     least = exponent.min(axis=0)  # so that a unit far from every component does not underflow
@@ -38,9 +56,10 @@ def update(observed: Floats, means: Floats, variances: Floats, errors: ErrorLaw)
         likelihood *= np.sqrt(precision, out=squares)
         resid *= shrink
         return Update(likelihood, observed - resid, variances * shrink, shrink, precision)
-    likelihood, first, second, precision = np.zeros((4, *resid.shape))
+    likelihood, first, second, within, precision = np.zeros((5, *resid.shape))
     likelihood += 1e-300
     for variance, weight in zip(own, weights, strict=True):
+        variances = prior.at(variance)
         given = 1 / (variances + variance)
         term = np.exp(0.5 * (least - squares * given)) * np.sqrt(given) * weight
         likelihood += term
@@ -49,8 +68,9 @@ def update(observed: Floats, means: Floats, variances: Floats, errors: ErrorLaw)
         term *= variance
         first += term
         second += term * (variance * given)
+        within += term * variances
     shrink = first / likelihood
-    variance = variances * shrink + squares * np.maximum(second / likelihood - shrink**2, 0)
+    variance = within / likelihood + squares * np.maximum(second / likelihood - shrink**2, 0)
     return Update(likelihood, observed - shrink * resid, variance, shrink, precision / likelihood)
 
 

@@ -16,8 +16,8 @@ from scipy import optimize, special
 from ebglm.arrays import Bools, Floats
 from ebglm.core import constants
 from ebglm.core.flexible.base import ErrorLaw, FlexiblePrior, NormalStage
-from ebglm.core.flexible.components import Update, chances, update
-from ebglm.core.flexible.units import Dictionary, MixtureUnits, relative_scale
+from ebglm.core.flexible.components import Spreads, Update, chances, relative_scale, update
+from ebglm.core.flexible.units import Dictionary, MixtureUnits
 from ebglm.core.flexible.weights import fit_weights, representatives
 from ebglm.storage import stored
 
@@ -134,10 +134,11 @@ class _Sample:
 
     def under(self, means: Floats, sd: Floats) -> Update:
         """The mass at zero, components with these means and widths, and last the normal prior."""
-        all_means, variances = np.zeros((2, len(sd) + 2, len(self.observed)))
-        all_means[1:-1], variances[1:-1] = means, np.outer(sd**2, self.scale**2)
-        all_means[-1], variances[-1] = self.fitted, self.tau2
-        return update(self.observed, all_means, variances, self.errors)
+        all_means = np.zeros((len(sd) + 2, len(self.observed)))
+        all_means[1:-1], all_means[-1] = means, self.fitted
+        scaled, fixed = np.zeros((2, len(sd) + 2, 1))
+        scaled[1:-1, 0], fixed[-1] = sd**2, self.tau2
+        return update(self.observed, all_means, Spreads(scaled, fixed, self.power), self.errors)
 
     def likelihoods(self, means: Floats, sd: Floats) -> tuple[Floats, Floats]:
         """Those of the mixture's parts, and on their scale that of the normal prior."""

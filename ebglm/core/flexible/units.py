@@ -9,7 +9,14 @@ import numpy as np
 
 from ebglm.arrays import Floats, Ints, blocks
 from ebglm.core.flexible.base import FlexibleUnits, NormalStage
-from ebglm.core.flexible.components import SpikedMixture, Update, chances, update
+from ebglm.core.flexible.components import (
+    SpikedMixture,
+    Spreads,
+    Update,
+    chances,
+    relative_scale,
+    update,
+)
 from ebglm.core.posterior import Marginals
 from ebglm.progress import progress
 from ebglm.storage import stored
@@ -38,11 +45,6 @@ class Dictionary:
 
     def centre(self, fitted: Floats) -> Floats:
         return self.shift + self.stretch / self.unit * fitted
-
-
-def relative_scale(variance: Floats, power: float) -> Floats:
-    """Each unit's scale of effects, over that of one with a standard error of 1."""
-    return np.clip(variance, 1e-12, 1e12) ** (power / 2)
 
 
 class MixtureUnits(FlexibleUnits):
@@ -75,9 +77,11 @@ class MixtureUnits(FlexibleUnits):
             errors = stage.errors.take(some, parts.unit)
             scale = relative_scale(errors.variance, parts.power) if parts.power else 1.0
             means = places[:, None] * scale + parts.centre(self.fitted[some])
-            doubt = parts.doubt / parts.unit**2 * stage.regression_variance[some]
-            variances = squares[:, None] * scale**2 + doubt
-            means[0] = variances[0] = 0
+            doubt = np.outer(
+                squares > 0, parts.doubt / parts.unit**2 * stage.regression_variance[some]
+            )
+            means[0] = 0
+            variances = Spreads(squares[:, None], doubt, parts.power)
             found = update(self.observed[some] / parts.unit, means, variances, errors)
             yield part, chances(weights, found.likelihood), found
 
