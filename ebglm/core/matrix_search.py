@@ -96,13 +96,13 @@ class RootChart:
 
 
 @cache
-def _stencil(d: int) -> Floats:
+def stencil(d: int) -> Floats:
     """The centre, a step either way on each axis, and one on each pair of axes."""
     axes, (first, second) = np.eye(d), np.triu_indices(d, 1)
     return np.vstack([np.zeros((1, d)), axes, -axes, axes[first] + axes[second]])
 
 
-def _derivatives(values: Floats, d: int, step: float) -> tuple[Floats, Floats]:
+def derivatives(values: Floats, d: int, step: float) -> tuple[Floats, Floats]:
     """The slope, and minus the matrix of second derivatives, from values on the stencil."""
     rises = values - values[0]
     up, down, pairs = rises[1 : d + 1], rises[d + 1 : 2 * d + 1], rises[2 * d + 1 :]
@@ -124,9 +124,9 @@ def climb(
     converged. Where the surface curves upward it takes a full step, and so leaves any saddle.
     """
     d, radius = dimension(chart.sizes), LONGEST_STEP
-    values = height(chart.roots(difference * _stencil(d)))
+    values = height(chart.roots(difference * stencil(d)))
     for _ in rounds(MAX_STEPS, "Searching over the variances"):
-        slope, information = _derivatives(values, d, difference)
+        slope, information = derivatives(values, d, difference)
         bends, axes = np.linalg.eigh(information)
         along, rounding = slope @ axes, 1e-15 * abs(values[0]) + 1e-13
         moves = np.clip(along / np.maximum(np.abs(bends), 1e-12), -radius, radius)
@@ -140,7 +140,7 @@ def climb(
             settled = radius > tolerance or np.sum(along**2 / (np.abs(bends) + 1)) < 1e-3
             return chart.moved(axes @ moves), float(values[0] + gain), information, bool(settled)
         trial = chart.moved(axes @ moves)
-        found = height(trial.roots(difference * _stencil(d)))
+        found = height(trial.roots(difference * stencil(d)))
         if found[0] > values[0] and np.isfinite(found).all():
             chart, values, radius = trial, found, min(2 * radius, LONGEST_STEP)
         else:

@@ -1,37 +1,60 @@
 """The conjugate priors: their fit, and the posteriors of counts under them."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from scipy import optimize, special
 
 from ebglm.arrays import Floats
+from ebglm.core.matrix_search import derivatives, stencil
 from ebglm.pearson.grid import Grid
 from ebglm.pearson.prior import PearsonPrior, point_mass
 from ebglm.pearson.space import Space
+
+DIFFERENCE = 3e-4
+
+
+def _newton(heights: Callable[[Floats], Floats], point: Floats) -> Floats | None:
+    """The maximum near a point of the plane; None unless the surface plainly curves to one."""
+    for _ in range(10):
+        slope, information = derivatives(heights(point + DIFFERENCE * stencil(2)), 2, DIFFERENCE)
+        if not (information[0, 0] > 0 and np.linalg.det(information) > 0):
+            break
+        step = np.linalg.solve(information, slope)
+        size = np.abs(step).max()
+        point = point + step / max(1, 2 * size)
+        if size < 1e-4:
+            return point
+    return None
 
 
 def fit_conjugate(grid: Grid, space: Space) -> PearsonPrior:
     """The most likely conjugate prior, from the closed form of its likelihood."""
     sample, rows, kernel = grid.sample, grid.rows, grid.sample.kernel
 
-    def parameters(point: Floats) -> tuple[float, float]:
-        return space.place(point[None])[0][0], (sample.spread * np.exp(point[1])) ** -2
+    def parameters(points: Floats) -> tuple[Any, Any]:
+        return space.place(points)[0][:, None], (sample.spread * np.exp(points[:, 1:])) ** -2
 
-    def loss(point: Floats) -> float:
-        return -float(kernel.log_marginal(rows.y, rows.w, *parameters(point)) @ rows.count)
+    def loglikes(points: Floats) -> Floats:
+        return kernel.log_marginal(rows.y, rows.w, *parameters(points)) @ rows.count
 
     least = -3 - np.log(sample.size * (sample.spread / sample.error.min()) ** 4) / 4
     centres = [0.0, space.locate(sample.pooled)]
-    start = min((np.array([c, s]) for c in centres for s in np.arange(least + 1, 12)), key=loss)
-    found = optimize.minimize(
-        loss,
-        start,
-        method="Nelder-Mead",
-        bounds=[space.bounds[0], (least, 30)],
-        options={"initial_simplex": start + 0.3 * np.eye(3, 2), "xatol": 1e-8, "fatol": np.inf},
-    )
-    if found.x[1] < least + 0.5 or sample.pooled in kernel.limits:
+    starts = np.array([[c, s] for c in centres for s in np.arange(least + 1, 12)])
+    start = starts[loglikes(starts).argmax()]
+    best = _newton(loglikes, start) if kernel.smooth else None
+    if best is None:  # at a boundary or a kink
+        best = optimize.minimize(
+            lambda point: -loglikes(point[None])[0],
+            start,
+            method="Nelder-Mead",
+            bounds=[space.bounds[0], (least, 30)],
+            options={"initial_simplex": start + 0.3 * np.eye(3, 2), "xatol": 1e-8, "fatol": np.inf},
+        ).x
+    if best[1] < least + 0.5 or sample.pooled in kernel.limits:
         return point_mass(sample.pooled)
-    return kernel.conjugate(*parameters(found.x))
+    return kernel.conjugate(*np.ravel(parameters(best[None])))
 
 
 def gamma_posteriors(prior: PearsonPrior, y: Floats, w: Floats, levels: Floats) -> Floats:

@@ -56,7 +56,7 @@ class Kernel(ABC):
         """The conjugate prior that is worth a row with about this y and w."""
 
     @abstractmethod
-    def log_marginal(self, y: Floats, w: Floats, centre: float, strength: float) -> Floats:
+    def log_marginal(self, y: Floats, w: Floats, centre: Floats, strength: Floats) -> Floats:
         """The log-likelihood of that prior, less terms in the data alone."""
 
     def error(self, w: Floats) -> Floats:
@@ -140,7 +140,7 @@ class Poisson(Kernel):
     def conjugate(self, centre: float, strength: float) -> PearsonPrior:
         return make_prior("III", centre * strength, 0, 1 / strength)
 
-    def log_marginal(self, y: Floats, w: Floats, centre: float, strength: float) -> Floats:
+    def log_marginal(self, y: Floats, w: Floats, centre: Floats, strength: Floats) -> Floats:
         x, a = y * w, centre * strength
         rising = -special.betaln(a, x + 1) - np.log(a + x)
         return rising - a * np.log1p(w / strength) - x * np.log1p(strength / w)
@@ -178,7 +178,7 @@ class Binomial(Kernel):
     def conjugate(self, centre: float, strength: float) -> PearsonPrior:
         return make_prior("I", (centre * strength, (1 - centre) * strength), 0, 1)
 
-    def log_marginal(self, y: Floats, w: Floats, centre: float, strength: float) -> Floats:
+    def log_marginal(self, y: Floats, w: Floats, centre: Floats, strength: Floats) -> Floats:
         a, b = centre * strength, (1 - centre) * strength
         return special.betaln(a + y * w, b + (1 - y) * w) - special.betaln(a, b)
 
@@ -209,7 +209,7 @@ class Normal(Kernel):
     def conjugate(self, centre: float, strength: float) -> PearsonPrior:
         return make_prior("normal", (), centre, strength**-0.5)
 
-    def log_marginal(self, y: Floats, w: Floats, centre: float, strength: float) -> Floats:
+    def log_marginal(self, y: Floats, w: Floats, centre: Floats, strength: Floats) -> Floats:
         return -(np.log1p(w / strength) + (y - centre) ** 2 / (1 / w + 1 / strength)) / 2
 
 
@@ -246,7 +246,7 @@ class Gamma(Kernel):
     def conjugate(self, centre: float, strength: float) -> PearsonPrior:
         return make_prior("V", strength, 0, centre * strength)
 
-    def log_marginal(self, y: Floats, w: Floats, centre: float, strength: float) -> Floats:
+    def log_marginal(self, y: Floats, w: Floats, centre: Floats, strength: Floats) -> Floats:
         ratio = y * w / (centre * strength)
         return w * np.log(ratio) - (w + strength) * np.log1p(ratio) - special.betaln(w, strength)
 
@@ -268,7 +268,7 @@ class Uniform(Gamma):
     def conjugate(self, centre: float, strength: float) -> PearsonPrior:
         return make_prior("VI", (1, strength), centre, centre)
 
-    def log_marginal(self, y: Floats, w: Floats, centre: float, strength: float) -> Floats:
+    def log_marginal(self, y: Floats, w: Floats, centre: Floats, strength: Floats) -> Floats:
         excess = np.maximum(np.log(y / centre), 0)
         return -np.log1p(1 / strength) - np.log(centre / y) - (strength + 1) * excess
 
