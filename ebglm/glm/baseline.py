@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import linalg, optimize, special
+from scipy import optimize, special
 
 from ebglm.arrays import Floats
 from ebglm.core.constants import BASELINE_LEAST_SHIFT, BASELINE_LEVEL, BASELINE_MOST_LOSS
 from ebglm.core.exact.effects import square_root
 from ebglm.core.exact.family import CountUnits
 from ebglm.core.exact.likelihood import UnitLikelihood
+from ebglm.core.exact.newton import Basis
 from ebglm.core.exact.profile import FAIR, ExactFit, ExactProfile
 from ebglm.core.exact.quadrature import NO_SPREAD, marginal
 from ebglm.core.exact.separation import runaway_direction
@@ -48,8 +49,8 @@ class BaselineScore:
         prior = ExactAnalysis(ExactProfile(_totals(cells), exog)).fit("ml")
         tau2 = max(prior.tau2.item(), _LEAST_TAU2)
         raw = cls(prior.params[0, 0], tau2, np.zeros(exog.shape[1]), 1.0)
-        pull, (span, triangle) = raw.of(cells, exog), np.linalg.qr(exog)
-        projection = linalg.solve_triangular(triangle, span.T @ pull)
+        pull, basis = raw.of(cells, exog), Basis.of(exog)
+        projection = basis.to_params @ (pull @ basis.columns)
         scale = np.sqrt(np.mean((pull - exog @ projection) ** 2))
         return replace(raw, projection=projection, scale=max(float(scale), 1e-6))
 
@@ -144,7 +145,7 @@ def is_needed(plain: ExactFit, fitted: ExactFit, pvalue: float) -> bool:
 
 def _sampling_root(exog: Floats) -> Floats:
     """The root of the error in the scores' own regression, which is taken as 0."""
-    return np.linalg.inv(np.linalg.qr(exog, mode="r"))
+    return Basis.of(exog).to_params
 
 
 def formula_root(fitted: ExactFit, exog: Floats) -> Floats:

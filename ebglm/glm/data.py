@@ -1,6 +1,5 @@
-"""The counts in a design: checked, grouped into units, and in the form that the engines take."""
+"""The counts in a design, grouped into units and in the form that the engines take."""
 
-import dataclasses
 from functools import cached_property
 
 import numpy as np
@@ -13,68 +12,14 @@ from ebglm.core.exact.intercepts import InterceptProfile, intercept_units
 from ebglm.core.exact.panels import GroupedCounts
 from ebglm.core.exact.profile import ExactProfile
 from ebglm.design import Design, Labels
-from ebglm.design.checks import check_counts, refuse
 from ebglm.glm.fitting import refuse_separation
 
-MAX_COUNT = 1e11  # past this a log-likelihood has too few digits left
-MAX_EFFECTS = 3
-_MAX_OFFSET = 100
 
-
-def _size_and_offset(design: Design, family: CountFamily) -> tuple[Floats, Floats]:
+def size_and_offset(design: Design, family: CountFamily) -> tuple[Floats, Floats]:
     """An offset to a log rate is the log of an exposure, and is kept as one."""
     size = design.numbers.get(family.size_name, np.ones(len(design.endog)))
     offset = design.numbers.get("offset", np.zeros(len(size)))
     return (size * np.exp(offset), 0 * offset) if np.isinf(family.most) else (size, offset)
-
-
-def with_rates(design: Design, family: CountFamily) -> Design:
-    """Check the counts, and keep them as "events", with each row's own rate as the response."""
-    name, index, numbers = design.endog_name, design.index, dict(design.numbers)
-    size_name, bounded = design.sources.get(family.size_name), np.isfinite(family.most)
-    remedy = f"Give the events themselves, and their {family.size_name} as {family.size_name}=."
-    events = numbers["events"] = check_counts(design.endog, name, index, remedy)
-    limited = {name: events}
-    if size_name and bounded:
-        size = check_counts(numbers[family.size_name], size_name, index)
-        numbers[family.size_name] = limited[size_name] = size
-    elif size_name:
-        fault = f"{size_name!r} is negative"
-        refuse(numbers[family.size_name] < 0, index, fault, "Correct those rows, or make them NaN.")
-    for column, values in limited.items():
-        fault = f"{column!r} is past the limit of {MAX_COUNT:g}"
-        refuse(values > MAX_COUNT, index, fault, "Use EBNormalRegression for such counts.")
-    if "offset" in numbers:
-        fault = f"The offset {design.sources['offset']!r} is beyond {_MAX_OFFSET} in size"
-        remedy = f"It is added on the link's scale; give a size itself as {family.size_name}=."
-        refuse(np.abs(numbers["offset"]) > _MAX_OFFSET, index, fault, remedy)
-
-    design = dataclasses.replace(design, numbers=numbers)
-    size = _size_and_offset(design, family)[0]
-    if bounded and size_name:
-        refuse(events > size, index, f"{name!r} is above {size_name!r}", "Correct those rows.")
-    elif bounded:
-        refuse(events > size, index, f"{name!r} is above 1", "Give each row's trials as trials=.")
-    fault = f"{name!r} is positive but {size_name!r} is 0"
-    refuse(
-        (events > 0) & (size == 0), index, fault, "Events need some exposure; correct those rows."
-    )
-    return dataclasses.replace(design, endog=events / np.where(size > 0, size, 1))
-
-
-def check_random_terms(design: Design) -> None:
-    terms = design.random
-    if len(groupings := list(dict.fromkeys(term.name for term in terms))) > 1:
-        raise ValueError(
-            f"EBGLM takes one grouping, and the formula has {groupings}. Its likelihood is exact "
-            "because the units are independent, which a second grouping would undo. Make one of "
-            "them a fixed factor, with C(...)."
-        )
-    if len(names := [name for term in terms for name in term.exog_names]) > MAX_EFFECTS:
-        raise ValueError(
-            f"{terms[0].name!r} has the {len(names)} random effects {names}, and exact integration "
-            f"can afford {MAX_EFFECTS}. Keep the others fixed."
-        )
 
 
 class CountData:
@@ -104,7 +49,7 @@ class CountData:
     def plain(self) -> GroupedCounts:
         """The counts as they were given."""
         codes = np.arange(len(self.index)) if self.groups is None else self.groups.codes
-        events, rest = self.design.numbers["events"], _size_and_offset(self.design, self.family)
+        events, rest = self.design.numbers["events"], size_and_offset(self.design, self.family)
         return GroupedCounts(self.family, events, *rest, codes, len(self.index))
 
     @cached_property

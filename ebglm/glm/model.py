@@ -1,8 +1,6 @@
 """Shrinkage of proportions and rates, by their exact likelihood."""
 
 import dataclasses
-import re
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +14,14 @@ from ebglm.core.exact.survey import ExactAnalysis
 from ebglm.design import Design
 from ebglm.design.observe import observe
 from ebglm.glm import rate_fitting
-from ebglm.glm.data import CountData, check_random_terms, with_rates
+from ebglm.glm.checks import (
+    check_random_terms,
+    read_dispersion,
+    read_numbers,
+    refuse_r_idioms,
+    with_rates,
+)
+from ebglm.glm.data import CountData
 from ebglm.glm.families import read_family
 from ebglm.glm.fitting import read_options
 from ebglm.glm.rate_results import EBGLMResults, EBGLMResultsWrapper
@@ -27,34 +32,6 @@ from ebglm.memory import check_memory
 
 # The numbers held at the peak: for each row, each cell of the design, and each of its square.
 _PER_ROW, _PER_CELL, _PER_SQUARE = 100, 9, 250
-
-
-def _numbers(family: CountFamily, trials: Any, exposure: Any, offset: Any) -> dict[str, Any]:
-    numbers = {"trials": trials, "exposure": exposure, "offset": offset}
-    for keyword in ("trials", "exposure"):
-        if numbers[keyword] is not None and keyword != family.size_name:
-            raise ValueError(f"The {family.name} family takes {family.size_name}=, not {keyword}=.")
-    return numbers
-
-
-def _read_dispersion(dispersion: Any) -> float | None:
-    """The ratio, if one is given."""
-    if isinstance(dispersion, bool) or (isinstance(dispersion, str) and dispersion == "auto"):
-        return None
-    if not isinstance(dispersion, Real) or not 1 <= float(dispersion) < np.inf:
-        raise ValueError(
-            f'dispersion must be "auto", True, False or a ratio of at least 1; got {dispersion!r}.'
-        )
-    return float(dispersion)
-
-
-def _refuse_r_idioms(formula: Any) -> None:
-    remedies = {
-        "cbind": "Make the events the response, and name the column of totals as trials=.",
-        "offset": "Give it as offset=, or for counts give the size itself as exposure=.",
-    }
-    if found := re.search(r"(?<![\w.])(cbind|offset)\(", str(formula)):
-        raise ValueError(f"The formula calls R's {found[1]}(). {remedies[found[1]]}")
 
 
 class EBGLM(EBModel):
@@ -119,7 +96,7 @@ class EBGLM(EBModel):
         design = designs.from_arrays(
             endog,
             exog,
-            numbers=_numbers(self.family, trials, exposure, offset),
+            numbers=read_numbers(self.family, trials, exposure, offset),
             labels={"groups": groups},
             subset=subset,
             missing=missing,
@@ -158,11 +135,11 @@ class EBGLM(EBModel):
             As for :meth:`EBNormalRegression.from_formula`.
         """
         family = read_family(family)
-        _refuse_r_idioms(formula)
+        refuse_r_idioms(formula)
         design = designs.from_formula(
             formula,
             data,
-            numbers=_numbers(family, trials, exposure, offset),
+            numbers=read_numbers(family, trials, exposure, offset),
             subset=subset,
             missing=missing,
             max_cells=max_cells,
@@ -224,7 +201,7 @@ class EBGLM(EBModel):
         has_slopes = self.effect_names != ["Intercept"]
         if has_slopes and known is not None:
             raise ValueError("tau2 can be given only when the one random effect is an intercept.")
-        ratio, forced = _read_dispersion(dispersion), dispersion is True
+        ratio, forced = read_dispersion(dispersion), dispersion is True
         data = self._checked_data()
         is_wary = forced or (cov_type == "corrected" and dispersion is not False)
         is_wary &= data.groups is not None

@@ -10,16 +10,16 @@ from ebglm.core.constants import SCATTER_LEVELS
 from ebglm.core.exact.dispersion import Dispersion
 from ebglm.core.exact.effects import PriorNodes, square_root
 from ebglm.core.exact.grouped import GroupedRegression
-from ebglm.core.exact.newton import Basis
 from ebglm.core.exact.profile import ExactProfile
 from ebglm.core.exact.scatter import find_scatter
 from ebglm.core.exact.slopes import RULES, SlopeLikelihood
 from ebglm.core.exact.survey import ExactAnalysis
-from ebglm.core.matrix_search import MatrixPeak, dimension
+from ebglm.core.matrix_search import MatrixPeak
 from ebglm.core.mixture import Beliefs
 from ebglm.core.sandwich import RAISED
 from ebglm.exceptions import ConvergenceWarning, warn
 from ebglm.glm import fitting
+from ebglm.glm.checks import check_slopes
 from ebglm.glm.data import CountData
 from ebglm.glm.fitting import ExactRecord, Wording
 from ebglm.inference import Covariance, FixedCovariance
@@ -108,7 +108,7 @@ def slope_peak(likelihood: SlopeLikelihood, method: str, start: Any = None) -> M
 def fit_slopes(data: CountData, method: str, cov_type: str) -> tuple[dict[str, Any], Floats]:
     """The same as `fit_intercepts`."""
     informative, q = int(np.sum(data.totals[1] > 0)), data.random.shape[1]
-    _check_slopes(data, informative)
+    check_slopes(data, informative)
     likelihood = slope_likelihood(data)
     peak = slope_peak(likelihood, method)
     factor = likelihood.factor_at(peak)
@@ -145,32 +145,6 @@ def fit_slopes(data: CountData, method: str, cov_type: str) -> tuple[dict[str, A
         "slopes": Slopes(factor[0], posterior.factor, likelihood.noise, nodes),
     }
     return fields, likelihood.basis.to_params @ np.linalg.cholesky(top.inverse[0])
-
-
-def _check_slopes(data: CountData, informative: int) -> None:
-    """Refuse a covariance that no amount of such data could determine."""
-    written, q = " + ".join(dict.fromkeys(t.written for t in data.design.random)), sum(data.sizes)
-    if informative <= q:
-        raise ValueError(f"{informative} units are too few for the {q} effects of {written!r}.")
-    # A unit shows the covariance S only as Z S Z', for its own columns Z.
-    counts, random = (
-        data.counts,
-        Basis.of(data.random).columns if len(data.sizes) == 1 else data.random,
-    )
-    random = random / np.linalg.norm(random, axis=0) * (counts.size > 0)[:, None]
-    own = np.array([[counts.total(a * b) for a in random.T] for b in random.T])
-    seen = np.einsum("ack,bdk->abcd", own, own).reshape(q * q, q * q)
-    blocks = np.repeat(np.arange(len(data.sizes)), data.sizes)
-    moves = np.zeros((dimension(data.sizes), q, q))
-    for move, (a, b) in zip(moves, np.argwhere(np.tril(blocks[:, None] == blocks)), strict=True):
-        move[a, b] = move[b, a] = 1
-    flat = moves.reshape(len(moves), -1)
-    values = np.linalg.eigvalsh(flat @ seen @ flat.T)
-    if values[0] < 1e-13 * values[-1] or data.totals[1].max() <= 1 / data.family.most:
-        raise ValueError(
-            f"The data cannot determine the covariance of {written!r}: its columns must vary "
-            "within the units. Drop the slope, or keep it fixed."
-        )
 
 
 def with_scatter(data: CountData, fit: GLMFit, root: Floats, forced: bool) -> Covariance:

@@ -90,10 +90,8 @@ def effect_posteriors(regression: GroupedRegression, priors: PriorNodes) -> Effe
     )
     rates = np.empty((k, count))
     for part, posterior in regression.posteriors(params, priors.factor):
-        units, (own_rates, rates[posterior.panel.units, part]) = (
-            posterior.panel.units,
-            posterior.rates(),
-        )
+        units = posterior.panel.units
+        own_rates, rates[units, part] = posterior.rates()
         found: list[Conditional] = [posterior.effects(priors.factor[part]), own_rates]
         for whole, (mean, covariance, slope) in zip((effects, linked), found, strict=True):
             whole.mean[units, part], whole.covariance[units, part] = mean, covariance

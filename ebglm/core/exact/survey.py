@@ -45,12 +45,8 @@ class Survey(VarianceProfile):
     step, drifts, most_tau2 = ExactProfile.step, True, ExactProfile.most_tau2
 
     def __init__(self, exact: ExactProfile) -> None:
-        self.exact, self.unit, self.df_resid, self.end = (
-            exact,
-            exact.unit,
-            exact.df_resid,
-            exact.end,
-        )
+        self.exact, self.unit = exact, exact.unit
+        self.df_resid, self.end = exact.df_resid, exact.end
         is_small = len(exact.basis.columns) <= _MOST_ON_GRID
         fits = [exact.on_grid] if is_small else _walk(exact, _highest_peak(exact))
         tau2, loglike, restricted, params, root = (
