@@ -1,6 +1,6 @@
 """The variance model with random terms: a mixed model whose residual variances are moderated."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats, Ints
-from ebglm.core.multilevel.errors import Errors
 from ebglm.core.multilevel.likelihood import MixedLikelihood, t_inflation
 from ebglm.core.multilevel.units import MixedUnits
 from ebglm.core.sandwich import RAISED, raise_to_sandwich
 from ebglm.core.variances.guard import Guard
-from ebglm.core.variances.moderation import Moderation, VarianceRule, moderate
+from ebglm.core.variances.moderation import Moderation
 from ebglm.core.variances.prior import Prior, Spread
 from ebglm.design import Design
 from ebglm.inference import Covariance, EBResultsWrapper, Summary, Transform
@@ -23,8 +22,8 @@ from ebglm.inference.multilevel.problem import Problem
 from ebglm.inference.multilevel.results import EBMultilevelResults
 from ebglm.storage import stored
 from ebglm.variance.fitting import Options
+from ebglm.variance.moderated_errors import ModeratedErrors
 from ebglm.variance.moderation import PriorResults, warn_of_ties
-from ebglm.variance.regression import loglike
 from ebglm.variance.residuals import Residuals
 
 EXACT = (
@@ -44,87 +43,6 @@ def checked_problem(design: Design) -> Problem:
             "be told from its error. Drop the term or one of its effects."
         )
     return problem
-
-
-@stored("moderated-errors")
-@dataclass(frozen=True)
-class ModeratedErrors:
-    """How the groups' residual variances were set. Without a ``rule`` they are all equal.
-
-    The fit estimates a common factor on them, from a sum of squares to which ``surplus`` is added.
-    That makes up for variances that allow for their own error, and so exceed what residuals show.
-    ``shift`` turns the normal log-likelihood of the residuals into Student's. For ``factor``, see
-    `_unbiasing_factor`.
-    """
-
-    options: Options
-    ngroups: int
-    guard: Guard = field(default_factory=Guard)
-    rule: VarianceRule | None = None
-    surplus: float = 0.0
-    shift: float = 0.0
-    factor: float = 1.0
-
-    @classmethod
-    def of(
-        cls, residuals: Residuals, options: Options, guard: Guard | None = None
-    ) -> "ModeratedErrors":
-        """A ``guard`` that is given is not tested again."""
-        count, pooled = len(residuals.df), options.prior_df == np.inf
-        if not residuals.can_moderate:
-            return cls(options, count)
-        guard = guard or residuals.guard(options.own_spread, not pooled)
-        if pooled:
-            return cls(options, count, guard)
-        spread = residuals.spread().about(guard.relative_variances(residuals.mean_exog))
-        moderation = moderate(spread, options.method, None, guard.share, options.prior_df)
-        factor = _unbiasing_factor(moderation, residuals.problem)
-        variances, squares = factor * working_variances(moderation), spread.squares * spread.trend
-        normal = -spread.df @ (np.log(2 * np.pi * variances) + 1) / 2
-        student = loglike(moderation.prior, spread.filled * spread.trend, spread.df, spread.trend)
-        surplus = float(np.sum(spread.df - squares / variances))
-        return cls(options, count, guard, moderation.rule, surplus, student - normal, factor)
-
-    def moderation(self, spread: Spread, mean_exog: Floats) -> Moderation:
-        assert self.rule is not None
-        return Moderation(self.rule, spread.about(self.guard.relative_variances(mean_exog)))
-
-    def likelihood(self, problem: Problem, moderation: Moderation | None) -> MixedLikelihood:
-        variances = np.full(len(problem.columns), problem.coordinates.unit**2)
-        if moderation is not None:
-            codes = problem.design.labels["groups"].codes
-            variances = self.factor * working_variances(moderation)[codes]
-        return MixedLikelihood(problem.system(Errors(variances)), 0.0, self.surplus)
-
-
-def working_variances(moderation: Moderation) -> Floats:
-    """The variance of a row's error in each group, given its spread."""
-    return moderation.mean_variances(moderation.prior, np.ones(1))
-
-
-def _unbiasing_factor(moderation: Moderation, problem: Problem) -> float:
-    """A factor on working variances that are blended with the pooled one.
-
-    The blend overstates the errors of quiet groups, and those say most about the random effects,
-    whose variances would then come out too small. With this factor it is right on average, if each
-    group counts by its information on them.
-    """
-    if moderation.share in (0, 1):
-        return 1.0
-    blend, spread = working_variances(moderation), moderation.spread
-    own = working_variances(replace(moderation, rule=replace(moderation.rule, share=1.0)))
-    effects = max(problem.coordinates.unit**2 - np.mean(spread.trend * spread.pooled), 0)
-    nobs = np.bincount(problem.design.labels["groups"].codes)
-    rows_per_effect = nobs / problem.terms[0].size
-
-    def shortfall(variances: Floats) -> float:
-        information = 1 / (rows_per_effect * (effects + variances / rows_per_effect) ** 2)
-        return float(information @ own / (information @ blend))
-
-    factor, pooled = 1.0, shortfall(spread.working(moderation.prior, 0.0) + np.zeros(len(nobs)))
-    for _ in range(3):
-        factor = shortfall(factor * blend) / pooled
-    return factor
 
 
 def _fitting(problem: Problem, errors: ModeratedErrors, residuals: Residuals | None) -> Fitting:

@@ -8,8 +8,9 @@ from scipy import linalg
 
 from ebglm.arrays import Floats, Ints
 from ebglm.core.multilevel.elimination import Combinations
+from ebglm.core.multilevel.row_units import RowUnits
 from ebglm.core.multilevel.terms import Effects, parents, totals
-from ebglm.core.multilevel.units import Fresh, MixedUnits, RowUnits, Solution
+from ebglm.core.multilevel.units import Fresh, MixedUnits, Solution
 from ebglm.design import Labels, RandomTerm
 from ebglm.inference.multilevel.problem import Problem
 
