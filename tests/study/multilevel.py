@@ -13,6 +13,7 @@ from tests.study.structures import STRUCTURES, Setting, Truth
 
 PAGE = "coverage/multilevel.md"
 TARGETS = ["coefficients", "deviations", "own slopes", "rows"]
+EVERY = [*TARGETS, "variances"]
 FEW = ["three levels", "two outcomes", "slopes"]  # the structures that also get other shapes
 
 # The hyperpriors were set on this grid: numbers of groups, standard deviations and a setting.
@@ -184,11 +185,9 @@ def run(effort):
     errors = default["error"][TARGETS].groupby("groups").agg("median").round(1).reset_index()
     tables = {
         "groups": tabulate(pd.concat(fits, names=["fit"]), ["fit", "groups"], TARGETS),
-        "structures": tabulate(
-            default.drop(5, level="groups"), "structure", [*TARGETS, "variances"]
-        ),
+        "structures": tabulate(default.drop(5, level="groups"), "structure", EVERY),
         "errors": errors,
-        "shapes": tabulate(pd.concat(others, names=["shape"]), ["shape", "structure"], TARGETS),
+        "shapes": tabulate(pd.concat(others, names=["shape"]), ["shape", "structure"], EVERY),
         "populations": tabulate(populations, ["structure", "fit", "groups"], TARGETS),
     }
     return {(PAGE, name): table for name, table in tables.items()}
