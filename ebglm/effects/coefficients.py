@@ -135,7 +135,7 @@ def group_coefficients(
         own = np.ones(len(own))
         tests = {"df": test_df, "pvalue": 2 * special.stdtr(test_df, -np.sqrt(squares / scale))}
     else:
-        scale, note = free_scales(fits.estimate, own, df, own_spread)
+        scale, note = free_scales(fits.estimate, fits.variance, own, df, own_spread)
         tests = _moderated_tests(squares, own, df, scale, rows)
     faults = {
         "too few rows": absent & (nobs < len(rows.columns)),

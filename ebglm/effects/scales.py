@@ -7,14 +7,15 @@ from ebglm.arrays import Floats
 from ebglm.core import constants
 from ebglm.core.variances.guard import guard_estimates
 from ebglm.core.variances.likelihood import Likelihood
+from ebglm.core.variances.moderation import rough_tau2, unbiasing_factor
 from ebglm.core.variances.prior import Spread
 from ebglm.inference import critical_value
 
 
 def free_scales(
-    estimates: Floats, own: Floats, df: Floats, own_spread: bool | str
+    estimates: Floats, unscaled: Floats, own: Floats, df: Floats, own_spread: bool | str
 ) -> tuple[Floats, str]:
-    """The scale behind each group's standard error, and a sentence on how it was made."""
+    """The scale that multiplies each ``unscaled`` variance, and a sentence on how it was made."""
     if not (own > 0).any():
         return np.full(len(own), np.nan), ""
     spread = Spread.of_variances(np.nan_to_num(own), df)
@@ -26,7 +27,13 @@ def free_scales(
     others = constants.FIRST_STAGE_PRIOR_SHARE * (df.sum() - df)
     moderated = spread.moderated(prior) * _widening(df + others / (1 + others / prior.df))
     pooled = spread.working(prior, 0.0) * _widening(df + others)
-    return guard.share * moderated + (1 - guard.share) * pooled, guard.describe(own_spread)
+    blend = guard.share * moderated + (1 - guard.share) * pooled
+    if 0 < guard.share < 1:
+        used = ~np.isnan(estimates)
+        resid, nobs = estimates[used] - estimates[used].mean(), 1 / unscaled[used]
+        between = rough_tau2(resid, pooled[used] / nobs)
+        blend *= unbiasing_factor(blend[used], moderated[used], pooled[used], nobs, between)
+    return blend, guard.describe(own_spread)
 
 
 def count_scales(
@@ -43,7 +50,7 @@ def count_scales(
         return ones, ""
     note = f"The counts vary {total / total_df:.3g} times as much as their family allows."
     return np.maximum(
-        free_scales(estimates, own, df, own_spread=True)[0], 1
+        free_scales(estimates, ones, own, df, own_spread=True)[0], 1
     ), f"{note} se allows for it."
 
 

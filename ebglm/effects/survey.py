@@ -71,7 +71,7 @@ def survey_means(
         )
 
     estimate, raw_variance, spread, df, factor = _weighted_means(codes, values, weight, count)
-    scale, note = free_scales(estimate, spread, df, own_spread)
+    scale, note = free_scales(estimate, factor, spread, df, own_spread)
     faults = {"no rows": nobs == 0, "no area has rows that differ": np.isnan(scale)}
     errors = {"se": np.sqrt(factor * scale), "raw_se": np.sqrt(raw_variance)}
     columns = {"estimate": estimate, **errors, "nobs": nobs}

@@ -71,9 +71,13 @@ class Replicated:
             spread = Spread.of_variances(variances, df)
             guard = guard_estimates(choice, design.endog, spread, design.exog)
             about_trend = spread.about(guard.relative_variances(design.exog))
-            choice = VarianceChoice(
-                choice, guard, moderate(about_trend, "ml", share=guard.share).rule
-            )
+            moderation = moderate(about_trend, "ml", share=guard.share)
+            if 0 < guard.share < 1:
+                resid = (
+                    design.endog - design.exog @ np.linalg.lstsq(design.exog, design.endog, None)[0]
+                )
+                moderation = moderation.for_means(design.numbers["nobs"], resid)
+            choice = VarianceChoice(choice, guard, moderation.rule)
         spread = spread.about(choice.guard.relative_variances(design.exog))
         return cls(choice, Moderation(choice.rule, spread), design.numbers["nobs"])
 

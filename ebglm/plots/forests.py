@@ -149,6 +149,8 @@ def _heterogeneity(res: Any) -> str:
     parts = [f"τ² = {known['tau2']:.3g}"] if known.get("tau2") or "tau2_se" in known else []
     if "i2_lower" in known:
         parts.append(f"I² = {known['i2']:.0f}% [{known['i2_lower']:.0f}, {known['i2_upper']:.0f}]")
+    elif "i2" in known:
+        parts.append(f"I² = {known['i2']:.0f}%")
     if "q_pvalue" in known:
         parts.append(f"Q = {known['q']:.1f} on {known['q_df']:.0f} df, {p_text(known['q_pvalue'])}")
     if "lr_pvalue" in known:

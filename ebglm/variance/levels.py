@@ -48,10 +48,11 @@ class Levels:
         if not groups.has_spread or rows.nobs.sum() <= len(rows.nobs) + rank:
             return "no group has replicates to spare"
         if within is None:
-            return cls(groups, rows, weighting.moderate(groups.replicates.spread()), rank)
-        start = within.residuals(np.ones(len(rows.nobs)))
-        moderation = Iteration(within, Rounding.of(groups), weighting).run(start, weights)
-        return cls(groups, rows, moderation, rank)
+            moderation = weighting.moderate(groups.replicates.spread())
+        else:
+            start = within.residuals(np.ones(len(rows.nobs)))
+            moderation = Iteration(within, Rounding.of(groups), weighting).run(start, weights)
+        return cls(groups, rows, moderation.for_means(rows.nobs, rows.means[-1]), rank)
 
     def _errors(self, prior: Prior) -> tuple[Floats, Floats]:
         """The weights of the deviations, and the sampling variances of the means."""
@@ -68,13 +69,14 @@ class Levels:
     def lack_of_fit(self) -> Significance:
         """The score test of tau2 = 0, as an F ratio with Satterthwaite's df.
 
-        Each squared residual is a t variable's, so it is first put on the chi-square scale. With
-        equal variances and counts this is the classical test of lack of fit.
+        Over its group's moderated variance, whatever share of that sets its weight, each squared
+        residual is a t variable's. So it is first put on the chi-square scale. With equal variances
+        and counts this is the classical test of lack of fit.
         """
         rows, noise, prior = self.rows, self.noise, self.moderation.adjusted
         mean_weights = rows.nobs / noise.variances
         rows.solve(mean_weights, 1 / noise.variances)
-        squares = mean_weights * rows.means[-1] ** 2
+        squares = rows.nobs * rows.means[-1] ** 2 / self.moderation.spread.moderated(prior)
         free = np.maximum(1 - mean_weights * rows.mean_reach, 1e-14)
         if prior.omega:
             df = prior.df + self.moderation.spread.df

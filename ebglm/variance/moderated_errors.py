@@ -1,6 +1,6 @@
 """The working variances of a mixed model's errors, from its groups' moderated ones."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class ModeratedErrors:
     The fit estimates a common factor on them, from a sum of squares to which ``surplus`` is added.
     That makes up for variances that allow for their own error, and so exceed what residuals show.
     ``shift`` turns the normal log-likelihood of the residuals into Student's. For ``factor``, see
-    `_unbiasing_factor`.
+    `unbiasing_factor`.
     """
 
     options: Options
@@ -74,25 +74,7 @@ def working_variances(moderation: Moderation) -> Floats:
 
 
 def _unbiasing_factor(moderation: Moderation, problem: Problem) -> float:
-    """A factor on working variances that are blended with the pooled one.
-
-    The blend overstates the errors of quiet groups, and those say most about the random effects,
-    whose variances would then come out too small. With this factor it is right on average, if each
-    group counts by its information on them.
-    """
-    if moderation.share in (0, 1):
-        return 1.0
-    blend, spread = working_variances(moderation), moderation.spread
-    own = working_variances(replace(moderation, rule=replace(moderation.rule, share=1.0)))
-    effects = max(problem.coordinates.unit**2 - np.mean(spread.trend * spread.pooled), 0)
+    spread = moderation.spread
+    between = max(problem.coordinates.unit**2 - np.mean(spread.trend * spread.pooled), 0)
     nobs = np.bincount(problem.design.labels["groups"].codes)
-    rows_per_effect = nobs / problem.terms[0].size
-
-    def shortfall(variances: Floats) -> float:
-        information = 1 / (rows_per_effect * (effects + variances / rows_per_effect) ** 2)
-        return float(information @ own / (information @ blend))
-
-    factor, pooled = 1.0, shortfall(spread.working(moderation.prior, 0.0) + np.zeros(len(nobs)))
-    for _ in range(3):
-        factor = shortfall(factor * blend) / pooled
-    return factor
+    return moderation.factor(nobs / problem.terms[0].size, between)

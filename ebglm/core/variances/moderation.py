@@ -1,6 +1,6 @@
 """Moderated variances as weights, and how well each is known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,31 @@ from ebglm.storage import stored
 def t_excess(df: Floats) -> Floats:
     """By how much the variance of Student's t exceeds 1. Below 4 df the excess is held at 1."""
     return 2 / np.maximum(df - 2, 2)
+
+
+def unbiasing_factor(
+    blend: Floats, own: Floats, pooled: Floats | float, nobs: Floats, between: float
+) -> float:
+    """A factor on rows' variances that are a ``blend`` of the groups' ``own`` and the ``pooled``.
+
+    The blend overstates the errors of quiet groups, and those say most about the variance
+    ``between`` groups, which would then come out too small. With this factor it is right on
+    average, if each group counts by its information on that variance.
+    """
+
+    def shortfall(variances: Floats | float) -> float:
+        information = 1 / (nobs * (between + variances / nobs) ** 2)
+        return float(information @ own / (information @ blend))
+
+    factor, when_pooled = 1.0, shortfall(pooled)
+    for _ in range(3):
+        factor = shortfall(factor * blend) / when_pooled
+    return factor
+
+
+def rough_tau2(resid: Floats, variances: Floats) -> float:
+    """The mean squared residual, less what the sampling variances explain."""
+    return max(float(np.mean(resid**2 - variances)), 0.0)
 
 
 @dataclass(frozen=True)
@@ -50,6 +75,7 @@ class VarianceRule:
     prior, adjusted : the prior for estimates, and the one for inference.
     share, pooled : the part that is the group's moderated variance, and the variance of the rest.
     scale_df, information : how well the adjusted prior's scale and its 1 / df are known.
+    factor : the `unbiasing_factor` on the variances of the groups' means.
     """
 
     prior: Prior
@@ -58,6 +84,7 @@ class VarianceRule:
     pooled: float
     scale_df: float
     information: float
+    factor: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -94,7 +121,25 @@ class Moderation:
         A mean's error is a t variable. Leaving out its `t_excess` would bias tau2 upward.
         """
         excess = t_excess(prior.df + self.spread.df)
-        return (self.variances(prior) + self.share * excess * self.spread.moderated(prior)) / nobs
+        of_rows = self.variances(prior) + self.share * excess * self.spread.moderated(prior)
+        return self.rule.factor * of_rows / nobs
+
+    def factor(self, nobs: Floats, between: float) -> float:
+        """The `unbiasing_factor`, for groups with so many rows to an effect."""
+        if self.share in (0, 1):
+            return 1.0
+        blend, own, pooled = (
+            replace(self, rule=replace(self.rule, share=share)).mean_variances(
+                self.prior, np.ones(1)
+            )
+            for share in (self.share, 1.0, 0.0)
+        )
+        return unbiasing_factor(blend, own, pooled, nobs, between)
+
+    def for_means(self, nobs: Floats, resid: Floats) -> "Moderation":
+        """With the factor that suits means which have these residuals."""
+        between = rough_tau2(resid, self.spread.trend * self.rule.pooled / nobs)
+        return replace(self, rule=replace(self.rule, factor=self.factor(nobs, between)))
 
     def widening(self, nobs: Floats, weight: Floats, alpha: float) -> Floats:
         """The factor on each shrunken interval that allows for the error in its group's variance.
