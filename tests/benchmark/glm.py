@@ -14,7 +14,6 @@ import ebglm
 from tests.benchmark.effects import ARMS, studies
 from tests.benchmark.job import Job, R
 
-PAGE = "methods/glm.md"
 SLOPES = np.array([0.5, -0.3, 0.2, 0.0, 0.1])
 
 

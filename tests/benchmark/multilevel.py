@@ -12,7 +12,6 @@ import pandas as pd
 import ebglm
 from tests.benchmark.job import Job, R
 
-PAGE = "methods/multilevel.md"
 THREE_LEVELS, SLOPES = "y ~ x + (1 | g)", "y ~ x + (x | g)"
 CROSSED = "y ~ service + (1 | s) + (1 | d) + (1 | dept)"
 RMA_MV = "coef(rma.mv(y ~ x, v, random = ~ 1 | g / id, data = d, sparse = {}))"

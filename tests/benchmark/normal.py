@@ -62,9 +62,9 @@ def metafor(formula, data, value="blup(fit)$pred", method="ML"):
 
 
 def fits():
-    for k in (18, 200, 2000, 10**5, 10**6, 10**7):
+    for k in (18, 200, 2000, 10**5, 10**6):
         arrays = simulate(k)
-        peers = {"PyMARE": partial(pymare, *arrays)} if k < 10**7 else {}
+        peers = {"PyMARE": partial(pymare, *arrays)}
         peers |= {"pimeta": partial(pimeta, *arrays)} if k <= 200 else {}
         yield Job(
             "fit + `shrunken`, arrays", f"k = {k:,}", partial(from_arrays, *arrays), peers, RTOL
@@ -102,27 +102,33 @@ def fits():
             peers,
             RTOL,
         )
+    data = pd.DataFrame({"y": endog, "v": variance, "g": np.arange(k) % 2300})[:11_500]
+    model = partial(EBNormalRegression.from_formula, "y ~ C(g)", data, variance="v")
+    yield Job("fit + `summary`, 2,300-level factor", "k = 11,500", lambda: model().fit().summary())
 
 
 def batches():
-    def ours(endog, exog, variance):
-        return EBNormalRegression.fit_many(endog, exog, variance=variance)
+    def ours(endog, exog, variance, **options):
+        return EBNormalRegression.fit_many(endog, exog, variance=variance, **options)
+
+    def params(data, **options):
+        return ours(*data, **options).params
 
     for k, m in ((20, 100), (20, 10_000), (200, 2000)):
         data = simulate(k, outcomes=(m,))
         peers = {"PyMARE": lambda data=data: pymare_fit(*data)["fe_params"].T}
         size = f"k = {k}, {m:,} outcomes"
-        yield Job("`fit_many`", size, lambda data=data: ours(*data).params, peers, RTOL)
+        yield Job("`fit_many`", size, partial(params, data), peers, RTOL)
+        plugin = partial(params, data, cov_type="plugin")
+        yield Job("`fit_many`, plug-in errors", size, plugin, peers, RTOL)
         yield Job("`fit_many`'s `shrunken`", size, ours(*data).shrunken)
 
 
 def features():
     """What follows a fit; each call starts from a new one, so that nothing is cached."""
-    quadratic = {
+    calls = {
         "`get_influence`": lambda fit: fit().get_influence().cooks_distance,
         "`discordant_units`": lambda fit: fit().discordant_units(),
-    }
-    linear = {
         '`method="dl"`': lambda fit: fit("dl").params,
         '`method="pm"`': lambda fit: fit("pm").params,
         '`cov_type="cluster"`': lambda fit: fit(cov_type="cluster").conf_int(),
@@ -141,8 +147,8 @@ def features():
         '`method="dl"`': ("coef(fit)", "DL"),
         '`method="pm"`': ("coef(fit)", "PM"),
     }
-    for name, call in (quadratic | linear).items():
-        for k in (18, 200, 2000 if name in quadratic else 10**5):
+    for name, call in calls.items():
+        for k in (18, 200, 10**5):
             formula, data = framed(*simulate(k))
             fit = EBNormalRegression.from_formula(formula, data, variance="v").fit
             peers = {}

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import ebglm
-from tests.benchmark.__main__ import rscript_with
+from tests.benchmark.timing import rscript_with
 
 PAGE = "coverage/mixture.md"
 REPLICATIONS = {100: 300, 300: 400, 1000: 120, 5000: 30, 100_000: 2}
