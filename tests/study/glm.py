@@ -199,11 +199,7 @@ BLOCKS = {
         "a row a unit",
         one_row,
         ["Family", "k", "Risk", "Size", "sd"],
-        {
-            (family, k, *rest): 1000 if k < 500 else 300
-            for family, *rest in ONE_ROW
-            for k in (5, 13, 45, 500)
-        },
+        {(family, k, *rest): 1000 for family, *rest in ONE_ROW for k in (5, 13, 45, 500)},
     ),
     "patients": (
         "yes/no rows in units",
