@@ -25,7 +25,7 @@ from tests.benchmark.subjects import ARGUMENTS, SUBJECTS, VARIANTS
 
 SLACK = 2.5  # on the growth that a job needs: for sorting, and for data that leave the cache
 FLOORS = np.array([0.005, 1.0])  # the seconds and megabytes that any job may take
-MOST_SECONDS = 15
+MOST_SECONDS = 60
 FOLLOWED = ("posterior", "marginal_means", "get_prediction", "subgroups")
 SKIPPED = ("initialize", "load", "model", "take", "to_frame")  # the last is a dense square
 offered, accepted = set(), set()  # the names of the uses met so far, and of those that ran

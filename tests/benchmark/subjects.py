@@ -72,10 +72,11 @@ VARIANTS = {
 }
 
 
-def model(kind, formula="x + C(f)", levels=lambda k: 3, **options):
+def model(kind, formula="x + C(f)", levels=lambda k: 3, shift=0, **options):
     def prepare(k):
         data = simulate(kind, k)[0]
         data["f"] = data.index % levels(k)
+        data = data.assign(y=data["y"] + shift) if shift else data
         return lambda: MODELS[kind](formula, data).fit(**options)
 
     return prepare
@@ -146,7 +147,7 @@ SUBJECTS = {
         f"{kind}, clusters": Subject(model(kind, cov_type="cluster"), 2000)
         for kind in ("normal", "variance")
     },
-    "variance, log link": Subject(model("variance", link=links.Log()), 2000),
+    "variance, log link": Subject(model("variance", shift=20, link=links.Log()), 2000),
     # A factor of a tenth as many levels as units. Its covariance is a dense square.
     **{
         f"{kind}, levels": Subject(model(kind, levels=lambda k: k // 10), size, (3, 2))
