@@ -59,7 +59,7 @@ def _peaks(values: Floats) -> tuple[Floats, Floats]:
 
 
 def accepted_range(
-    height: Callable[[Floats], Floats], grid: Floats, top: float, drop: float
+    height: Callable[[Floats], Floats], grid: Floats, top: float, drop: float, rtol: float = 1e-10
 ) -> Floats:
     """The least and the greatest place where a curve is within ``drop`` of its value at ``top``.
 
@@ -76,7 +76,7 @@ def accepted_range(
     def crossing(inside: int, outside: int) -> float:
         if not 0 <= outside < len(grid):
             return grid[inside]
-        return optimize.brentq(excess, grid[inside], grid[outside], xtol=1e-14, rtol=1e-10)
+        return optimize.brentq(excess, grid[inside], grid[outside], xtol=1e-14, rtol=rtol)
 
     first, last = np.flatnonzero(excesses >= 0)[[0, -1]]
     return np.array([crossing(first, first - 1), crossing(last, last + 1)])

@@ -119,8 +119,13 @@ class BaselineAnalysis(ExactAnalysis):
     def interval(self, kind: str, method: str, alpha: float) -> Floats:
         top, most = whole_variance(self.fit(method)), self.exact.most_tau2
         grid = np.sqrt(np.minimum([0, 4 * top + 1, most], most))
-        drop = special.chdtri(1, alpha) / 2
-        ends = accepted_range(lambda sd: self.loglike(method, sd**2).round(7), grid, top**0.5, drop)
+        peak = self.loglike(method, np.array([top]))
+
+        def height(sd: Floats) -> Floats:
+            """Minus the root of the deviance, which is nearly straight on each side."""
+            return -np.sqrt(2 * np.maximum(peak - self.loglike(method, sd**2), 0))
+
+        ends = accepted_range(height, grid, top**0.5, -special.ndtri(alpha / 2), rtol=1e-5)
         return np.where(ends < grid[-1], ends**2, np.inf)
 
 
