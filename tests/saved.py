@@ -140,6 +140,8 @@ def answers(name, res):
         found["coefficients"] = res.summary_frame()
         new = trial()[:3].drop(columns="lab" if name == "multilevel-no-data" else [])
         found["prediction"] = res.get_prediction(new).summary_frame()
+    if name == "pearson-no-data":
+        found["scored"] = res.shrunken(data=ebglm.datasets.load("may"))
     if "no-data" not in name:
         if hasattr(res, "top_table"):
             found["tests"] = res.t_test()
