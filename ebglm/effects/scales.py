@@ -48,10 +48,9 @@ def count_scales(
     slight = total <= constants.LEAST_DISPERSION * total_df
     if slight or special.chdtrc(total_df, total) >= constants.DISPERSION_LEVEL:
         return ones, ""
+    moderated, _ = free_scales(estimates, ones, own, df, own_spread=True)
     note = f"The counts vary {total / total_df:.3g} times as much as their family allows."
-    return np.maximum(
-        free_scales(estimates, ones, own, df, own_spread=True)[0], 1
-    ), f"{note} se allows for it."
+    return np.maximum(moderated, 1), f"{note} se allows for it."
 
 
 def _widening(df: Floats) -> Floats:

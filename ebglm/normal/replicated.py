@@ -73,9 +73,8 @@ class Replicated:
             about_trend = spread.about(guard.relative_variances(design.exog))
             moderation = moderate(about_trend, "ml", share=guard.share)
             if 0 < guard.share < 1:
-                resid = (
-                    design.endog - design.exog @ np.linalg.lstsq(design.exog, design.endog, None)[0]
-                )
+                unweighted = np.linalg.lstsq(design.exog, design.endog, rcond=None)[0]
+                resid = design.endog - design.exog @ unweighted
                 moderation = moderation.for_means(design.numbers["nobs"], resid)
             choice = VarianceChoice(choice, guard, moderation.rule)
         spread = spread.about(choice.guard.relative_variances(design.exog))
