@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,14 @@ import pandas as pd
 
 from ebglm.arrays import Floats, Ints
 from ebglm.design.bars import Bar, split_bars
+from ebglm.design.blocks import check_block_order
 from ebglm.design.coding import learn
-from ebglm.design.columns import align, check_finite, column, to_numbers
+from ebglm.design.columns import align, check_finite, to_numbers
 from ebglm.design.evaluation import Evaluator
 from ebglm.design.expressions import transformed_column
 from ebglm.design.factors import Values, evaluate
 from ebglm.design.frames import as_frame, is_labelled
+from ebglm.design.keywords import describe, keyword_column
 from ebglm.design.known import read_correlations
 from ebglm.design.labels import grouping
 from ebglm.design.mask import RowMask, subset_mask
@@ -24,7 +25,7 @@ from ebglm.design.nesting import renumber_within
 from ebglm.design.random import EvaluatedBar, refuse_repeats
 from ebglm.design.rank import check_rank
 from ebglm.design.record import Design, to_matrix
-from ebglm.design.response import Response
+from ebglm.design.response import Response, is_pair
 from ebglm.design.scope import Scope, caller_variables
 from ebglm.design.size import MAX_CELLS, Limit
 from ebglm.design.suspects import warn_of_codes
@@ -45,6 +46,7 @@ def from_formula(
     spare: int = 1,
     within: tuple[str, str] | None = None,
     empty: bool = False,
+    pair: bool = False,
     random: bool = False,
     correlation: Any = None,
     covariance: Any = None,
@@ -56,7 +58,7 @@ def from_formula(
     keyword is in ``optional``. ``response`` says whether the formula must have a left side or
     must not. ``spare`` is the number of rows needed beyond one for each coefficient.
     ``within`` is for a regression in each group: the groups' keyword, and the one term wanted.
-    ``empty`` allows ``y ~ 0``, which has no coefficients.
+    ``empty`` allows ``y ~ 0``, which has no coefficients, and ``pair`` a ``cbind`` response.
     ``random`` says whether the formula may have random terms, and ``correlation`` maps some of
     their groupings to known correlations. ``covariance`` is that of the rows' errors.
     """
@@ -67,7 +69,7 @@ def from_formula(
     rows.add_covariance(covariance)
     for keyword, spec in (numbers or {}).items():
         if spec is not None:
-            rows.add_numbers(keyword, column(frame, spec, keyword), optional)
+            rows.add_numbers(keyword, keyword_column(frame, spec, keyword), optional)
     for keyword, spec in (labels or {}).items():
         if spec is not None:
             rows.add_labels(keyword, grouping(frame, spec, keyword))
@@ -79,23 +81,25 @@ def from_formula(
         )
 
     variables, check_width = caller_variables(), functools.partial(limit.check_term, len(frame))
-    endog, endog_name, left = np.zeros(len(frame)), "", None
+    left = None
     if parsed.response:
-        (endog_name, is_code), scope = parsed.response, Scope()
-        left = Response(parsed.response, scope)
-        endog = left.values(Evaluator(frame, scope, variables, check_width))
-        left = left if is_code else None
-        rows.gaps.append((endog_name, np.isnan(endog)))
+        if is_pair(parsed.response) and not pair:
+            raise ValueError(
+                "Only EBGLM's binomial family, without trials=, takes cbind() as its response. "
+                "Make the events alone the response, and give any totals as trials=."
+            )
+        left = Response(parsed.response, scope := Scope())
+        left.read(Evaluator(frame, scope, variables, check_width), rows)
     evaluator = Evaluator(frame, Scope(), variables, check_width)
     factors = dict.fromkeys(factor for term in parsed.terms for factor in term)
     evaluated = {factor: evaluate(factor, evaluator) for factor in factors}
     rows.gaps += [(text, value.missing) for (text, _), value in evaluated.items()]
     pending = [EvaluatedBar(b, Evaluator(frame, Scope(), variables, check_width)) for b in bars]
     rows.gaps += [gap for bar in pending for gap in bar.gaps]
+    check_block_order(covariance, [groups for bar in pending for groups in bar.groups.values()])
 
     kept = rows.settle(missing, subset_mask(frame, subset))
-    endog = endog[kept]
-    check_finite(endog, endog_name, rows.index)
+    endog, endog_name = rows.numbers.pop("y", np.zeros(len(rows.index))), rows.sources.pop("y", "")
     renumbered = {}
     if within:
         renumbered = renumber_within(parsed, evaluated, rows.labels[within[0]], kept, within[1])
@@ -125,8 +129,8 @@ def from_formula(
         labelled=True,
         coding=coding,
         frame=frame.copy(deep=False),
-        response=left,
-        constants=_constants(numbers or {}, rows),
+        response=left if left and left.factor[1] else None,
+        keywords=describe({**(numbers or {}), **(labels or {})}, frame),
         rows=kept,
         random=tuple(dataclasses.replace(t, correlation=known.get(t.name)) for t in random_terms),
         covariance=rows.covariance,
@@ -151,15 +155,6 @@ def _parse(
             f"The response {parsed.response[0]!r} is also a term of {formula!r}. Drop the term."
         )
     return parsed, bars
-
-
-def _constants(numbers: Mapping[str, Any], rows: RowMask) -> dict[str, float]:
-    """The keywords that were given one number, which is no column's name."""
-    return {
-        keyword: float(spec)
-        for keyword, spec in numbers.items()
-        if isinstance(spec, Real) and rows.sources[keyword] == keyword
-    }
 
 
 def _numeric_sources(
@@ -284,7 +279,7 @@ def from_arrays(
         dropped=rows.dropped,
         labelled=bool(indexes),
         frame=None if isinstance(kept, slice) else pd.DataFrame(index=index),
-        constants=_constants(numbers, rows),
+        keywords=describe(numbers | labels, pd.DataFrame(index=index)),
         rows=kept,
         covariance=rows.covariance,
     )

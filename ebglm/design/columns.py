@@ -63,24 +63,28 @@ def align(values: Any, index: pd.Index, name: str) -> Any:
     return values.set_axis(index) if isinstance(values, pd.DataFrame) else values
 
 
+def named_column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
+    """A column, or a level of the index."""
+    if name in frame.columns:
+        values = frame[name]
+        if values.ndim > 1:
+            raise ValueError(f"The data have several columns named {name!r}. Rename one.")
+        return from_foreign(values)
+    if name not in frame.index.names:
+        raise unknown_column(name, frame)
+    return from_foreign(pd.Series(frame.index.get_level_values(name), frame.index, name=name))
+
+
 def column(frame: pd.DataFrame, spec: Any, keyword: str) -> pd.Series:
     """The column that a keyword names or holds, on the frame's index and named for messages.
 
     A number that is no column's name stands for itself in every row.
     """
-    if isinstance(spec, str) or (is_hashable(spec) and np.ndim(spec) == 0):
-        if spec in frame.columns:
-            values = frame[spec]
-            if values.ndim > 1:
-                raise ValueError(f"The data have several columns named {spec!r}. Rename one.")
-            return from_foreign(values)
-        if spec in frame.index.names and spec is not None:
-            level = frame.index.get_level_values(spec)
-            return from_foreign(pd.Series(level, index=frame.index, name=spec))
-        if isinstance(spec, str):
-            raise unknown_column(spec, frame)
-        if isinstance(spec, int | float | np.number):
-            return pd.Series(spec, index=frame.index, name=keyword)
+    is_label = is_hashable(spec) and spec is not None and np.ndim(spec) == 0
+    if isinstance(spec, str) or (is_label and (spec in frame.columns or spec in frame.index.names)):
+        return named_column(frame, spec)
+    if isinstance(spec, int | float | np.number):
+        return pd.Series(spec, index=frame.index, name=keyword)
     values = align(spec, frame.index, keyword)
     if isinstance(values, pd.Series):
         return values.rename(keyword) if values.name is None else values

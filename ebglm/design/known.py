@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from ebglm.arrays import Floats, Ints
+from ebglm.design.blocks import blocks_in, joined_labels
 from ebglm.design.columns import align, name_rows, to_numbers
 from ebglm.design.labels import Labels
 from ebglm.storage import stored
@@ -67,8 +68,9 @@ def read_covariance(given: Any, index: pd.Index) -> SamplingCovariance:
         labels, matrix = given.index, given.to_sparse()
     elif sparse.issparse(given):
         matrix = sparse.csr_array(given)
-    elif isinstance(given, list | tuple) and any(np.ndim(block) == 2 for block in given):
-        matrix = sparse.block_diag([_square(block, "a block of covariance") for block in given])
+    elif blocks := blocks_in(given):
+        labels = joined_labels([_labels_of(block, "a block of covariance") for block in blocks])
+        matrix = sparse.block_diag([_square(block, "a block of covariance") for block in blocks])
     else:
         labels, matrix = _labels_of(given, "covariance"), _square(given, "covariance")
     if matrix.shape[0] != matrix.shape[1] or (labels is None and matrix.shape[0] != len(index)):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Ints
-from ebglm.design.columns import column, name_rows, unknown_column
+from ebglm.design.columns import column, name_rows, named_column
 from ebglm.storage import stored
 
 # The soft hyphen, spaces of no width, marks of direction and the byte order mark.
@@ -137,15 +137,22 @@ def to_labels(values: pd.Series, name: Hashable) -> Labels:
     return tidy_labels(code_labels(values, name), not isinstance(values.dtype, pd.CategoricalDtype))
 
 
+def listed_columns(frame: pd.DataFrame, spec: Any) -> list[Any]:
+    """The columns that a keyword gives: itself, unless it is a list of them and not of values."""
+    names = [*frame.columns, *frame.index.names]
+    if not (isinstance(spec, list) and 0 < len(spec) <= len(names)):
+        return [spec]
+    are_names = all(isinstance(part, str) and part in names for part in spec)
+    return spec if are_names or len(spec) != len(frame) else [spec]
+
+
 def grouping(frame: pd.DataFrame, spec: Any, keyword: str) -> Labels:
     """The groups that a keyword defines: a column, or the combinations of a list of columns."""
-    names = [*frame.columns, *frame.index.names]
-    if np.isscalar(spec) and spec not in names:
-        raise unknown_column(spec, frame)
-    if not (isinstance(spec, list) and 0 < len(spec) <= len(names) and len(spec) != len(frame)):
-        values = column(frame, spec, keyword)
-        return to_labels(values, values.name)
-    return combined([to_labels(column(frame, name, keyword), name) for name in spec])
+    parts = []
+    for part in listed_columns(frame, spec):
+        values = named_column(frame, part) if np.isscalar(part) else column(frame, part, keyword)
+        parts.append(to_labels(values, values.name))
+    return combined(parts)
 
 
 def combined(parts: list[Labels]) -> Labels:

@@ -12,7 +12,8 @@ from ebglm.design.columns import check_finite, column, name_rows, to_numbers
 from ebglm.design.frames import from_foreign
 from ebglm.design.known import SamplingCovariance, checked, read_covariance
 from ebglm.design.labels import Labels
-from ebglm.exceptions import check_choice
+from ebglm.design.totals import rows_of_totals
+from ebglm.exceptions import check_choice, warn
 
 
 @dataclass
@@ -66,6 +67,7 @@ class RowMask:
                     f"No observations are left once rows without {name!r} are dropped."
                 )
         rows = slice(None) if keep is None else np.flatnonzero(keep)
+        totals = rows_of_totals(self.numbers.values(), self.index)[rows]
         self.index = self.index.copy() if keep is None else self.index[rows]  # a name of its own
         self.dropped = before - len(self.index)
         if not len(self.index):
@@ -75,6 +77,11 @@ class RowMask:
         for keyword, values in self.numbers.items():
             check_finite(values, self.sources[keyword], self.index)
         self.covariance = self.covariance and checked(self.covariance.take(rows))
+        if totals.any():
+            warn(
+                f"The data seem to hold their own totals, in {name_rows(self.index, totals)}, and "
+                "would then count twice. Drop that row, or leave it out with subset=."
+            )
         return rows
 
 

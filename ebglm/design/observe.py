@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebglm.arrays import Floats
-from ebglm.design.columns import check_finite, column, to_numbers
+from ebglm.design.blocks import check_block_order
+from ebglm.design.columns import column
 from ebglm.design.frames import as_frame
+from ebglm.design.keywords import keyword_column
 from ebglm.design.labels import grouping
 from ebglm.design.mask import RowMask
 from ebglm.design.record import Design
@@ -27,8 +28,8 @@ def observe(
 ) -> Design:
     """The design of new rows that have the response and the keywords' columns too.
 
-    A keyword's column is found under the name that it had, or else under the keyword. ``labels``
-    are the keywords that name groups. Rows with gaps are dropped, unless those are ``optional``.
+    ``labels`` are the keywords that name groups. Rows with gaps are dropped, unless those are
+    ``optional``.
     ``given`` has the keywords' columns, if the model has found them itself. A design with
     a ``covariance`` needs that of the new rows.
     """
@@ -37,22 +38,26 @@ def observe(
     if (covariance is None) != (design.covariance is None):
         raise ValueError("Give the new rows' covariance= if, and only if, the model was given one.")
     rows.add_covariance(covariance)
-    for keyword in [keyword for keyword in design.sources if keyword not in rows.sources]:
+    for keyword in design.keywords:
         spec = given[keyword] if given else find(design, frame, keyword)
         if keyword in labels:
             rows.add_labels(keyword, grouping(frame, spec, keyword))
         else:
-            rows.add_numbers(keyword, column(frame, spec, keyword), optional)
-    endog = _response(design, frame) if response else np.zeros(len(frame))
+            rows.add_numbers(keyword, keyword_column(frame, spec, keyword), optional)
+    if design.response is not None:
+        design.response.read_new(frame, rows)
+    elif response:
+        rows.add_numbers("y", column(frame, design.endog_name, "the response"), ())
     exog = design.new_exog(frame if design.coding else _columns(design, frame))[0]
-    rows.gaps += [(design.endog_name, np.isnan(endog)), ("a covariate", np.isnan(exog.sum(axis=1)))]
+    rows.gaps.append(("a covariate", np.isnan(exog.sum(axis=1))))
     random = [term.on(frame) for term in design.random]
     rows.gaps += [gap for term in random for gap in term.gaps]
+    check_block_order(covariance, [term.groups for term in random])
     kept = rows.settle("drop")
-    check_finite(endog[kept], design.endog_name, rows.index)
+    rows.sources.pop("y", None)
     return dataclasses.replace(
         design,
-        endog=endog[kept],
+        endog=rows.numbers.pop("y", np.zeros(len(rows.index))),
         exog=exog[kept],
         index=rows.index,
         numbers=rows.numbers,
@@ -66,20 +71,9 @@ def observe(
     )
 
 
-def find(design: Design, frame: pd.DataFrame, keyword: str) -> Any:
+def find(design: Design, frame: pd.DataFrame, keyword: str) -> str | list[str] | float:
     """What a keyword stands for in new data: a column, several, or the one number of the fit."""
-    names, source = {*frame.columns, *frame.index.names}, design.sources[keyword]
-    for name in (source, keyword):
-        if name in names:
-            return name
-    return design.constants.get(keyword, source.split(", ") if ", " in source else source)
-
-
-def _response(design: Design, frame: pd.DataFrame) -> Floats:
-    if design.response is not None:
-        return design.response.of(frame)
-    values = column(frame, design.endog_name, "the response")
-    return to_numbers(values, design.endog_name, frame.index)
+    return design.keywords[keyword].require(keyword, frame)
 
 
 def _columns(design: Design, frame: pd.DataFrame) -> pd.DataFrame:

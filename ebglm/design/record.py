@@ -13,6 +13,7 @@ from ebglm.arrays import Floats, Ints
 from ebglm.design.coding import Coding
 from ebglm.design.columns import check_finite, name_rows, to_numbers, unmasked
 from ebglm.design.frames import as_frame, from_foreign, is_labelled
+from ebglm.design.keywords import Keyword
 from ebglm.design.known import SamplingCovariance
 from ebglm.design.labels import Labels, grouping
 from ebglm.design.random import RandomTerm
@@ -40,7 +41,7 @@ class Design:
     frame, rows : the caller's frame and the positions in it that stayed. Neither is saved.
     kept_constant : `constant`, once the rows that it comes from are gone.
     response : how to evaluate the response again, if it is more than a column.
-    constants : the keywords that were given one number for all rows.
+    keywords : where new rows find the extra columns.
     random : the formula's random terms.
     covariance : that of the rows' errors, if it was given. Its diagonal is ``numbers["variance"]``.
     """
@@ -62,7 +63,7 @@ class Design:
     rows: Ints | slice = field(default_factory=lambda: slice(None), repr=False)
     kept_constant: Floats | None = None
     response: Response | None = None
-    constants: dict[str, float] = field(default_factory=dict)
+    keywords: dict[str, Keyword] = field(default_factory=dict)
     random: tuple[RandomTerm, ...] = ()
     covariance: SamplingCovariance | None = None
 

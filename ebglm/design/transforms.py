@@ -56,7 +56,9 @@ def _sum_contrasts(omit: Any = None) -> Any:
 TRANSFORMS: dict[str, Any] = {
     **formulaic.transforms.TRANSFORMS,
     "C": Declared,
+    "factor": Declared,
     "I": identity,
+    "cbind": lambda *columns: np.column_stack(np.broadcast_arrays(*columns)),
     "Sum": _sum_contrasts,
     "center": _center,
     "scale": _scale,

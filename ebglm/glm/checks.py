@@ -38,13 +38,17 @@ def read_dispersion(dispersion: Any) -> float | None:
     return float(dispersion)
 
 
-def refuse_r_idioms(formula: Any) -> None:
-    remedies = {
-        "cbind": "Make the events the response, and name the column of totals as trials=.",
-        "offset": "Give it as offset=, or for counts give the size itself as exposure=.",
-    }
-    if found := re.search(r"(?<![\w.])(cbind|offset)\(", str(formula)):
-        raise ValueError(f"The formula calls R's {found[1]}(). {remedies[found[1]]}")
+def refuse_r_idioms(formula: object, family: CountFamily) -> None:
+    if re.search(r"(?<![\w.])offset\(", str(formula)):
+        raise ValueError(
+            "The formula calls R's offset(). Give it as offset=, or for counts give the size "
+            "itself as exposure=."
+        )
+    if re.match(r"[^(`~]*/.*~", str(formula)):
+        raise ValueError(
+            "The response is a ratio, and EBGLM needs the counts. Make the events the response, "
+            f"and give the denominator as {family.size_name}=."
+        )
 
 
 def with_rates(design: Design, family: CountFamily) -> Design:

@@ -125,7 +125,8 @@ class EBGLM(EBModel):
         ----------
         formula : str
             Without a random term each row is a unit. A grouping may have up to three effects, as in
-            ``(time | site)``. A formula is code: take it from no one you do not trust.
+            ``(time | site)``. A binomial response may be ``cbind(events, non_events)``, in place of
+            ``trials``. A formula is code: take it from no one you do not trust.
         data : DataFrame
         family
             As for the class.
@@ -135,7 +136,7 @@ class EBGLM(EBModel):
             As for :meth:`EBNormalRegression.from_formula`.
         """
         family = read_family(family)
-        refuse_r_idioms(formula)
+        refuse_r_idioms(formula, family)
         design = designs.from_formula(
             formula,
             data,
@@ -144,6 +145,7 @@ class EBGLM(EBModel):
             missing=missing,
             max_cells=max_cells,
             spare=0,
+            pair=family.size_name == "trials" and trials is None,
             random=True,
         )
         check_random_terms(design)

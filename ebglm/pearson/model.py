@@ -159,8 +159,8 @@ class EBPearson:
         return self._from_design(self.design.without_rows(), self.family)
 
     def _observe(self, data: Any) -> Design:
-        sources = {key: name for key, name in self.design.sources.items() if key != "freq_weights"}
-        return observe(replace(self.design, sources=sources), data)
+        keywords = {key: way for key, way in self.design.keywords.items() if key != "freq_weights"}
+        return observe(replace(self.design, keywords=keywords), data)
 
     @cached_property
     def _search(self) -> Search:

@@ -18,7 +18,7 @@ import numpy as np
 
 from ebglm.storage import foreign
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 CLASSES: dict[str, type] = {}
 _TAGS: dict[type, str] = {}

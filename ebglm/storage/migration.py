@@ -1,4 +1,4 @@
-"""From the records of format 1 to those of format 2.
+"""The chain of migrations, and its first: from the records of format 1 to those of format 2.
 
 To change a record, write a function of its old fields under ``@upgrades(tag)``. It returns the new
 fields, with the key "@" if the tag changes too. The records inside it have been upgraded already.
@@ -6,6 +6,7 @@ fields, with the key "@" if the tag changes too. The records inside it have been
 
 import ast
 import datetime
+import functools
 import pickle
 import re
 import zoneinfo
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ebglm.design.expressions import Expression, parse_expression
-from ebglm.storage import flatten, foreign, map_records
+from ebglm.storage import flatten, foreign, format_2, map_records
 
 Fields = dict[str, Any]
 _Upgrade = Callable[[Fields], Fields]
@@ -27,12 +28,15 @@ def upgrades(tag: str) -> Callable[[_Upgrade], _Upgrade]:
     return lambda upgrade: _UPGRADES.setdefault(tag, upgrade)
 
 
-def _from_format_1(value: Any) -> Any:
-    return map_records(value, lambda tag, fields: {"@": tag, **_UPGRADES.get(tag, dict)(fields)})
+def _upgraded(changes: dict[str, _Upgrade], value: Any) -> Any:
+    return map_records(value, lambda tag, fields: {"@": tag, **changes.get(tag, dict)(fields)})
 
 
 # MIGRATIONS[n] turns a plain value of format n into one of format n + 1.
-MIGRATIONS: dict[int, Callable[[Any], Any]] = {1: _from_format_1}
+MIGRATIONS: dict[int, Callable[[Any], Any]] = {
+    1: functools.partial(_upgraded, _UPGRADES),
+    2: functools.partial(_upgraded, format_2.UPGRADES),
+}
 
 
 class Reader(pickle.Unpickler):

@@ -13,6 +13,7 @@ from ebglm.core.variances.guard import read_switch
 from ebglm.core.variances.likelihood import LEAST_DF
 from ebglm.design import MAX_CELLS, Design, Labels
 from ebglm.design.checks import check_counts, numbers
+from ebglm.design.keywords import describe
 from ebglm.design.observe import find, observe
 from ebglm.exceptions import ConvergenceWarning, check_choice, read_choice, warn
 from ebglm.inference import EBModel
@@ -163,16 +164,18 @@ class EBVarianceWLS(EBModel):
         subset, missing, max_cells
             As in `from_formula`.
         """
+        frame = designs.as_frame(data)
         design = designs.from_formula(
             formula,
-            data,
-            numbers=_summaries(designs.as_frame(data), nobs, variance),
+            frame,
+            numbers=_summaries(frame, nobs, variance),
             subset=subset,
             missing=missing,
             max_cells=max_cells,
             spare=0,
         )
-        design = _with_row_groups(design)
+        keywords = describe({"nobs": nobs, "variance": variance}, frame)
+        design = _with_row_groups(replace(design, keywords=keywords))
         if design.numbers["nobs"].sum() <= design.exog.shape[1]:
             raise ValueError("No group has replicates, and there are as many coefficients as rows.")
         return cls._from_design(_checked(design))
@@ -193,10 +196,7 @@ class EBVarianceWLS(EBModel):
         frame = design.new_frame(data)
         if "groups" not in design.sources:
             own = design.random[0].on(frame, grouped=False).groups
-        elif {*np.atleast_1d(spec := find(design, frame, "groups"))} <= {
-            *frame,
-            *frame.index.names,
-        }:
+        elif (spec := design.keywords["groups"].among(frame)) is not None:
             own = designs.grouping(frame, spec, "groups")
         else:
             return np.full(rows, -1)

@@ -251,7 +251,7 @@ LOG = families.Binomial(families.links.Log())
         (lambda: model("y ~ x + (I(z > 0) | g)", HERDS).fit(), "must vary within"),
         (lambda: model("y ~ 1", FEW).fit(dispersion="yes"), "dispersion must be"),
         (lambda: model("y ~ 1", FEW).fit(dispersion=0.5), "ratio of at least 1"),
-        (lambda: model("cbind(y, n - y) ~ 1", FEW), "cbind.*trials="),
+        (lambda: model("cbind(y, n - y) ~ 1", FEW), "without trials=, takes cbind"),
         (lambda: model("y ~ offset(log(n))", FEW, "Log"), "offset=.*exposure="),
         (lambda: model("y ~ 1", FEW).fit().predict(which="mean"), "which must be"),
     ],

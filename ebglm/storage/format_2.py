@@ -1,0 +1,29 @@
+"""From the records of format 2 to those of format 3.
+
+Each function takes a record's old fields and returns its new ones, with the key "@" if the tag
+changes too. The records inside it have been upgraded already.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Fields = dict[str, Any]
+
+
+def _design(fields: Fields) -> Fields:
+    """A keyword's column was known by its name in messages, where several had commas between."""
+    constants = fields.pop("constants", {})
+    keywords = {
+        keyword: {
+            "@": "keyword",
+            "columns": name.split(", ") if keyword == "groups" else [name],
+            "stand_in": keyword,
+            "number": constants.get(keyword),
+        }
+        for keyword, name in fields["sources"].items()
+        if not (keyword == "variance" and fields.get("covariance"))
+    }
+    return {**fields, "keywords": keywords}
+
+
+UPGRADES: dict[str, Callable[[Fields], Fields]] = {"design": _design}
