@@ -68,7 +68,7 @@ class RatePredictions(ExactResults):
         is_frame = data is not None and transform and design.coding is not None
         if data is None:
             rows: CountData = self._data
-            random, offset = rows.random, rows.plain.offset if offset is None else offset
+            random, offset = rows.random, design.numbers.get("offset") if offset is None else offset
             units = units if rows.groups is None else rows.groups.codes
         elif design.random and is_frame:
             terms = design.new_random(data)
@@ -82,7 +82,7 @@ class RatePredictions(ExactResults):
                 units = terms[0].groups.among(design.random[0].groups.levels)
         elif self._fit.slopes:
             random = self._random_columns(exog)
-        if offset is None and is_frame and "offset" in design.sources and self._family.most == 1:
+        if offset is None and is_frame and "offset" in design.sources:
             frame = design.new_frame(data)
             offset = column(frame, find(design, frame, "offset"), "offset")
         labels = pd.DataFrame(index=pd.RangeIndex(len(exog)) if index is None else index)
@@ -122,7 +122,8 @@ class RatePredictions(ExactResults):
             the middle, whose effects are 0, and "linear" is that on the link's scale. "own" is
             for the fitted group that a row names, and "average" for any other row.
         offset : float or array_like, optional
-            By default, a binomial fit's offset column in a frame; otherwise 0.
+            Added to the linear predictor. By default it is the fit's own: at the fitted rows, or
+            from its column in a frame. For a design matrix the default is 0, as in statsmodels.
         """
         rows = self._wanted(exog, transform, which, offset)
         values = self._point(rows, which)
@@ -136,8 +137,10 @@ class RatePredictions(ExactResults):
 
     @cached_property
     def resid(self) -> Floats:
-        """Each row's own rate less ``fittedvalues``; 0 if it has no trials or exposure."""
-        return (self._design.endog - self.fittedvalues) * (self._data.plain.size > 0)
+        """Each row's events over its trials or exposure, less ``fittedvalues``; 0 with none."""
+        numbers = self._design.numbers
+        size = numbers.get(self._family.size_name, 1.0)
+        return (numbers["events"] - size * self.fittedvalues) / np.where(size > 0, size, 1)
 
     def get_prediction(
         self, exog: Any = None, transform: bool = True, *, which: str = "own", offset: Any = None
