@@ -152,8 +152,10 @@ class MixedUnits(UnitPosterior):
     @cached_property
     def _stretch(self) -> Floats:
         """The ratio, as far as a unit rests on its own data."""
-        left = self._plugin_variance / np.maximum(self.tau2, 1e-300)
-        return 1 + np.clip(1 - left, 0, 1) * (np.asarray(self.ratio) - 1)
+        prior = np.maximum(self.tau2, 1e-300)
+        return 1 + (1 - np.clip(self._plugin_variance, 0, prior) / prior) * (
+            np.asarray(self.ratio) - 1
+        )
 
     def _parts(self, interval: str) -> Iterator[Ints]:
         system, nodes = self.solution.system, len(self.solution.points(interval).tau2)
