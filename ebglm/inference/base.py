@@ -1,12 +1,14 @@
 """What the results of every model share, regression or not."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ebglm.design import Design
 from ebglm.inference.summary import Summary, Summary2
 from ebglm.inference.transforms import Transform
+from ebglm.storage import File, write
+from ebglm.storage.answers import remembering_call
 
 NOT_CONVERGED = "The fit did not converge, so its estimates and intervals are not to be trusted."
 
@@ -16,6 +18,10 @@ class FitResults:
 
     model: Any
     _fit: Any
+
+    def __init_subclass__(cls) -> None:
+        for name in {"get_prediction", "posterior"} & vars(cls).keys():
+            setattr(cls, name, remembering_call(vars(cls)[name]))
 
     def __init__(self, model: Any, fit: Any) -> None:
         self.model, self._fit, self.method = model, fit, fit.method
@@ -77,9 +83,26 @@ class FitResults:
         """The record of the fit, with nothing by row, and with what the rows were needed for."""
         raise NotImplementedError
 
+    def _without_rows(self) -> Self:
+        if not self._has_rows:
+            return self
+        # A new model, since other fits may share this one.
+        return type(self)(self.model._without_rows(), self._fit_without_rows())
+
     def remove_data(self) -> None:
         """Drop everything held by row. Tests, the summary and all that concerns new rows remain."""
-        if self._has_rows:
-            fit = self._fit_without_rows()
-            # A new model, since other fits may share this one.
-            self.__dict__ = type(self)(self.model._without_rows(), fit).__dict__
+        self.__dict__ = self._without_rows().__dict__
+
+    def _wrapped(self) -> Any:
+        """These results as ``fit`` returns them."""
+        return self
+
+    def save(self, fname: File, remove_data: bool = False) -> None:
+        """Write the results to a path or an open binary file, for this and later releases.
+
+        As in statsmodels, ``remove_data`` drops the rows from these results too. A save that fails
+        changes neither the results nor the file at that path.
+        """
+        saved = self._without_rows() if remove_data else self
+        write(saved._wrapped(), fname)
+        self.__dict__ = saved.__dict__

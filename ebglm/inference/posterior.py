@@ -15,6 +15,7 @@ from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference.tables import make_table
 from ebglm.inference.transforms import Transform, require_meaning_for_differences
 from ebglm.memory import check_memory
+from ebglm.storage.answers import Answer
 
 MAX_DRAWN = 10**9
 
@@ -52,7 +53,7 @@ def _check_size(size: int, k: int) -> None:
         raise ValueError(f"For {k:,} units, size must be from 1 to {MAX_DRAWN // k:,}.")
 
 
-class Posterior:
+class Posterior(Answer):
     """The posterior behind the default intervals, with the prior's parameters integrated out.
 
     ``results.posterior()`` makes it. Every answer is on the units' labels.

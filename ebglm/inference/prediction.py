@@ -11,10 +11,11 @@ from ebglm.exceptions import check_alpha
 from ebglm.inference.covariance import critical_value
 from ebglm.inference.tables import make_table
 from ebglm.inference.transforms import Transform
+from ebglm.storage.answers import Answer
 
 
 @dataclass(frozen=True, repr=False)
-class Prediction:
+class Prediction(Answer):
     """What ``get_prediction`` returns, with the names of statsmodels' ``PredictionResults``.
 
     Attributes

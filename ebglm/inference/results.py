@@ -71,7 +71,6 @@ class EBResults(FitResults, HypothesisResults):
         )
 
     def _wrapped(self) -> Any:
-        """These results as ``fit`` returns them."""
         return self._wrapper(self)
 
     @property
@@ -262,10 +261,6 @@ class EBResults(FitResults, HypothesisResults):
 
     def _fit_without_rows(self) -> Any:
         return dataclasses.replace(self._fit, covariance=self._fit.covariance.without_rows())
-
-    def save(self, fname: Any, remove_data: bool = False) -> None:
-        """Write the results to a path or an open binary file, for this and later releases."""
-        self._wrapped().save(fname, remove_data)
 
     @classmethod
     def load(cls, fname: Any) -> Any:

@@ -10,7 +10,7 @@ from statsmodels.base.wrapper import populate_wrapper
 from ebglm.design import Design
 from ebglm.inference.model import EBModel
 from ebglm.inference.results import EBResults, Fit
-from ebglm.storage import Saveable
+from ebglm.storage import File, Saveable
 
 
 class EBResultsWrapper(Saveable, LikelihoodResultsWrapper):
@@ -60,14 +60,9 @@ class EBResultsWrapper(Saveable, LikelihoodResultsWrapper):
     def _from_record(cls, design: Design, fit: Fit) -> Self:
         return cls(cls._wraps(cls._model._from_design(design), fit))
 
-    def save(self, fname: Any, remove_data: bool = False) -> None:
-        """Write the results to a path or an open binary file, for this and later releases.
-
-        As in statsmodels, ``remove_data`` first drops the rows from these results.
-        """
-        if remove_data:
-            self.remove_data()
-        super().save(fname)
+    def save(self, fname: File, remove_data: bool = False) -> None:
+        """Write the results to a path or an open binary file, with their rows unless told."""
+        self._results.save(fname, remove_data)
 
     def __repr__(self) -> str:
         results = self._results

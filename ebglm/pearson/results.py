@@ -61,7 +61,7 @@ def _check_limits(lower: Any, upper: Any) -> Range:
 
 
 @stored("pearson-results")
-class EBPearsonResults(Saveable, ShrinkageResults):
+class EBPearsonResults(ShrinkageResults, Saveable):
     """The results of :meth:`EBPearson.fit`.
 
     Attributes
@@ -302,9 +302,3 @@ class EBPearsonResults(Saveable, ShrinkageResults):
         return frequencies.rename(
             index=lambda b: f"{b.left + first:.{digits}g} to {b.right:.{digits}g}"
         )
-
-    def save(self, fname: Any, remove_data: bool = False) -> None:
-        """Write the results to a path or an open binary file, for this and later releases."""
-        if remove_data:
-            self.remove_data()
-        super().save(fname)

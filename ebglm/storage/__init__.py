@@ -9,6 +9,7 @@ Tags and field names are the format. To change one, raise `FORMAT_VERSION` and w
 import dataclasses
 import datetime
 import io
+import os
 import pickle
 from collections.abc import Callable
 from pathlib import Path
@@ -17,9 +18,11 @@ from typing import IO, Any, Self, TypeVar
 import numpy as np
 
 from ebglm.storage import foreign
+from ebglm.storage.files import replace_file
 
 FORMAT_VERSION = 3
 
+File = str | os.PathLike[str] | IO[bytes]
 CLASSES: dict[str, type] = {}
 _TAGS: dict[type, str] = {}
 _Class = TypeVar("_Class", bound=type)
@@ -107,12 +110,30 @@ def reduce_to_record(value: Any) -> tuple[Any, ...]:
     return restore, (FORMAT_VERSION, flatten(value))
 
 
-def read(fname: str | Path | IO[bytes], expected: type) -> Any:
+def write(results: Any, fname: File) -> None:
+    """Save results, having made sure that they can be loaded."""
+    try:
+        pickle.loads(content := pickle.dumps(results, protocol=4))
+    except (pickle.PickleError, AttributeError, TypeError) as error:
+        raise ValueError(
+            f"Nothing was saved, since it could not have been loaded: {error}. If labels are "
+            "objects of your own, fit again with them as text."
+        ) from error
+    if isinstance(fname, str | os.PathLike):
+        replace_file(Path(fname), content)
+    else:
+        fname.write(content)
+
+
+def read(fname: File, expected: type) -> Any:
     """The results in a file, which must be of the class expected."""
     from ebglm.storage.migration import Reader
 
-    content = Path(fname).read_bytes() if isinstance(fname, str | Path) else fname.read()
-    results = Reader(io.BytesIO(content)).load()
+    content = Path(fname).read_bytes() if isinstance(fname, str | os.PathLike) else fname.read()
+    try:
+        results = Reader(io.BytesIO(content)).load()
+    except (pickle.UnpicklingError, EOFError) as error:
+        raise ValueError(f"This file is damaged, or was not written by save(): {error}.") from error
     if not isinstance(results, expected):
         found, wanted = (
             kind.__name__.removesuffix("Wrapper") for kind in (type(results), expected)
@@ -128,15 +149,11 @@ class Saveable:
     def __reduce__(self) -> tuple[Any, ...]:
         return reduce_to_record(self)
 
-    def save(self, fname: str | Path | IO[bytes]) -> None:
+    def save(self, fname: File) -> None:
         """Write the results to a path or an open binary file, for this and later releases."""
-        content = pickle.dumps(self, protocol=4)  # first, so that a failure spoils no file
-        if isinstance(fname, str | Path):
-            Path(fname).write_bytes(content)
-        else:
-            fname.write(content)
+        write(self, fname)
 
     @classmethod
-    def load(cls, fname: str | Path | IO[bytes]) -> Self:
+    def load(cls, fname: File) -> Self:
         """Read saved results. The file is a pickle and can run code: open only files you trust."""
         return read(fname, cls)

@@ -36,11 +36,11 @@ def _index_record(index: pd.Index) -> dict[str, Any]:
         index = index.remove_unused_categories()  # they label rows that the model does not hold
         fields = {"codes": index.codes, "categories": index.categories, "ordered": index.ordered}
         tag = "categorical-index"
+    elif isinstance(index.dtype, pd.ArrowDtype):
+        tag, fields = "arrow-index", {"cells": _cells(index), "schema": _arrow_schema(index.dtype)}
     elif isinstance(index, pd.DatetimeIndex) and index.tz is not None:
-        tag, fields = (
-            "zoned-index",
-            {"utc": index.tz_convert(None).to_numpy(), "zone": _zone(index)},
-        )
+        fields = {"utc": index.tz_convert(None).to_numpy(), "zone": _zone(index)}
+        tag = "zoned-index"
     elif isinstance(index, pd.PeriodIndex):
         tag, fields = "period-index", {"ordinals": index.asi8, "frequency": index.freqstr}
     elif isinstance(index, pd.IntervalIndex):
@@ -71,6 +71,18 @@ def _zone(index: pd.DatetimeIndex) -> Any:
         return name
     offset = zone.utcoffset(None)
     return zone if offset is None else offset.total_seconds()
+
+
+def _arrow_schema(dtype: pd.ArrowDtype) -> bytes:
+    """The type in Arrow's own format, since pandas cannot read most types' names back."""
+    pyarrow = importlib.import_module("pyarrow")
+    return pyarrow.schema({"label": dtype.pyarrow_dtype}).serialize().to_pybytes()
+
+
+def _arrow_index(cells: Any, schema: bytes, name: Any) -> pd.Index:
+    pyarrow = importlib.import_module("pyarrow")
+    (kind,) = pyarrow.ipc.read_schema(pyarrow.py_buffer(schema)).types
+    return pd.Index(pd.array(cells, pd.ArrowDtype(kind)), name=name)
 
 
 def _link_record(link: Any) -> dict[str, Any] | None:
@@ -111,6 +123,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "index": lambda **fields: pd.Index(**fields, tupleize_cols=False),
     "multi-index": lambda levels: pd.MultiIndex.from_arrays(levels),
     "categorical-index": _categorical_index,
+    "arrow-index": _arrow_index,
     "zoned-index": _zoned_index,
     "period-index": _period_index,
     "interval-index": pd.IntervalIndex.from_arrays,
