@@ -1,5 +1,6 @@
-"""Progress bars on stderr, for jobs that turn out to be slow."""
+"""Progress bars on stderr, for jobs that turn out to be slow while someone is watching."""
 
+import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -24,7 +25,12 @@ def _shown_if_slow(steps: Iterable[_Step], job: str, total: int | None) -> Itera
     remaining, deadline = iter(steps), time.monotonic() + PATIENCE
     for done, step in enumerate(remaining, start=1):
         yield step
-        if done != total and time.monotonic() > deadline:
+        if done != total and time.monotonic() > deadline and _is_watched():
             from tqdm import tqdm
 
             yield from tqdm(remaining, job, total or float("inf"), leave=False, initial=done)
+
+
+def _is_watched() -> bool:
+    """Whether stderr is a notebook or a terminal, rather than a log."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

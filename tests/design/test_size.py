@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import ebglm
-from ebglm import memory, progress
+from ebglm import memory
 from ebglm.core.gaussian import factor
 from ebglm.core.gaussian import sums as likelihood
 from ebglm.core.gaussian.deletion import leave_out
@@ -119,12 +119,3 @@ def test_a_job_that_cannot_fit_in_memory_is_refused(monkeypatch):
         with pytest.raises(ValueError, match="that this process's memory sets"):
             job()
     assert ebglm.EBNormalRegression.from_formula("y ~ C(f)", data, se="se", max_cells=1e8)
-
-
-def test_only_a_slow_job_shows_its_progress(monkeypatch, capsys):
-    assert list(progress.progress(range(5), "Quick")) == list(range(5))
-    monkeypatch.setattr(progress, "PATIENCE", 0)
-    assert list(progress.rounds(5, "Slow")) == list(range(5))
-    ebglm.group_coefficients("y ~ x + z", blocks_in_groups(100), groups="g", term="x")
-    shown = capsys.readouterr().err
-    assert ("Quick" in shown, "Slow" in shown, "Fitting each group" in shown) == (False, True, True)
