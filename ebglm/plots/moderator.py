@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
-from ebglm.design import Design, column, to_labels, to_numbers
+from ebglm.design import Design, Labels, column, to_labels, to_numbers
 
 POINTS = 61
 MOST_LEVELS = 60
@@ -84,9 +84,12 @@ def _trace_variable(
 ) -> Trace:
     assert design.coding is not None
     as_factor = any(name in factors[text] for text in design.coding.levels)
-    labels = to_labels(frame[name], name).take(slice(None))  # without unused levels
     numeric = frame[name].dtype.kind in "fiu"
-    if not numeric or (as_factor and len(labels.levels) <= MOST_LEVELS):
+    if not numeric or (as_factor and frame[name].nunique() <= MOST_LEVELS):
+        if numeric:  # which, unlike labels, may differ by mere rounding
+            labels = Labels(*pd.factorize(frame[name], sort=True))
+        else:
+            labels = to_labels(frame[name], name).take(slice(None))  # without unused levels
         if len(labels.levels) > MOST_LEVELS:
             raise ValueError(
                 f"{name!r} has {len(labels.levels):,} levels, and at most {MOST_LEVELS} can be "

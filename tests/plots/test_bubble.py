@@ -81,3 +81,13 @@ def test_a_curve_that_cannot_be_traced_is_refused():
     for formula in ("y ~ x + I(x**2)", "y ~ x * z"):
         with pytest.raises(ValueError, match="saved results lack"):
             plots.bubble(reloaded(normal(formula)), "x")
+
+
+@pytest.mark.parametrize("term", ["x", "C(x > 5)"])
+def test_computed_values_may_differ_by_mere_rounding(term):
+    x = np.array([26.1, 23.2, 27, 29.5, 32, 22]) - [22.9, 20, 22, 22, 22, 21]
+    data = {"y": [0.2, 0.5, 0.4, 0.9, 1.1, 0.1], "x": x}
+    res = ebglm.EBNormalRegression.from_formula(f"y ~ {term}", data, se=0.2).fit()
+    fig = plots.bubble(res, "x")
+    same(points(fig, "observed")[1], data["y"])
+    same(points(fig, "fitted")[1][[0, -1]], res.predict({"x": [1.0, 10.0]}))
