@@ -3,6 +3,9 @@
 Let Q be an orthonormal basis of the whitened design, and Q_j cluster j's rows of it. CR2 multiplies
 the cluster's residuals by a matrix A_j with A_j (I - Q_j Q_j') A_j' = I, which makes their products
 unbiased if the weights are right. Only A_j' Q_j is needed, so the cost is linear in the rows.
+
+A cluster may alone determine a direction of the coefficients, as with its own fixed effect. Its
+residuals are then 0 along that "lone" direction, and A_j is a generalised inverse.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,17 +19,17 @@ from scipy import linalg, special
 from ebglm.arrays import Floats, Ints, blocks
 from ebglm.design import Design, Labels, name_rows
 from ebglm.design.rank import triangle
-from ebglm.inference.cluster_df import ClusterCovariance
+from ebglm.exceptions import warn
+from ebglm.inference.cluster_df import MOST_LEVERAGE, ClusterCovariance
 from ebglm.memory import check_memory
 from ebglm.progress import progress
 
-MOST_LEVERAGE = 1 - 2e-6  # nearer to 1, rounding would swamp the df
 SMALL_LEVERAGE = 0.02  # below this, a power series is quicker than eigenvalues
 PER_CELL, PER_KEPT_CELL = 3, 8  # the numbers held at the peak, which comes when results are saved
 
 _LONE = (
-    "One cluster alone determines a coefficient, so it has no cluster-robust error.{} Drop the "
-    "term that singles that cluster out, merge its level with another, or leave the cluster out."
+    "One cluster alone determines some coefficients. Their standard errors leave out that "
+    "cluster's own error, so they have no df, p-values or limits."
 )
 
 
@@ -43,7 +46,7 @@ def name_lone_cluster(design: Design, clusters: pd.Index, code: int, direction: 
     """Say which cluster alone determines which combination of the design's coefficients."""
     shares = np.abs(direction) * np.linalg.norm(design.exog, axis=0)
     terms = name_rows(pd.Index(design.exog_names), shares > 1e-4 * shares.max(), "term")
-    return f" Here it is {name_rows(clusters, np.array([code]), 'cluster')}, and the {terms}."
+    return f" One case is {name_rows(clusters, np.array([code]), 'cluster')}, and the {terms}."
 
 
 def cluster_covariance(
@@ -71,18 +74,11 @@ def cluster_covariance(
     plain, adjusted = np.empty((2, kept.sum(), width))
     scores = np.empty((len(kept), width))
     done = filled = 0
+    lone: list[tuple[int, Floats]] = []
     for members in progress(list(_by_size(codes, sizes, width)), "Adjusting the clusters"):
         own = (exog[members.ravel()] @ basis).reshape(*members.shape, width)
-        hat = _smaller_product(own)
-        leverage = _largest_eigenvalues(hat)
-        if leverage[lone := leverage.argmax()] > MOST_LEVERAGE:
-            direction = basis @ np.linalg.svd(own[lone], full_matrices=False)[2][0]
-            raise ValueError(_LONE.format(blame(int(codes[members[lone, 0]]), direction)))
-        if sd is not None and np.ptp(sd[members], axis=1).any():
-            scaled = _adjust_on_own_scale(own, sd[members], leverage.max())
-        else:
-            root = _inverse_root(hat, leverage.max())
-            scaled = own @ root if members.shape[1] > width else root @ own
+        scaled, alone = _adjust(own, None if sd is None else sd[members])
+        lone += [(codes[members[j, 0]], direction) for j, direction in alone]
         scores[done : done + len(own)] = np.einsum("jn,jnp->jp", resid[members], scaled)
         if members.shape[1] > 2 * width:  # the df need only the cross-products of these two
             turn, scaled = np.linalg.qr(scaled)
@@ -95,7 +91,34 @@ def cluster_covariance(
         f"Standard errors are cluster-robust (CR2) over {len(kept):,} clusters, with "
         "Satterthwaite degrees of freedom."
     )
-    return ClusterCovariance(basis @ meat.T, description, basis, plain, adjusted, kept)
+    covariance = ClusterCovariance(basis @ meat.T, description, basis, plain, adjusted, kept)
+    if not lone:
+        return covariance
+    code, direction = lone[0]
+    message = _LONE + blame(code, basis @ direction)
+    if len(lone) == width:
+        raise ValueError(f"{message} That leaves nothing to test. Use the default cov_type.")
+    warn(message)
+    return covariance.setting_apart(np.array([direction for _, direction in lone]), _LONE)
+
+
+def _adjust(own: Floats, sd: Floats | None) -> tuple[Floats, list[tuple[int, Floats]]]:
+    """A_j' Q_j for clusters of one size (c x n x p), and each lone direction with its cluster."""
+    hat = _smaller_product(own)
+    leverage, lone = _largest_eigenvalues(hat).max(), []
+    if leverage > MOST_LEVERAGE:
+        rows, singular, directions = np.linalg.svd(own, full_matrices=False)
+        is_lone = singular**2 > MOST_LEVERAGE
+        lone = list(zip(np.nonzero(is_lone)[0].tolist(), directions[is_lone], strict=True))
+        leverage, rows = np.max(singular**2 * ~is_lone), rows * is_lone[:, None]
+    if sd is not None and np.ptp(sd, axis=1).any():
+        scaled = _adjust_on_own_scale(own, sd, leverage)
+    else:
+        root = _inverse_root(hat, leverage)
+        scaled = own @ root if own.shape[1] > own.shape[2] else root @ own
+    if lone:  # what the inverse made of those directions is arbitrary, and no residual meets it
+        scaled -= rows @ (rows.swapaxes(1, 2) @ scaled)
+    return scaled, lone
 
 
 def _by_size(codes: Ints, sizes: Ints, width: int) -> Iterator[Ints]:
@@ -126,7 +149,9 @@ def _inverse_root(hat: Floats, leverage: float) -> Floats:
     identity = np.eye(hat.shape[1])
     if leverage > SMALL_LEVERAGE:
         values, vectors = np.linalg.eigh(hat)
-        return (vectors / np.sqrt(1 - values)[:, None]) @ vectors.swapaxes(1, 2)
+        return (
+            vectors / np.sqrt(1 - np.minimum(values, MOST_LEVERAGE))[:, None]
+        ) @ vectors.swapaxes(1, 2)
     terms = int(np.log(1e-15) / np.log(max(leverage, 1e-15)))
     root = identity + (1 - 0.5 / terms) * hat
     for k in range(terms - 1, 0, -1):

@@ -8,16 +8,18 @@ variance if its df are q (q + 1) over it. The sum is taken in whichever order is
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
-from ebglm.arrays import Floats, Ints, blocks
+from ebglm.arrays import Bools, Floats, Ints, blocks
 from ebglm.inference.covariance import Covariance
 from ebglm.progress import progress
 from ebglm.storage import stored
 
+MOST_LEVERAGE = 1 - 2e-6  # nearer to 1, rounding would swamp the df
 MOST_SUMMED = 30  # coefficients; their fourth power is the size of the sums over clusters
 MOST_CROSSED = 4000  # contrasts times coefficients; a matrix that wide is 128 MB
 MOST_WORK = 10**13  # multiplications for one joint test: some minutes
@@ -31,6 +33,11 @@ class _WishartCovariance(Covariance):
 
     @property
     @abstractmethod
+    def _lone(self) -> Bools:
+        """The coordinates that rest on one cluster. A contrast that uses any has no df."""
+
+    @property
+    @abstractmethod
     def clusters(self) -> int: ...
 
     @abstractmethod
@@ -41,14 +48,22 @@ class _WishartCovariance(Covariance):
     def _variance_of_set(self, contrasts: Floats) -> float:
         """The total variance for one set of orthonormal contrasts (p x q)."""
 
-    def df(self, contrasts: Floats) -> Floats:
+    def _along(self, contrasts: Floats) -> tuple[Floats, Bools]:
+        """The contrasts' coordinates, of length 1, and whether each has df."""
         along = contrasts @ self.basis
-        return 2 / self._variance_of_each(along / np.linalg.norm(along, axis=1, keepdims=True))
+        along /= np.linalg.norm(along, axis=1, keepdims=True)
+        return along, np.sum(along[:, self._lone] ** 2, axis=1) < 1 - MOST_LEVERAGE
+
+    def df(self, contrasts: Floats) -> Floats:
+        along, has_df = self._along(contrasts)
+        return 2 / np.where(has_df, self._variance_of_each(along), np.nan)
 
     def joint(self, contrasts: Floats) -> tuple[float, float]:
-        q, df = len(contrasts), np.nan
+        q, df, (along, has_df) = len(contrasts), np.nan, self._along(contrasts)
+        if not has_df.all():
+            return np.nan, np.nan
         if q < self.clusters:
-            df = q * (q + 1) / self._variance_of_set(np.linalg.qr((contrasts @ self.basis).T)[0])
+            df = q * (q + 1) / self._variance_of_set(np.linalg.qr(along.T)[0])
         if not df > q - 1:
             raise ValueError(
                 f"{self.clusters:,} clusters are too few to test {q} contrasts jointly. Test fewer "
@@ -68,6 +83,10 @@ class SummedClusterCovariance(_WishartCovariance):
     @property
     def clusters(self) -> int:
         return self.count
+
+    @property
+    def _lone(self) -> Bools:
+        return self.form.diagonal()[:: len(self.basis) + 1] == 0
 
     def _variance_of_each(self, contrasts: Floats) -> Floats:
         variance = np.empty(len(contrasts))
@@ -120,11 +139,34 @@ class ClusterCovariance(_WishartCovariance):
     def clusters(self) -> int:
         return len(self.sizes)
 
+    @cached_property
+    def _lone(self) -> Bools:
+        return np.count_nonzero(self.adjusted, axis=0) == 0
+
     def without_rows(self) -> Covariance:
         width = len(self.basis)
         if width <= MOST_SUMMED:
             return self._summed
         return CoefficientCovariance(self.root, self.description, self.df(np.eye(width)))
+
+    def setting_apart(self, lone: Floats, note: str) -> "ClusterCovariance":
+        """In coordinates that start with some ``lone`` directions (r x p), where each F_j is 0.
+
+        A generalised inverse need not leave the others' variances unbiased, so they are scaled to
+        give the expected covariance I, which the df assume.
+        """
+        rest = linalg.null_space(lone)
+        expected = self.adjusted.T @ self.adjusted
+        for plain, adjusted in self._batches(len(rest) ** 2, 0):
+            shared = (plain.swapaxes(1, 2) @ adjusted).reshape(-1, len(rest))
+            expected -= shared.T @ shared
+        root = np.linalg.cholesky(rest.T @ expected @ rest)
+        return replace(
+            self,
+            description=f"{self.description} {note}",
+            basis=self.basis @ np.hstack([lone.T, rest @ root]),
+            adjusted=self.adjusted @ np.hstack([0 * lone.T, rest @ np.linalg.inv(root).T]),
+        )
 
     def _batches(self, per_cluster: int, per_row: int) -> Iterator[tuple[Floats, Floats]]:
         """Both sets of rows (c x r x p), for as many clusters as keep the temporaries small."""

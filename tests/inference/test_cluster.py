@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg
 
-from ebglm import EBNormalRegression
+from ebglm import EBNormalRegression, EBVarianceWLS, EBWarning
 from ebglm.inference import cluster_covariance
 from tests.frames import trial
 from tests.support import peer
@@ -95,8 +95,11 @@ def test_a_lone_cluster_is_named_with_its_term():
         site=lambda d: "site " + d["lab"].astype(str), odd=lambda d: d["lab"] == 7
     )
     model = EBNormalRegression.from_formula("y ~ x + odd", data, variance="v")
-    with pytest.raises(ValueError, match="cluster 'site 7', and the term 'odd'"):
-        model.fit(cov_type="cluster", groups="site")
+    with pytest.warns(EBWarning, match="cluster 'site 7', and the term 'odd'"):
+        res = model.fit(cov_type="cluster", groups="site")
+    assert res.pvalues.isna().tolist() == [name.startswith("odd") for name in res.params.index]
+    assert "One cluster alone" in str(res.summary())
+    assert np.isnan(res.test_moderators().pvalue)
 
 
 def test_clusters_that_cannot_serve_are_refused():
@@ -121,3 +124,41 @@ def test_clubsandwich(clusters):
     assert_allclose(res.t_test(values["contrasts"]).df_denom, theirs["contrast_df"], rtol=1e-7)
     for name, test in (("moderators", res.test_moderators()), ("arm", res.f_test(np.eye(4)[2:]))):
         assert_allclose([test.fvalue, test.df_denom, test.pvalue], theirs[name], rtol=1e-7)
+
+
+@pytest.mark.parametrize("variance", ["vi", "same"])
+@pytest.mark.parametrize("extra", ["C(study)", "first_study", "first_row"])
+def test_clubsandwich_where_one_cluster_determines_a_coefficient(extra, variance):
+    values, data = peer("sandwich_lone")
+    first = {"first_study": data["study"] == data["study"][0], "first_row": data.index == 0}
+    data = data.assign(same=0.1, **{name: 1.0 * rows for name, rows in first.items()})
+    model = EBNormalRegression.from_formula(f"yi ~ x + I(x**2) + {extra}", data, variance=variance)
+    with pytest.warns(EBWarning, match="One cluster alone"):
+        res = model.fit(cov_type="cluster", groups="study", tau2=0)
+    theirs, slopes = values[f"{extra} {variance}"], ["x", res.params.filter(like="I(").index[0]]
+    for _ in ("with its rows", "without"):
+        res = pickle.loads(pickle.dumps(res))
+        assert_allclose(res.cov_params().loc[slopes, slopes], theirs["cov_params"], rtol=1e-7)
+        assert_allclose(res.df[slopes], theirs["df"], rtol=1e-7)
+        test = res.f_test(1.0 * np.equal.outer(slopes, res.params.index.tolist()))
+        assert_allclose([test.fvalue, test.df_denom, test.pvalue], theirs["joint"], rtol=1e-7)
+        assert res.conf_int().filter(like=extra, axis=0).isna().to_numpy().mean() == 1
+        res.remove_data()
+
+
+@pytest.mark.parametrize("kind", ["variance", "multilevel"])
+def test_a_cluster_with_its_own_line_says_nothing_of_the_others(kind):
+    data = trial().assign(odd=lambda d: 1.0 * (d["lab"] == 7))
+
+    def fit(terms, rows):
+        if kind == "variance":
+            model = EBVarianceWLS.from_formula(f"y ~ {terms}", rows, groups="lab")
+            return model.fit(cov_type="cluster", estimator="sample-variance", between=False)
+        model = EBNormalRegression.from_formula(f"y ~ {terms} + (1 | lab)", rows, se=100)
+        return model.fit(cov_type="cluster")
+
+    with pytest.warns(EBWarning, match="cluster 7, and the term"):
+        table = fit("x * odd", data).summary_frame()
+    others = fit("x", data.query("odd == 0")).summary_frame()
+    assert_allclose(table.loc[others.index], others, rtol=1e-6)
+    assert table["pvalue"].drop(others.index).isna().all()
