@@ -1,13 +1,19 @@
 """What the results of many regressions on one design share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats, Ints
+from ebglm.design import Design
 from ebglm.inference.covariance import critical_value
 from ebglm.storage import Saveable
+
+# The remedies for a cell that is missing, and for one that is wrong.
+DROP = 'use missing="drop"'
+AS_GAPS = f"make them NaN and {DROP}"
 
 
 class BatchResults(Saveable):
@@ -58,3 +64,16 @@ def half_widths(std_err: Floats, df: Floats, alpha: float) -> Floats:
     """Those of t intervals. A quantile is slow, so each distinct df gets only one."""
     levels, places = np.unique(df, return_inverse=True)
     return std_err * critical_value(alpha, levels)[places.reshape(df.shape)]
+
+
+def term_contrasts(design: Design, columns: Sequence[int]) -> Floats:
+    """Contrasts that vanish if some columns have no effect, beyond any constant that they hold.
+
+    For a factor without an intercept they are the differences from its first level.
+    """
+    contrasts = np.eye(len(design.exog_names))[columns]
+    parts = np.flatnonzero(design.constant)
+    if len(columns) == 1 or not len(parts) or not np.isin(parts, columns).all():
+        return contrasts
+    contrasts[:, parts[0]] -= design.constant[columns] / design.constant[parts[0]]
+    return contrasts[contrasts.any(axis=1)]

@@ -20,7 +20,7 @@ from ebglm.design.size import Limit
 from ebglm.design.wide import by_cell, by_row, refuse_cells
 from ebglm.exceptions import check_alpha, check_choice, warn
 from ebglm.inference import Transform, make_table
-from ebglm.inference.batch import BatchResults
+from ebglm.inference.batch import AS_GAPS, DROP, BatchResults
 from ebglm.inference.covariance import corrected_df
 from ebglm.memory import check_memory
 from ebglm.normal import coefficients
@@ -69,10 +69,10 @@ def gather(endog: Any, exog: Any, spread: dict[str, Any], subset: Any, missing: 
     check_choice("missing", missing, ("drop", "raise"))
     if missing == "raise":
         absent = np.isnan(estimates) | np.isnan(values) | np.isnan(matrix.sum(axis=1))[:, None]
-        refuse_cells(absent, "A value is missing", units, outcomes, 'use missing="drop"')
+        refuse_cells(absent, "A value is missing", units, outcomes, DROP)
     estimates[np.isposinf(values)] = np.nan  # an estimate of infinite error says nothing
-    refuse_cells(np.isinf(estimates), "endog is infinite", units, outcomes)
-    refuse_cells(values <= 0, f"{keyword} must be positive, and is not", units, outcomes)
+    refuse_cells(np.isinf(estimates), "endog is infinite", units, outcomes, AS_GAPS)
+    refuse_cells(values <= 0, f"{keyword} must be positive, and is not", units, outcomes, AS_GAPS)
     check_finite(matrix, "exog", units)
     gaps = np.isnan(matrix).any(axis=1)
     estimates[gaps], matrix[gaps] = np.nan, 0

@@ -14,7 +14,7 @@ from ebglm.core.variances.testing import Moderated
 from ebglm.design import Design
 from ebglm.exceptions import check_choice
 from ebglm.inference import Summary, contrasts, make_table
-from ebglm.inference.batch import BatchResults, half_widths
+from ebglm.inference.batch import BatchResults, half_widths, term_contrasts
 from ebglm.storage import stored
 from ebglm.variance.moderated import ModeratedVariances
 
@@ -90,14 +90,10 @@ class EBVarianceBatchResults(BatchResults):
 
     def _hypothesis(self, hypothesis: Any) -> tuple[Floats, Floats]:
         design = self.design
-        identity = np.eye(len(design.exog_names))
-        if hypothesis is None and design.k_constant and len(identity) > 1:
-            scales = np.linalg.norm(self.fits.basis, axis=1)
-            matrix = contrasts.beyond_constant(design.constant, scales)
-        elif hypothesis is None:
-            matrix = identity
+        if hypothesis is None:
+            matrix = term_contrasts(design, range(len(design.exog_names)))
         elif isinstance(hypothesis, str) and hypothesis in design.terms:
-            matrix = identity[design.terms[hypothesis]]
+            matrix = term_contrasts(design, design.terms[hypothesis])
         else:
             matrix, values = contrasts.parse_hypothesis(hypothesis, design.exog_names)
             if not matrix.any(axis=1).all():
@@ -118,7 +114,8 @@ class EBVarianceBatchResults(BatchResults):
         ----------
         hypothesis : str or array_like, optional
             A term, a coefficient, text such as ``"a = b"``, or a row of weights. The default is
-            that the features do not vary with the design.
+            that the features do not vary with the design. A term means the same with or without an
+            intercept: in ``~ 0 + arm`` it is that the arms do not differ.
         alpha : float
             One minus the level of the limits.
         adjust : str

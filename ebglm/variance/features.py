@@ -1,5 +1,6 @@
 """Many features on one design, with their variances moderated: the data, and the fit."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from ebglm import design as designs
 from ebglm.arrays import Floats
-from ebglm.core.features import fit_features
+from ebglm.core.features import FeatureFits, fit_features
 from ebglm.core.variances.prior import Spread
 from ebglm.core.variances.testing import are_levels
 from ebglm.design import Design
@@ -16,6 +17,7 @@ from ebglm.design.frames import from_foreign, is_labelled
 from ebglm.design.record import to_matrix
 from ebglm.design.wide import by_cell, by_row, refuse_cells
 from ebglm.exceptions import check_choice, read_choice
+from ebglm.inference.batch import AS_GAPS, DROP
 from ebglm.memory import check_memory
 from ebglm.variance.feature_results import EBVarianceBatchResults
 from ebglm.variance.moderated import moderate_by, read_covariate
@@ -83,19 +85,29 @@ def fit_many(
         weights = designs.column(design.frame, weights, "weights")
 
     values = to_matrix(table, features, samples)[design.rows]
+    _check_values(values, design.index, features, missing)
+    all_means = None
     if weights is not None:
         weights = _read_weights(weights, samples, features)[design.rows]
-    weights = _settle_cells(values, weights, design.index, features, missing)
+        _check_weights(weights, design.index, features, missing)
+        if method == "limma":  # whose means include the cells that have no weight
+            all_means = pd.DataFrame(values).mean().to_numpy()
+        values[~(weights > 0)] = np.nan
+        weights = np.where(weights > 0, weights, 1).T
     if (weights is not None and weights.ndim == 2) or np.isnan(values.sum()):
         check_memory(
             2 * m * len(design.exog_names) ** 2, "With gaps or weights, this design", _FEWER
         )
     fits = fit_features(values.T, design.exog, weights)
+    if all_means is not None:
+        fits = replace(fits, means=all_means)
 
     if np.count_nonzero(fits.df) < 2:
         raise ValueError("Fewer than two features have more samples than coefficients.")
     spread = Spread.of_variances(fits.squares / np.maximum(fits.df, 1), fits.df)
-    covariate, surely = _read_trend(trend, method, fits, spread, features)
+    covariate, surely = _read_trend(trend, method, fits.means, features)
+    if not surely and not are_levels(fits.means, spread, _mean_precision(values, weights, fits)):
+        covariate = None
     robust = method != "limma" if robust == "auto" else robust
     moderated = moderate_by(method, spread, covariate, bool(robust), surely)
     labelled = design.labelled or isinstance(table, pd.DataFrame)
@@ -118,7 +130,15 @@ def _read_design(
     samples = given[0] if given else pd.RangeIndex(len(table))
     options = {"subset": subset, "missing": missing}
     if isinstance(exog, str):
-        frame = by_row(data, designs.as_frame(data), samples, "data")
+        frame = designs.as_frame(data)
+        try:
+            frame = by_row(data, frame, samples, "data")
+        except ValueError as error:  # whose advice, to pass an array, would lose the columns' names
+            raise ValueError(
+                f"The {len(frame):,} rows of data cannot be paired with endog's {len(samples):,}. "
+                "Each sample needs one, under its label. To pair by position, pass "
+                "data.set_axis(endog.index)."
+            ) from error
         return designs.from_formula(exog, frame, response=False, **options), samples
     zeros = np.zeros(len(table))
     return designs.from_arrays(
@@ -134,34 +154,35 @@ def _read_weights(weights: Any, samples: pd.Index, features: pd.Index) -> Floats
     return by_cell(by_sample, "weights", samples, features)
 
 
-def _settle_cells(
-    values: Floats, weights: Floats | None, samples: pd.Index, features: pd.Index, missing: str
-) -> Floats | None:
-    """Refuse wrong cells, and make gaps of those with no weight. Cell weights return as m x n."""
-
-    def refuse_any(wrong: Any, fault: str, remedy: str = "make them NaN") -> None:
-        refuse_cells(wrong, fault, samples, features, remedy, "feature")
-
+def _check_values(values: Floats, samples: pd.Index, features: pd.Index, missing: str) -> None:
     if not np.abs(np.array([values.min(), values.max()])).max() < 1e60:
-        refuse_any(np.abs(values) > 1e60, "endog is infinite, or too large to work with,")
+        fault = "endog is infinite, or too large to work with,"
+        refuse_cells(np.abs(values) > 1e60, fault, samples, features, AS_GAPS, "feature")
         if missing == "raise":
-            refuse_any(np.isnan(values), "A value is missing", 'use missing="drop"')
-    if weights is None:
-        return None
-    cells = weights.reshape(len(samples), -1)
-    wrong = (cells < 0) | np.isinf(cells) | (np.isnan(cells) & (missing == "raise"))
+            refuse_cells(np.isnan(values), "A value is missing", samples, features, DROP, "feature")
+
+
+def _check_weights(weights: Floats, samples: pd.Index, features: pd.Index, missing: str) -> None:
+    wrong = (weights < 0) | np.isinf(weights) | (np.isnan(weights) & (missing == "raise"))
     fault = "weights is negative, infinite or missing"
     if weights.ndim == 1:
-        refuse(wrong[:, 0], samples, fault, "Correct those rows.")
-    refuse_any(wrong, fault)
-    values[~(weights > 0)] = np.nan
-    return np.where(weights > 0, weights, 1).T
+        refuse(wrong, samples, fault, "Correct those rows, or make them 0.")
+    else:
+        refuse_cells(wrong, fault, samples, features, "make them 0", "feature")
+
+
+def _mean_precision(values: Floats, weights: Floats | None, fits: FeatureFits) -> Floats:
+    """A feature's variance over that of its plain mean. Without weights it is the count."""
+    if weights is None:
+        return fits.nobs
+    total = np.sum(~np.isnan(values.T) / weights, axis=1)
+    return fits.nobs**2 / np.where(total > 0, total, 1)
 
 
 def _read_trend(
-    trend: Any, method: str, fits: Any, spread: Spread, features: pd.Index
+    trend: Any, method: str, means: Floats, features: pd.Index
 ) -> tuple[Floats | None, bool]:
-    """The covariate, if any, and whether it must be followed."""
+    """The covariate, if any, and whether that is settled whatever the data show."""
     if np.ndim(trend):
         covariate = read_covariate(trend, features)
         refuse(
@@ -169,7 +190,6 @@ def _read_trend(
         )
         return covariate, True
     check_choice("trend", trend, ("auto", True, False, None))
-    auto = trend == "auto"
-    if not trend or (auto and (method == "limma" or not are_levels(fits.means, spread, fits.nobs))):
-        return None, False
-    return np.where(fits.nobs > 0, fits.means, fits.means[fits.nobs.argmax()]), not auto
+    if not trend or (trend == "auto" and method == "limma"):
+        return None, True
+    return np.where(np.isnan(means), np.nanmedian(means), means), trend != "auto"
