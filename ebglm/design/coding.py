@@ -128,7 +128,12 @@ def learn(
     spanning = [text for text in labels if factors[text].declared.spans_intercept]
     spanning += [text for text, columns in numbers.items() if _adds_up_to_one(columns)]
     written = tuple(tuple(text for text, _ in term) for term in parsed.terms)
-    products = full_rank_products(written, frozenset(spanning))
+    booleans = {text for text, value in factors.items() if value.boolean}
+    products, as_factors = _products(written, spanning, booleans)
+    for text in as_factors:
+        codes = numbers.pop(text)[0].astype(np.intp)
+        labels[text] = Labels(codes, pd.Index([False, True])).take(slice(None))
+        del names[text, False], names[text, True]
     terms = {":".join(term) or "Intercept": p for term, p in zip(written, products, strict=True)}
 
     def width(part: tuple[str, bool]) -> int:
@@ -147,6 +152,7 @@ def learn(
     for text, reduced in sorted(parts - names.keys()):
         coded = contrast(text, reduced, levels[text], factors[text].declared.contrasts)
         contrasts[text, reduced], names[text, reduced] = coded
+    names |= {(text, True): [text] for text in as_factors}
 
     usual = {text: _usual(columns) for text, columns in numbers.items()}
     coding = Coding(formula, tuple(evaluated), terms, levels, contrasts, scope, usual)
@@ -160,6 +166,23 @@ def learn(
     positions = {term: list(itertools.islice(counter, n)) for term, n in widths().items()}
     values = {**numbers, **{text: found.codes for text, found in labels.items()}}
     return coding, coding.matrix(values, len(index)), columns, positions
+
+
+def _products(
+    terms: tuple[tuple[str, ...], ...], spanning: list[str], booleans: set[str]
+) -> tuple[list[tuple[Product, ...]], set[str]]:
+    """Each term's products, and the booleans that need a column for False as well as for True.
+
+    As in R, a boolean is a factor. Where its column for True is enough, it stays a number.
+    """
+    products = full_rank_products(terms, frozenset({*spanning, *booleans}))
+    in_full = {text for term in products for p in term for text, reduced in p if not reduced}
+    plain = booleans - in_full
+
+    def as_coded(product: Product) -> Product:
+        return tuple((text, reduced and text not in plain) for text, reduced in product)
+
+    return [tuple(map(as_coded, term)) for term in products], booleans & in_full
 
 
 def _declared_levels(labels: Labels, value: Values, text: str, index: pd.Index) -> Labels:

@@ -11,6 +11,13 @@ from formulaic.transforms.contrasts import Contrasts, CustomContrasts, Treatment
 from ebglm.arrays import Floats
 
 
+class Treatment(TreatmentContrasts):
+    """patsy's spelling of ``contr.treatment``, with the same names for the columns."""
+
+    def __init__(self, reference: object = None) -> None:
+        super().__init__(*([] if reference is None else [reference]))
+
+
 def contrast(text: str, reduced: bool, levels: pd.Index, scheme: Any) -> tuple[Floats, list[str]]:
     """The matrix (levels x columns), with a column fewer if ``reduced``, and the columns' names."""
     listed = levels.tolist()
@@ -19,8 +26,8 @@ def contrast(text: str, reduced: bool, levels: pd.Index, scheme: Any) -> tuple[F
     scheme = TreatmentContrasts if scheme is None else scheme
     if inspect.isclass(scheme) or inspect.isfunction(scheme):  # as in C(x, Sum)
         scheme = scheme()
-    if type(scheme) is TreatmentContrasts and _is_position(scheme.base, listed):
-        scheme = TreatmentContrasts(listed[scheme.base])
+    if type(scheme) in (TreatmentContrasts, Treatment) and isinstance(scheme.base, int):
+        scheme = TreatmentContrasts(_baseline(text, scheme, listed))
     try:
         if isinstance(scheme, patsy.ContrastMatrix) or hasattr(scheme, "code_with_intercept"):
             matrix, names = _from_patsy(text, reduced, listed, scheme)
@@ -35,10 +42,20 @@ def contrast(text: str, reduced: bool, levels: pd.Index, scheme: Any) -> tuple[F
     return np.asarray(matrix, dtype=float), names
 
 
-def _is_position(base: Any, levels: list[Any]) -> bool:
-    """patsy's ``Treatment(1)`` means the second level, unless a level is called 1."""
-    is_text = all(isinstance(level, str) for level in levels)
-    return is_text and isinstance(base, int) and -len(levels) <= base < len(levels)
+def _baseline(text: str, scheme: TreatmentContrasts, levels: list[Any]) -> Any:
+    """The level that a whole number means. R counts the levels from 1, and patsy from 0."""
+    base = scheme.base
+    if isinstance(scheme, Treatment):
+        is_text = all(isinstance(level, str) for level in levels)
+        return levels[base] if is_text and -len(levels) <= base < len(levels) else base
+    if isinstance(base, bool) or not 1 <= base <= len(levels):
+        return base
+    if base in levels and levels[base - 1] != base:
+        raise ValueError(
+            f"In {text!r} the baseline could be the level {base} or, counting as R does, the level "
+            f"{levels[base - 1]!r}. Write Treatment({base}) or Treatment({levels[base - 1]!r})."
+        )
+    return levels[base - 1]
 
 
 def _from_patsy(text: str, reduced: bool, levels: list[Any], scheme: Any) -> tuple[Any, list[str]]:

@@ -18,13 +18,17 @@ from ebglm.design.transforms import Declared
 DATE_AS_TEXT = re.compile(
     r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d\d?:.*)?\s*"
 )
+# A class of counts, such as "3+" or "3-5", shows that the few numbers beside it are classes too.
+CLASS_OF_COUNTS = re.compile(r"\d+ ?(\+|or more|[-\u2013] ?\d+)|(>=?|\u2265) ?\d+")
+MOST_CLASSES = 20
 
 
 @dataclass(frozen=True)
 class Values:
     """An evaluated factor: numeric columns (m x n) with their names, or labels.
 
-    ``ordered`` says whether the levels came in an order of the user's.
+    ``ordered`` says whether the levels came in an order of the user's, and ``boolean`` whether the
+    numbers stand for True and False.
     """
 
     missing: Bools
@@ -33,6 +37,7 @@ class Values:
     labels: Labels | None = None
     declared: Declared = field(default_factory=Declared)
     ordered: bool = False
+    boolean: bool = False
 
 
 def evaluate(factor: Factor, evaluator: Evaluator, categorical: bool | None = None) -> Values:
@@ -59,9 +64,9 @@ def evaluate(factor: Factor, evaluator: Evaluator, categorical: bool | None = No
         dated = not holds_numbers(series) and infer_dtype(series).startswith(("date", "time"))
         categorical = not (holds_numbers(series) or dated)
     if not (categorical or declared):
-        numbers = to_numbers(series, text, index)
+        numbers, boolean = to_numbers(series, text, index), infer_dtype(series) == "boolean"
         numbers[gaps] = np.nan
-        return Values(np.isnan(numbers), numbers[None], (text,))
+        return Values(np.isnan(numbers), numbers[None], (text,), boolean=boolean)
     labels, ordered = code_labels(series, text), isinstance(series.dtype, pd.CategoricalDtype)
     labels.codes[gaps] = -1
     if guessed and not ordered:
@@ -71,6 +76,8 @@ def evaluate(factor: Factor, evaluator: Evaluator, categorical: bool | None = No
 
 def _refuse_quantities_as_text(text: str, levels: pd.Index) -> None:
     sample = levels[:: 1 + len(levels) // 1000].tolist()
+    if len(levels) <= MOST_CLASSES and any(CLASS_OF_COUNTS.fullmatch(str(one)) for one in sample):
+        return
     dates = "pd.to_datetime, and then to a unit such as days since a start"
     numbers = "pd.to_numeric (or read the file with decimal= and na_values=)"
     for pattern, kind, remedy in (

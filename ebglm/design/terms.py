@@ -1,5 +1,6 @@
 """A formula's terms. We find its factors, and formulaic works out how they combine."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from formulaic.formula import SimpleFormula
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.types import ASTNode, Operator, OrderedSet, Term
 
-from ebglm.design.expressions import blank_quotes, parse_expression, to_python
+from ebglm.design.expressions import TOO_LONG, blank_quotes, parse_expression, to_python
 
 Factor = tuple[str, bool]  # its text, and whether that is code and not a name
 Product = tuple[tuple[str, bool], ...]  # each factor's text, and whether it loses a column
@@ -23,6 +24,8 @@ _PIECE = re.compile(r"%in%|`_+`|\{|[\w.]+")
 _NUMBER = re.compile(r"\d+\.?\d*|\.\d+")
 _POWER = re.compile(rf"\s*(?:\^|\*\*)\s*(-?(?:{_NUMBER.pattern}))(?![\w.])")
 _METHOD = re.compile(r"\.[\w.]+")
+_LONG_SUM = re.compile(r"\+((?:\s*f\d+\s*\+){49}\s*f\d+\s*)(?=\+)")
+MOST_TERMS = 5000  # that one operator may make; a wider design is past the default max_cells
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,47 @@ class _OperatorsOfR(DefaultOperatorResolver):
         def nest(inner: Any, outer: Any) -> Any:  # formulaic's adds the outer terms as well
             return OrderedSet(reduce(mul, outer) * term for term in inner)
 
-        within = Operator("in", arity=2, precedence=250, associativity="left", to_terms=nest)
-        return [within, *(operator for operator in super().operators if operator.symbol != "in")]
+        def cross(terms: Any, power: Any) -> Any:  # formulaic's tries every ordered combination
+            crossed = terms
+            for _ in range(min(_exponent(power), len(terms)) - 1):
+                crossed = OrderedSet(first * second for first in crossed for second in terms)
+            return crossed
+
+        ours = [
+            Operator("in", arity=2, precedence=250, associativity="left", to_terms=nest),
+            Operator("^", arity=2, precedence=500, associativity="right", to_terms=cross),
+            Operator("**", arity=2, precedence=500, associativity="right", to_terms=cross),
+        ]
+        return ours + [
+            other for other in super().operators if other.symbol not in ("in", "^", "**")
+        ]
+
+
+def _exponent(terms: Any) -> int:
+    written = " + ".join(map(str, terms))
+    if not written.isdigit() or not int(written):
+        raise SyntaxError("Terms can be crossed only a whole number of times.")
+    return int(written)
+
+
+def _count_terms(node: Any) -> int:
+    """The most terms that a branch can make. Too many are refused before any is made."""
+    if not isinstance(node, ASTNode):
+        return 1
+    counts, symbol = [_count_terms(branch) for branch in node.args], node.operator.symbol
+    if symbol in ("^", "**"):
+        orders = range(min(_exponent(node.args[1].to_terms()), counts[0]))
+        count = sum(math.comb(counts[0], order + 1) for order in orders)
+    elif symbol in ("*", ":"):
+        count = math.prod(counts) + sum(counts) * (symbol == "*")
+    else:
+        return sum(counts)
+    if count > MOST_TERMS:
+        raise ValueError(
+            f"The formula's {symbol!r} would make more than {MOST_TERMS:,} terms. Cross fewer "
+            "columns, or ask only for their pairs, as in (a + b + c)^2."
+        )
+    return count
 
 
 _PARSER = DefaultFormulaParser(operator_resolver=_OperatorsOfR())
@@ -59,8 +101,13 @@ def parse(formula: str, available: tuple[str, ...], empty: bool = False) -> Pars
     """Parse a formula in which ``.`` stands for the ``available`` columns. It may be ``empty``."""
     outline = _Outline(formula, available)
     try:
-        outline.refuse_lost_terms(_PARSER.get_ast(outline.text))
+        _count_terms(tree := _PARSER.get_ast(outline.text))
+        outline.refuse_lost_terms(tree)
         parsed = Formula(outline.text, _parser=_PARSER)
+    except RecursionError:
+        raise ValueError(
+            "The formula is too long to be read. Gather its terms in brackets, a hundred in each."
+        ) from None
     except (FormulaicError, SyntaxError) as error:
         if re.search(r"\([^()]*\|", outline.text):
             raise ValueError(
@@ -73,7 +120,10 @@ def parse(formula: str, available: tuple[str, ...], empty: bool = False) -> Pars
         ) from error
     left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
     if not isinstance(right, SimpleFormula) or not isinstance(left, SimpleFormula | None):
-        raise ValueError(f"The formula {formula!r} has parts joined by '|'; write one part.")
+        raise ValueError(
+            f"The formula {formula!r} has parts joined by '|'. A random term goes in parentheses, "
+            "as in 'y ~ x + (1 | g)'."
+        )
     if not len(right) and not empty:
         raise ValueError(f"The formula {formula!r} has no terms. For a common mean write '~ 1'.")
     responses = [outline.factors_of(term) for term in left or ()]
@@ -99,6 +149,7 @@ class _Outline:
             if "~" not in self.text:
                 used = {name for factor in self._keys for name in factor_names(factor)}
                 available = tuple(name for name in available if name not in used)
+        self.text = _LONG_SUM.sub(r"+(\1)", self.text)  # the parser recurses once for each sign
         self._factors = {key: factor for factor, key in self._keys.items()}
 
     def _key(self, factor: Factor) -> str:
@@ -192,6 +243,8 @@ def _end_of_factor(blanked: str, position: int) -> int:
 def _checked_code(code: str, formula: str) -> str:
     try:
         return to_python(code)
+    except RecursionError:
+        raise ValueError(f"The term {code[:40] + '...'!r} {TOO_LONG}") from None
     except SyntaxError as error:
         raise ValueError(
             f"The formula {formula!r} cannot be read: {code!r} is not Python ({error.msg}). Put "

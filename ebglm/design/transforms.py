@@ -9,6 +9,8 @@ import numpy as np
 import patsy
 from formulaic.transforms.contrasts import SumContrasts
 
+from ebglm.design.contrasts import Treatment
+
 
 @dataclass(frozen=True)
 class Declared:
@@ -59,6 +61,7 @@ TRANSFORMS: dict[str, Any] = {
     "factor": Declared,
     "I": identity,
     "cbind": lambda *columns: np.column_stack(np.broadcast_arrays(*columns)),
+    "Treatment": Treatment,
     "Sum": _sum_contrasts,
     "center": _center,
     "scale": _scale,

@@ -125,7 +125,7 @@ def test_gaps(term, expected, nullable):
     )
     data = data.convert_dtypes() if nullable else data
     design = from_formula(f"y ~ 0 + {term}", data)
-    assert_allclose(pd.Series(design.exog[:, 0], design.index).reindex(data.index), expected)
+    assert_allclose(pd.Series(design.exog[:, -1], design.index).reindex(data.index), expected)
 
 
 def looped(x):

@@ -23,7 +23,7 @@ def build(formula, data=None, **options):
         ("(1|lab) + x - 1", "x", ["lab: Intercept"]),
         ("0 + x + (x | lab) + v", "x v", ["lab: Intercept x"]),
         ("x + (x || lab)", "Intercept x", ["lab: Intercept", "lab: x"]),
-        ("(0 + flag:x | lab)", "Intercept", ["lab: flag:x"]),
+        ("(0 + flag:x | lab)", "Intercept", ["lab: flag[False]:x flag[True]:x"]),
         ("(0 + arm | lab)", "Intercept", ["lab: arm[high] arm[low] arm[mid]"]),
         ("(0 + arm || lab)", "Intercept", ["lab: arm[high]", "lab: arm[low]", "lab: arm[mid]"]),
         ("(1 | arm/lab)", "Intercept", ["arm: Intercept", "arm:lab: Intercept"]),
