@@ -76,7 +76,6 @@ class Coding:
         self, frame: pd.DataFrame, factors: Sequence[Factor]
     ) -> tuple[dict[str, Floats | Ints], Bools]:
         """Some factors' columns or level codes in new rows, and the rows that have a gap."""
-        self.scope.settle_doubts()
         evaluator = Evaluator(frame, self.scope)
         values: dict[str, Floats | Ints] = {}
         missing = np.zeros(len(frame), dtype=bool)

@@ -1,10 +1,12 @@
 """The code of a formula's factor: R's operators put into Python, and the syntax tree."""
 
 import ast
+import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
+from typing import Any
 
 TOO_LONG = "is too long to be read. Compute it beforehand, as a column of the data."
 _QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]+`)""")
@@ -18,7 +20,9 @@ class Expression:
     tree: ast.expr
 
     def source(self, node: ast.expr) -> str:
-        """A part of the code, as it stands in the text."""
+        """A part of the code, as it stands in the text; "" for a link of a chained comparison."""
+        if not hasattr(node, "col_offset"):
+            return ""
         return self.text.encode()[node.col_offset : node.end_col_offset].decode()
 
     @property
@@ -35,6 +39,15 @@ def free_names(tree: ast.expr) -> Iterator[ast.Name]:
     bound = {name.id for name in names if isinstance(name.ctx, ast.Store)}
     bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
     return (name for name in names if name.id not in bound)
+
+
+@lru_cache(maxsize=2048)
+def as_function(node: ast.expr, parts: tuple[ast.expr, ...]) -> Callable[..., Any]:
+    """Some code as a function of the values of some of its parts."""
+    names = {id(part): ast.Name(f"_{i}", ast.Load()) for i, part in enumerate(parts)}
+    parameters = ", ".join(name.id for name in names.values())
+    body = ast.unparse(copy.deepcopy(node, names))  # which takes the names for the parts' copies
+    return eval(f"lambda {parameters}: ({body})", {})
 
 
 def blank_quotes(text: str) -> str:
@@ -62,7 +75,7 @@ def _read(text: str) -> Expression:
     return expression
 
 
-class _Unquoting(ast.NodeTransformer):
+class _Simplifying(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.AST:
         node.id = node.id.strip("`")
         return node
@@ -73,11 +86,18 @@ class _Unquoting(ast.NodeTransformer):
                 return ast.copy_location(ast.Name(name, ast.Load()), node)
         return self.generic_visit(node)
 
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        """``a < x < b`` is ``(a < x) & (x < b)``, since Python's ``and`` takes no columns."""
+        self.generic_visit(node)
+        sides = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
+        links: list[ast.expr] = [ast.Compare(left, [op], [right]) for left, op, right in sides]
+        return ast.copy_location(reduce(lambda a, b: ast.BinOp(a, ast.BitAnd(), b), links), node)
+
 
 @lru_cache(maxsize=512)
 def parse_expression(text: str) -> Expression:
     """The tree of a factor's code, once `to_python` has been applied."""
-    return Expression(text, _Unquoting().visit(_read(text).tree))
+    return Expression(text, _Simplifying().visit(_read(text).tree))
 
 
 def transformed_column(text: str) -> str | None:

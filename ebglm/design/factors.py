@@ -11,9 +11,9 @@ from ebglm.arrays import Bools, Floats
 from ebglm.design.columns import NUMBER_AS_TEXT, holds_numbers, to_numbers
 from ebglm.design.evaluation import Evaluator
 from ebglm.design.labels import Labels, code_labels
-from ebglm.design.operations import Column
 from ebglm.design.terms import Factor
 from ebglm.design.transforms import Declared
+from ebglm.design.values import Column
 
 DATE_AS_TEXT = re.compile(
     r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d\d?:.*)?\s*"

@@ -54,7 +54,6 @@ class RandomTerm:
 
     def without_rows(self) -> "RandomTerm":
         """What reads new rows, and none of the data."""
-        self.coding.scope.settle_doubts()
         return self.ungrouped(np.empty((0, len(self.columns))))
 
     def on(self, frame: pd.DataFrame, grouped: bool = True) -> "RandomTerm":

@@ -92,10 +92,6 @@ class Design:
 
     def without_rows(self) -> "Design":
         """What naming and prediction need, and none of the data."""
-        if self.coding is not None:
-            self.coding.scope.settle_doubts()
-        if self.response is not None and self.response.scope is not None:
-            self.response.scope.settle_doubts()
         return dataclasses.replace(
             self,
             kept_constant=self.constant if len(self.endog) else self.kept_constant,

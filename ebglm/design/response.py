@@ -44,7 +44,6 @@ class Response:
                 f"The response {self.factor[0]!r} uses something that could not be saved, so new "
                 "units cannot be scored. Make it a column, and fit again."
             )
-        self.scope.settle_doubts()
         self.read(Evaluator(frame, self.scope), rows)
 
 

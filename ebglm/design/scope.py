@@ -9,10 +9,8 @@ from dataclasses import dataclass, field
 from types import FrameType, ModuleType
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ebglm.design.unknown import Doubt
 from ebglm.storage import is_plain, stored
 
 
@@ -77,7 +75,6 @@ class Scope:
     categories : the levels of a categorical whose order a term may use, and whether it has one.
     collective : the factors that new rows cannot reproduce.
     booleans_add : false in a fit by release 0.1.0, where ``True + True`` was ``True``.
-    doubts : by factor, the checks that are put off until new rows or a file need them.
     """
 
     values: dict[str, Any] = field(default_factory=dict)
@@ -86,25 +83,8 @@ class Scope:
     categories: dict[str, tuple[pd.Index, bool]] = field(default_factory=dict)
     collective: list[str] = field(default_factory=list)
     booleans_add: bool = True
-    doubts: list[tuple[str, Doubt]] = field(default_factory=list, repr=False)
-
-    def include(self, other: "Scope") -> None:
-        """Add what another part of the formula remembers."""
-        self.values |= other.values
-        self.functions |= other.functions
-        self.transforms |= other.transforms
-        self.categories |= other.categories
-
-    def settle_doubts(self) -> None:
-        """Run the checks that were put off, and let go of the rows that they held."""
-        with np.errstate(all="ignore"):
-            for factor, doubt in self.doubts:
-                if factor not in self.collective and not doubt.is_unfounded():
-                    self.collective.append(factor)
-        self.doubts = []
 
     def _to_record(self) -> dict[str, Any]:
-        self.settle_doubts()
         return {
             "values": {text: Packed.of(text, value) for text, value in self.values.items()},
             "functions": {name: Packed.of(name, value) for name, value in self.functions.items()},

@@ -9,6 +9,7 @@ import numpy as np
 import patsy
 from formulaic.transforms.contrasts import SumContrasts
 
+from ebglm.design import bases
 from ebglm.design.contrasts import Treatment
 
 
@@ -21,31 +22,6 @@ class Declared:
     spans_intercept: bool = True
 
 
-def _scale(
-    data: Any, center: Any = True, scale: Any = True, ddof: float = 1, _state: Any = None
-) -> Any:
-    """formulaic's ``scale`` turns every row into NaN when one is missing."""
-    data = np.asarray(data, dtype=float)
-    if not _state:
-        finite = np.where(np.isfinite(data), data, np.nan)
-        count = np.isfinite(data).sum(axis=0)
-        _state["center"] = np.nansum(finite, axis=0) / count if center is True else center or 0
-        squares = np.nansum((finite - _state["center"]) ** 2, axis=0)
-        spread = np.sqrt(squares / (count - ddof))
-        _state["scale"] = spread if scale is True else scale or 1
-    return (data - _state["center"]) / _state["scale"]
-
-
-def _center(data: Any, _state: Any = None) -> Any:
-    return _scale(data, scale=False, _state=_state)
-
-
-def _standardize(
-    data: Any, center: bool = True, rescale: bool = True, ddof: float = 0, _state: Any = None
-) -> Any:
-    return _scale(data, center, rescale, ddof, _state=_state)
-
-
 def identity(data: Any) -> Any:
     return data
 
@@ -55,6 +31,10 @@ def _sum_contrasts(omit: Any = None) -> Any:
     return SumContrasts() if omit is None else patsy.Sum(omit)
 
 
+# These learn a state from the column at the fit.
+_LEARNERS = ("center", "scale", "standardize", "poly", "bs", "cr", "cc")
+STATEFUL = [getattr(bases, name) for name in _LEARNERS]
+
 TRANSFORMS: dict[str, Any] = {
     **formulaic.transforms.TRANSFORMS,
     "C": Declared,
@@ -63,18 +43,12 @@ TRANSFORMS: dict[str, Any] = {
     "cbind": lambda *columns: np.column_stack(np.broadcast_arrays(*columns)),
     "Treatment": Treatment,
     "Sum": _sum_contrasts,
-    "center": _center,
-    "scale": _scale,
-    "standardize": _standardize,
+    **{name: getattr(bases, name) for name in _LEARNERS},
+    "cs": bases.cr,
     "sqrt": np.sqrt,
     "exp10": lambda x: 10.0**x,  # formulaic's is x ** 10
 }
 del TRANSFORMS["hashed"]  # it codes its own levels, which we do for every factor
-
-# These learn a state from the column at the fit.
-STATEFUL = [
-    TRANSFORMS[name] for name in ("center", "scale", "standardize", "poly", "bs", "cr", "cc")
-]
 
 
 def columns_asked(transform: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:

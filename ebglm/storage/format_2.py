@@ -26,4 +26,20 @@ def _design(fields: Fields) -> Fields:
     return {**fields, "keywords": keywords}
 
 
-UPGRADES: dict[str, Callable[[Fields], Fields]] = {"design": _design}
+def _scope(fields: Fields) -> Fields:
+    """A polynomial or a spline kept formulaic's own state."""
+    transforms = dict(fields["transforms"])
+    for call, state in transforms.items():
+        if (name := call.partition("(")[0]) in fields["functions"]:
+            continue
+        if name == "poly" and state:
+            centres, squares = (
+                [state[key][k] for k in sorted(state[key])] for key in ("alpha", "norms2")
+            )
+            transforms[call] = {"centres": centres, "squares": squares}
+        elif name in ("bs", "cr", "cs", "cc"):
+            transforms[call] = {key: state[key] for key in ("knots", "constraints") if key in state}
+    return {**fields, "transforms": transforms}
+
+
+UPGRADES: dict[str, Callable[[Fields], Fields]] = {"design": _design, "scope": _scope}

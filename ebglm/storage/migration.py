@@ -147,7 +147,9 @@ def _needs(
             return
         if tree in states:
             yield "transforms", text, states[tree]
-        if isinstance(node.func, ast.Name):
+        if getattr(node.func, "id", "") == "C":  # the coding has what its options gave
+            children = [*node.args[:1]]
+        elif isinstance(node.func, ast.Name):
             children.remove(node.func)
             if node.func.id in saved:
                 yield "functions", node.func.id, _callers_object(saved[node.func.id])

@@ -164,7 +164,7 @@ def test_a_formula_leaves_the_warning_filters_alone():
 
     calls = []
     from_formula("y ~ watchful(x)", trial()).new_exog(trial())
-    assert len(calls) > 60
+    assert len(calls) > 2  # the fit, the new rows, and the checks of each
 
 
 def test_an_identifier_is_refused_before_the_design_is_made():

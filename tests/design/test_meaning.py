@@ -81,6 +81,14 @@ def imputed(x):
     return x.fillna(x.mean())
 
 
+def chosen(x):
+    return np.where(np.isnan(x), 9, x)
+
+
+def half_filled(first, second):
+    return first.fillna(0) + (second > 2)
+
+
 def capped(x):
     x[x > 4] = 4
     return x
@@ -116,6 +124,9 @@ def capped(x):
         ("x.where(x.notna(), z)", [1, 1, 5, 3]),
         ("np.nanmax([x, z], axis=0)", [1, 1, 5, 3]),
         ("data['z']", [1, 1, 0, 0]),
+        ("chosen(x)", [1, 9, 5, 3]),
+        ("half_filled(z, x)", [1, NAN, 1, 1]),
+        ("half_filled(x, z)", [1, 0, 5, 3]),
     ],
 )
 @pytest.mark.parametrize("nullable", [False, True])
@@ -124,7 +135,7 @@ def test_gaps(term, expected, nullable):
         {"y": 1.0, "x": [1, NAN, 5, 3], "z": [1, 1, 0, 0], "g": ["a", "bb", None, " "]}
     )
     data = data.convert_dtypes() if nullable else data
-    design = from_formula(f"y ~ 0 + {term}", data)
+    design = from_formula(f"y ~ 0 + {term}", data, spare=0)
     assert_allclose(pd.Series(design.exog[:, -1], design.index).reindex(data.index), expected)
 
 
@@ -153,6 +164,14 @@ def test_a_term_cannot_change_the_data_or_the_random_stream():
 
 def cube(k):
     return k**3
+
+
+def digits(k):
+    return k.astype(str).str.len()
+
+
+def test_the_users_function_gets_whole_numbers_as_they_are():
+    assert_allclose(columns("digits(lab)")[:, 0], 1 + (trial()["lab"] > 9))
 
 
 def test_whole_numbers_do_not_wrap_round_in_the_users_function():
