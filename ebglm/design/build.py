@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats, Ints
-from ebglm.design.bars import Bar, split_bars
 from ebglm.design.blocks import check_block_order
 from ebglm.design.coding import learn
 from ebglm.design.columns import align, check_finite, to_numbers
 from ebglm.design.evaluation import Evaluator
 from ebglm.design.expressions import transformed_column
-from ebglm.design.factors import Values, evaluate
+from ebglm.design.factors import Values, evaluate_terms
 from ebglm.design.frames import as_frame, is_labelled
 from ebglm.design.keywords import describe, keyword_column
 from ebglm.design.known import read_correlations
 from ebglm.design.labels import grouping
 from ebglm.design.mask import RowMask, subset_mask
 from ebglm.design.nesting import renumber_within
+from ebglm.design.parser import parse
 from ebglm.design.random import EvaluatedBar, refuse_repeats
 from ebglm.design.rank import check_rank
 from ebglm.design.record import Design, to_matrix
@@ -29,7 +29,7 @@ from ebglm.design.response import Response, is_pair
 from ebglm.design.scope import Scope, caller_variables
 from ebglm.design.size import MAX_CELLS, Limit
 from ebglm.design.suspects import warn_of_codes
-from ebglm.design.terms import Factor, Parsed, parse
+from ebglm.design.terms import Factor, Parsed
 
 
 def from_formula(
@@ -73,8 +73,8 @@ def from_formula(
     for keyword, spec in (labels or {}).items():
         if spec is not None:
             rows.add_labels(keyword, grouping(frame, spec, keyword))
-    (parsed, bars), limit = _parse(formula, frame, rows, response, empty), Limit(spare, max_cells)
-    if bars and not random:
+    parsed, limit = _parse(formula, frame, rows, response, empty), Limit(spare, max_cells)
+    if (bars := parsed.bars) and not random:
         raise ValueError(
             f"{bars[0].written!r} is a random term, which only EBNormalRegression, EBVarianceWLS "
             "and EBGLM take, in from_formula(). For a fixed effect of each level, write C(...)."
@@ -91,8 +91,7 @@ def from_formula(
         left = Response(parsed.response, scope := Scope())
         left.read(Evaluator(frame, scope, variables, check_width), rows)
     evaluator = Evaluator(frame, Scope(), variables, check_width)
-    factors = dict.fromkeys(factor for term in parsed.terms for factor in term)
-    evaluated = {factor: evaluate(factor, evaluator) for factor in factors}
+    evaluated = evaluate_terms(parsed.terms, evaluator)
     rows.gaps += [(text, value.missing) for (text, _), value in evaluated.items()]
     pending = [EvaluatedBar(b, Evaluator(frame, Scope(), variables, check_width)) for b in bars]
     rows.gaps += [gap for bar in pending for gap in bar.gaps]
@@ -104,7 +103,7 @@ def from_formula(
     if within:
         renumbered = renumber_within(parsed, evaluated, rows.labels[within[0]], kept, within[1])
     coding, exog, names, terms = learn(
-        formula, parsed, evaluated | renumbered, evaluator.scope, kept, rows.index, limit
+        formula, parsed.terms, evaluated | renumbered, evaluator.scope, kept, rows.index, limit
     )
     # Factors that were renumbered can coincide by chance, which each group's fit allows for.
     k_constant = int("Intercept" in terms) if renumbered else check_rank(exog, names)
@@ -137,24 +136,22 @@ def from_formula(
     )
 
 
-def _parse(
-    formula: str, frame: pd.DataFrame, rows: RowMask, response: bool, empty: bool
-) -> tuple[Parsed, tuple[Bar, ...]]:
-    """The fixed and the random terms. A dot stands for columns of no keyword and no grouping."""
-    fixed, bars = split_bars(formula)
+def _parse(formula: str, frame: pd.DataFrame, rows: RowMask, response: bool, empty: bool) -> Parsed:
+    """The formula's parts, checked. A dot leaves out the keywords' columns."""
     taken = {*rows.sources.values(), *(n for g in rows.labels.values() for n in g.levels.names)}
-    taken |= {name for bar in bars for name in bar.grouping_columns}
     free = [str(name) for name in frame.columns if name not in taken] if "." in formula else []
-    parsed = parse(fixed, tuple(free), empty)
+    parsed = parse(formula, tuple(free))
+    if not (parsed.terms or empty):
+        raise ValueError(f"The formula {formula!r} has no terms. For a common mean write '~ 1'.")
     if response != (parsed.response is not None):
         form = "'y ~ x', with" if response else "'~ x', without"
         raise ValueError(f"The formula {formula!r} must have the form {form} a response.")
-    terms = [*parsed.terms, *(term for bar in bars for term in bar.effects.terms)]
+    terms = [*parsed.terms, *(term for bar in parsed.bars for term in bar.effects)]
     if parsed.response and any(parsed.response in term for term in terms):
         raise ValueError(
             f"The response {parsed.response[0]!r} is also a term of {formula!r}. Drop the term."
         )
-    return parsed, bars
+    return parsed
 
 
 def _numeric_sources(

@@ -18,7 +18,7 @@ from ebglm.design.frames import as_frame
 from ebglm.design.labels import Labels, recode, tidy_labels
 from ebglm.design.scope import Scope
 from ebglm.design.size import Limit, check_new_rows
-from ebglm.design.terms import Factor, Parsed, Product, factor_names, full_rank_products
+from ebglm.design.terms import Factor, Product, Term, factor_names, full_rank_products
 from ebglm.storage import stored
 
 
@@ -104,7 +104,7 @@ class Coding:
 
 def learn(
     formula: str,
-    parsed: Parsed,
+    asked: tuple[Term, ...],
     evaluated: dict[Factor, Values],
     scope: Scope,
     rows: Ints | slice,
@@ -126,8 +126,10 @@ def learn(
 
     spanning = [text for text in labels if factors[text].declared.spans_intercept]
     spanning += [text for text, columns in numbers.items() if _adds_up_to_one(columns)]
-    written = tuple(tuple(text for text, _ in term) for term in parsed.terms)
+    written = tuple(tuple(text for text, _ in term) for term in asked)
     booleans = {text for text, value in factors.items() if value.boolean}
+    if len(written) > len(index):  # each has a column, and working out how many is slow
+        limit.check(len(index), dict.fromkeys(map(":".join, written), 1))
     products, as_factors = _products(written, spanning, booleans)
     for text in as_factors:
         codes = numbers.pop(text)[0].astype(np.intp)

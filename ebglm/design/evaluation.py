@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.design.columns import align, name_rows, named_column, to_numbers, unknown_column
-from ebglm.design.expressions import TOO_LONG, as_function, free_names, parse_expression
+from ebglm.design.expressions import as_function, free_names, parse_expression
 from ebglm.design.frames import from_foreign, is_labelled
 from ebglm.design.labels import code_labels, recode
 from ebglm.design.rowwise import acts_rowwise, is_known_rowwise
@@ -69,8 +69,6 @@ class Evaluator:
                 result = self._factor(self._expression.tree)
         except EBWarning:  # the user has made warnings errors
             raise
-        except RecursionError:
-            raise ValueError(f"The term {text[:40] + '...'!r} {TOO_LONG}") from None
         except Exception as error:
             return self._after_failure(error), None
         if _JOINS_ROWS not in self._notes:

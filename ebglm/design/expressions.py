@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any
 
-TOO_LONG = "is too long to be read. Compute it beforehand, as a column of the data."
 _QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]+`)""")
 
 

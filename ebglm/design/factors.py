@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from ebglm.arrays import Bools, Floats
 from ebglm.design.columns import NUMBER_AS_TEXT, holds_numbers, to_numbers
 from ebglm.design.evaluation import Evaluator
 from ebglm.design.labels import Labels, code_labels
-from ebglm.design.terms import Factor
+from ebglm.design.terms import Factor, Term
 from ebglm.design.transforms import Declared
 from ebglm.design.values import Column
 
@@ -72,6 +73,11 @@ def evaluate(factor: Factor, evaluator: Evaluator, categorical: bool | None = No
     if guessed and not ordered:
         _refuse_quantities_as_text(text, labels.levels)
     return Values(labels.codes < 0, labels=labels, declared=declared or Declared(), ordered=ordered)
+
+
+def evaluate_terms(terms: tuple[Term, ...], evaluator: Evaluator) -> dict[Factor, Values]:
+    """Each factor of some terms, evaluated once."""
+    return {factor: evaluate(factor, evaluator) for factor in dict.fromkeys(chain(*terms))}
 
 
 def _refuse_quantities_as_text(text: str, levels: pd.Index) -> None:

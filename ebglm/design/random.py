@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Bools, Floats, Ints
-from ebglm.design.bars import Bar
 from ebglm.design.coding import Coding, learn
 from ebglm.design.evaluation import Evaluator
-from ebglm.design.factors import evaluate
+from ebglm.design.factors import evaluate, evaluate_terms
 from ebglm.design.known import KnownCorrelation
 from ebglm.design.labels import Labels, combined, tidy_labels
 from ebglm.design.rank import check_rank
 from ebglm.design.size import Limit
-from ebglm.design.terms import Factor, factor_names
+from ebglm.design.terms import Bar, Factor, factor_names
 from ebglm.storage import stored
 
 
@@ -94,8 +93,7 @@ class EvaluatedBar:
 
     def __init__(self, bar: Bar, evaluator: Evaluator) -> None:
         self.bar, self.scope = bar, evaluator.scope
-        factors = dict.fromkeys(factor for term in bar.effects.terms for factor in term)
-        self.values = {factor: evaluate(factor, evaluator) for factor in factors}
+        self.values = evaluate_terms(bar.effects, evaluator)
         self.groups = {by: _groups(by, evaluator) for by in bar.groupings}
 
     @property

@@ -97,7 +97,7 @@ def test_rows_to_be_predicted_may_have_known_new_or_no_groups():
         ("x * (1 | lab)", "by itself"),
         ("x - (1 | lab)", "by itself"),
         ("(x + (1 | lab))", "inside other brackets"),
-        ("(1 | )", r"'\(1 \| \)' cannot be read"),
+        ("(1 | )", r"\(1 \| \)' cannot be read"),
         ("(0 | lab)", "cannot be read"),
         ("(x | 1)", "needs a column of labels"),
         ("(1 | labs)", "no column 'labs'"),
