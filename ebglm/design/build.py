@@ -8,17 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebglm.arrays import Floats, Ints
+from ebglm.arrays import Floats
 from ebglm.design.blocks import check_block_order
 from ebglm.design.coding import learn
-from ebglm.design.columns import align, check_finite, to_numbers
+from ebglm.design.columns import align, check_finite
 from ebglm.design.evaluation import Evaluator
-from ebglm.design.expressions import transformed_column
-from ebglm.design.factors import Values, evaluate_terms
+from ebglm.design.factors import evaluate_terms
 from ebglm.design.frames import as_frame, is_labelled
-from ebglm.design.keywords import describe, keyword_column
+from ebglm.design.keywords import describe
 from ebglm.design.known import read_correlations
-from ebglm.design.labels import grouping
 from ebglm.design.mask import RowMask, subset_mask
 from ebglm.design.nesting import renumber_within
 from ebglm.design.parser import parse
@@ -29,7 +27,7 @@ from ebglm.design.response import Response, is_pair
 from ebglm.design.scope import Scope, caller_variables
 from ebglm.design.size import MAX_CELLS, Limit
 from ebglm.design.suspects import warn_of_codes
-from ebglm.design.terms import Factor, Parsed
+from ebglm.design.terms import Parsed
 
 
 def from_formula(
@@ -67,12 +65,8 @@ def from_formula(
     frame = as_frame(data)
     rows = RowMask(frame.index)
     rows.add_covariance(covariance)
-    for keyword, spec in (numbers or {}).items():
-        if spec is not None:
-            rows.add_numbers(keyword, keyword_column(frame, spec, keyword), optional)
-    for keyword, spec in (labels or {}).items():
-        if spec is not None:
-            rows.add_labels(keyword, grouping(frame, spec, keyword))
+    given = {**(numbers or {}), **(labels or {})}
+    rows.add_keywords(frame, given, labels or (), optional)
     parsed, limit = _parse(formula, frame, rows, response, empty), Limit(spare, max_cells)
     if (bars := parsed.bars) and not random:
         raise ValueError(
@@ -98,7 +92,6 @@ def from_formula(
     check_block_order(covariance, [groups for bar in pending for groups in bar.groups.values()])
 
     kept = rows.settle(missing, subset_mask(frame, subset))
-    endog, endog_name = rows.numbers.pop("y", np.zeros(len(rows.index))), rows.sources.pop("y", "")
     renumbered = {}
     if within:
         renumbered = renumber_within(parsed, evaluated, rows.labels[within[0]], kept, within[1])
@@ -110,29 +103,18 @@ def from_formula(
     random_terms = [term for bar in pending for term in bar.terms(kept, rows.index, limit)]
     refuse_repeats(random_terms)
     known = read_correlations(correlation, [term.name for term in random_terms])
-    evaluated |= {factor: value for bar in pending for factor, value in bar.values.items()}
-    for name, values in _numeric_sources(evaluated, frame, kept).items():
-        warn_of_codes(values, name, rows.index)
     return Design(
-        endog=endog,
+        **rows.fields(kept),
         exog=exog,
-        index=rows.index,
-        endog_name=endog_name,
         exog_names=names,
         terms=terms,
-        numbers=rows.numbers,
-        labels=rows.labels,
-        sources=rows.sources,
         k_constant=k_constant,
-        dropped=rows.dropped,
         labelled=True,
         coding=coding,
         frame=frame.copy(deep=False),
         response=left if left and left.factor[1] else None,
-        keywords=describe({**(numbers or {}), **(labels or {})}, frame),
-        rows=kept,
+        keywords=describe(given, frame),
         random=tuple(dataclasses.replace(t, correlation=known.get(t.name)) for t in random_terms),
-        covariance=rows.covariance,
     )
 
 
@@ -152,20 +134,6 @@ def _parse(formula: str, frame: pd.DataFrame, rows: RowMask, response: bool, emp
             f"The response {parsed.response[0]!r} is also a term of {formula!r}. Drop the term."
         )
     return parsed
-
-
-def _numeric_sources(
-    evaluated: dict[Factor, Values], frame: pd.DataFrame, kept: Ints | slice
-) -> dict[str, Floats]:
-    """The numeric factors that are a column, or a centring, polynomial or spline of one."""
-    sources = {}
-    for factor, value in evaluated.items():
-        text, is_code = factor
-        if value.numbers is not None and len(value.numbers) == 1 and not is_code:
-            sources[text] = value.numbers[0, kept]
-        elif is_code and (name := transformed_column(text)) and name in frame.columns:
-            sources[name] = to_numbers(frame[name], name, frame.index)[kept]
-    return sources
 
 
 def _vector(values: Any, name: str, index: pd.Index) -> Any:
@@ -234,7 +202,7 @@ def from_arrays(
     given = (endog, exog, *numbers.values(), *labels.values())
     indexes = [values.index for values in given if is_labelled(values)]
     index = indexes[0] if indexes else pd.RangeIndex(len(endog))
-    rows, limit = RowMask(index), Limit(spare, max_cells)
+    frame, rows, limit = pd.DataFrame(index=index), RowMask(index), Limit(spare, max_cells)
     rows.add_numbers("y", _vector(endog, "endog", index), ())
     rows.add_covariance(covariance)
     for keyword, values in numbers.items():
@@ -243,40 +211,28 @@ def from_arrays(
         if not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
             values = np.full(len(index), values)
         rows.add_numbers(keyword, _vector(values, keyword, index), optional)
-    for keyword, values in labels.items():
-        rows.add_labels(keyword, grouping(pd.DataFrame(index=index), values, keyword))
+    rows.add_keywords(frame, labels, labels, ())
     none = empty and getattr(exog, "shape", None) == (len(index), 0)
     matrix, names = (np.empty((len(index), 0)), []) if none else exog_matrix(exog, index, limit)
     complete = np.isfinite(matrix).all()
     if not complete:
         rows.gaps += zip(names, np.isnan(matrix.T), strict=True)
 
-    kept = rows.settle(
-        missing, None if subset is None else subset_mask(pd.DataFrame(index=index), subset)
-    )
+    kept = rows.settle(missing, subset_mask(frame, subset))
     matrix = np.asfortranarray(matrix[kept])
     for name, values in () if complete else zip(names, matrix.T, strict=True):
         check_finite(values, name, rows.index)
     limit.check(len(matrix), {"exog": len(names)})
     k_constant = check_rank(matrix, names)
-    endog, endog_name = rows.numbers.pop("y"), rows.sources.pop("y")
     for name, values in zip(names, matrix.T, strict=True):
         warn_of_codes(values, name, rows.index)
     return Design(
-        endog=endog,
+        **rows.fields(kept),
         exog=matrix,
-        index=rows.index,
-        endog_name=endog_name,
         exog_names=names,
         terms={name: [i] for i, name in enumerate(names)},
-        numbers=rows.numbers,
-        labels=rows.labels,
-        sources=rows.sources,
         k_constant=k_constant,
-        dropped=rows.dropped,
         labelled=bool(indexes),
-        frame=None if isinstance(kept, slice) else pd.DataFrame(index=index),
-        keywords=describe(numbers | labels, pd.DataFrame(index=index)),
-        rows=kept,
-        covariance=rows.covariance,
+        frame=None if isinstance(kept, slice) else frame,
+        keywords=describe(numbers | labels, frame),
     )

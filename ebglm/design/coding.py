@@ -18,6 +18,7 @@ from ebglm.design.frames import as_frame
 from ebglm.design.labels import Labels, recode, tidy_labels
 from ebglm.design.scope import Scope
 from ebglm.design.size import Limit, check_new_rows
+from ebglm.design.suspects import warn_of_codes
 from ebglm.design.terms import Factor, Product, Term, factor_names, full_rank_products
 from ebglm.storage import stored
 
@@ -123,6 +124,8 @@ def learn(
             numbers[text] = value.numbers[:, rows]
             names[text, False], names[text, True] = list(value.names), list(value.names[1:])
             check_finite(numbers[text].T, text, index)
+            if (text, False) in evaluated:  # a plain column, which no code has tamed
+                warn_of_codes(numbers[text][0], text, index)
 
     spanning = [text for text in labels if factors[text].declared.spans_intercept]
     spanning += [text for text, columns in numbers.items() if _adds_up_to_one(columns)]

@@ -26,22 +26,14 @@ def name_rows(index: pd.Index, chosen: Bools | Ints, noun: str = "row") -> str:
 
 
 def unknown_column(name: Hashable, frame: pd.DataFrame) -> ValueError:
-    """The error for a name that is not a column, with the likely cause."""
+    """The error for a name that is not a column, with the one that may be meant."""
     names = [str(label) for label in frame.columns]
-    near = [label for label in names if label.strip(" \t\xa0\ufeff") == name]
-    joined = [label for label in names if str(name) in re.split(r"\s*[;\t|,]\s*", label)]
-    if near:
-        hint = f"{near[0]!r} has padding: try data.columns = data.columns.str.strip()."
-    elif dotted := [label for label in names if label.startswith(f"{name}.")]:
+    by_case = {label.casefold().strip(): label for label in names}
+    hint = f"Its columns are {', '.join(map(repr, names[:12]))}{', ...' * (len(names) > 12)}."
+    if dotted := [label for label in names if label.startswith(f"{name}.")]:
         hint = f"Inside a call, put a name with a dot in backticks: `{dotted[0]}`."
-    elif joined:
-        hint = f"{joined[0]!r} looks like several columns: read the file with the right sep=."
-    elif close := [label for label in names if label.casefold() == str(name).casefold()] or (
-        difflib.get_close_matches(str(name), names, n=1)
-    ):
-        hint = f"Did you mean {close[0]!r}?"
-    else:
-        hint = f"Its columns are {', '.join(map(repr, names[:12]))}{', ...' * (len(names) > 12)}."
+    elif close := difflib.get_close_matches(str(name).casefold(), by_case, n=1):
+        hint = f"Did you mean {by_case[close[0]]!r}?"
     return ValueError(f"The data have no column {name!r}. {hint}")
 
 

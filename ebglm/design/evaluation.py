@@ -25,12 +25,14 @@ from ebglm.design.labels import code_labels, recode
 from ebglm.design.rowwise import acts_rowwise, is_known_rowwise
 from ebglm.design.scope import Scope, recall
 from ebglm.design.steps import ARITHMETIC, OWN, Step, columns_in, unwrapped
+from ebglm.design.suspects import warn_of_codes
 from ebglm.design.transforms import STATEFUL, TRANSFORMS, Declared, columns_asked
 from ebglm.design.values import Column, by_row, has_rows, is_column, visible_gaps
 from ebglm.exceptions import EBWarning, warn
 
 _ACCESSORS = ("str", "dt", "cat", "loc", "iloc")
 _QUANTILES = ("quantile", "nanquantile", "percentile", "nanpercentile", "histogram_bin_edges")
+_BUILT_IN = vars(builtins) | TRANSFORMS
 _LIBRARIES = ("numpy", "pandas", "scipy", "formulaic", "builtins", "ebglm")
 
 # A note is an entry for the scope (its field, key and value), or one of these two marks.
@@ -209,9 +211,10 @@ class Evaluator:
             return function(data, *args, **kwargs, state=state)
         self.check_width(self._expression.text, columns_asked(function, args, kwargs))
         known = np.flatnonzero(~data.gaps)
-        values = function(
-            np.asarray(data.values)[known].astype(float), *args, **kwargs, state=state
-        )
+        values = np.asarray(data.values)[known].astype(float)
+        if self.fitting and data.source.strip("`") in self.frame.columns and len(known):
+            warn_of_codes(values, data.source, self.frame.index[known])
+        values = function(values, *args, **kwargs, state=state)
         table = (pd.Series if values.ndim == 1 else pd.DataFrame)(values).set_axis(known)
         return Column.of(table.reindex(range(len(self.frame))).set_axis(self.frame.index))
 
@@ -299,9 +302,6 @@ class Evaluator:
             return align(value, index, repr(name))
         value = np.array(value) if isinstance(value, list) and np.ndim(value[:1]) == 2 else value
         return value if has_rows(value := by_row(value, index), len(index)) else None
-
-
-_BUILT_IN = vars(builtins) | TRANSFORMS
 
 
 def _joins_rows(text: str) -> ValueError:

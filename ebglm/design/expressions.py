@@ -99,38 +99,13 @@ def parse_expression(text: str) -> Expression:
     return Expression(text, _Simplifying().visit(_read(text).tree))
 
 
-def transformed_column(text: str) -> str | None:
-    """The name in code such as ``center(x)`` or ``bs(x, df=4)``, which keeps x's far values far."""
-    match parse_expression(text).tree:
-        case ast.Call(
-            ast.Name("center" | "scale" | "standardize" | "poly" | "bs" | "cr"),
-            [ast.Name(name), *_],
-        ):
-            return name
-    return None
-
-
 def to_python(code: str) -> str:
     """Code in a standard layout, with R's ``^``, ``&`` and ``|`` written as Python needs them."""
-    code = _replace_unquoted(code.strip(), r"\^", "**")
-    expression = _read(_replace_unquoted(code, r"\s+", " "))
-    if not _compares_a_bare_logical(expression):
-        return ast.unparse(expression.tree)
+    code = _replace_unquoted(_replace_unquoted(code.strip(), r"\^", "**"), r"\s+", " ")
     # In R these bind less tightly than a comparison, as Python's words for them do.
-    code = _replace_unquoted(_replace_unquoted(expression.text, "&", " and "), r"\|", " or ")
-    return ast.unparse(_WordsToSymbols().visit(_read(code).tree))
-
-
-def _compares_a_bare_logical(expression: Expression) -> bool:
-    """Whether Python would read ``x > 1 & flag`` as ``x > (1 & flag)``."""
-    text = expression.text.encode()
-    for node in ast.walk(expression.tree):
-        for side in [node.left, *node.comparators] if isinstance(node, ast.Compare) else []:
-            if isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr):
-                before, after = text[: side.col_offset], text[side.end_col_offset :]
-                if not (before.rstrip().endswith(b"(") and after.lstrip().startswith(b")")):
-                    return True
-    return False
+    in_words = _replace_unquoted(_replace_unquoted(code, "&", " and "), r"\|", " or ")
+    tree = _read(in_words).tree
+    return ast.unparse(tree if in_words == code else _WordsToSymbols().visit(tree))
 
 
 class _WordsToSymbols(ast.NodeTransformer):

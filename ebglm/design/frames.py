@@ -1,6 +1,7 @@
 """Polars and Arrow data as pandas holds them. Each goes through Arrow, and nothing else does."""
 
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any
 
 import narwhals as nw
@@ -53,8 +54,15 @@ def from_foreign(values: Any) -> Any:
     if frame.implementation.is_polars():  # its categoricals, unlike its enums, have no order
         unordered = [name for name, kind in frame.schema.items() if kind == nw.Categorical]
         frame = frame.with_columns(frame[name].cast(nw.String) for name in unordered)
+    require_arrow()
     table = frame.to_arrow()
     return pd.DataFrame({name: _from_arrow(table[name]) for name in frame.columns}, copy=False)
+
+
+def require_arrow() -> None:
+    """pyarrow is large, so it is installed only on request."""
+    if not find_spec("pyarrow"):
+        raise ImportError("These data are read through pyarrow: pip install 'ebglm[arrow]'.")
 
 
 def _without_arrow_types(frame: pd.DataFrame) -> pd.DataFrame:

@@ -62,16 +62,6 @@ def describe(given: Mapping[str, object], frame: pd.DataFrame) -> dict[str, Keyw
     return {key: Keyword.of(key, spec, frame) for key, spec in given.items() if spec is not None}
 
 
-def keyword_column(frame: pd.DataFrame, spec: object, keyword: str) -> pd.Series:
-    """The values of a model's numeric keyword, for which a number is never a column's label."""
-    if isinstance(spec, Real) and spec in frame.columns:
-        raise ValueError(
-            f"{keyword}={spec} could be that number or the column with that label. Name the "
-            "columns with text, as data.rename(columns=str) does."
-        )
-    return column(frame, spec, keyword)
-
-
 def _names(frame: pd.DataFrame) -> set[Hashable]:
     return {*frame.columns, *frame.index.names}
 

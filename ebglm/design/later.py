@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ebglm.design.columns import column, name_rows
@@ -12,15 +11,8 @@ from ebglm.design.record import Design
 
 def row_column(design: Design, spec: Any, keyword: str) -> pd.Series:
     """A column of the data, or values for its rows or for those that stayed, on the latter."""
-    index, frame = design.with_rows().index, design.frame
-    if isinstance(spec, str) and frame is None and spec not in index.names:
-        raise ValueError(
-            f"{spec!r} names a column, and this model has no frame: it was made from "
-            "arrays, or was pickled. Pass the column itself."
-        )
-    if frame is None or (np.ndim(spec) == 1 and len(spec) == len(index) != len(frame)):
-        return column(pd.DataFrame(index=index), spec, keyword)
-    return column(frame, spec, keyword).iloc[design.rows]
+    frame, rows = design.source_of(spec, keyword)
+    return column(frame, spec, keyword).iloc[rows]
 
 
 def unit_column(design: Design, units: pd.Index, spec: Any, keyword: str) -> pd.Series:

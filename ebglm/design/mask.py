@@ -1,6 +1,6 @@
 """Which rows stay: those in the subset that have no gap."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ from ebglm.arrays import Bools, Floats, Ints
 from ebglm.design.columns import check_finite, column, name_rows, to_numbers
 from ebglm.design.frames import from_foreign
 from ebglm.design.known import SamplingCovariance, checked, read_covariance
-from ebglm.design.labels import Labels
+from ebglm.design.labels import Labels, grouping
 from ebglm.design.totals import rows_of_totals
 from ebglm.exceptions import check_choice, warn
 
@@ -46,6 +46,33 @@ class RowMask:
         self.labels[keyword] = labels
         self.sources[keyword] = ", ".join(map(str, labels.levels.names))
         self.gaps.append((self.sources[keyword], labels.codes < 0))
+
+    def add_keywords(
+        self,
+        frame: pd.DataFrame,
+        given: Mapping[str, object],
+        labels: Collection[str],
+        optional: Collection[str],
+    ) -> None:
+        """Take the columns of a model's keywords. Those among ``labels`` define groups."""
+        for keyword, spec in given.items():
+            if spec is None:
+                continue
+            if keyword in labels:
+                self.add_labels(keyword, grouping(frame, spec, keyword))
+            elif isinstance(spec, int | float | np.number) and spec in frame.columns:
+                raise ValueError(
+                    f"{keyword}={spec} could be that number or the column with that label. Name "
+                    "the columns with text, as data.rename(columns=str) does."
+                )
+            else:
+                self.add_numbers(keyword, column(frame, spec, keyword), optional)
+
+    def fields(self, kept: Ints | slice) -> dict[str, Any]:
+        """A design's fields, once the rows are settled. The numbers "y" are its response."""
+        endog = self.numbers.pop("y", np.zeros(len(self.index)))
+        own = {name: value for name, value in vars(self).items() if name != "gaps"}
+        return own | {"endog": endog, "endog_name": self.sources.pop("y", ""), "rows": kept}
 
     def settle(self, missing: str, wanted: Bools | None = None) -> Ints | slice:
         """Cut the index and the extra columns to the rows that stay, and return those rows."""

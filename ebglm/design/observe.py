@@ -1,7 +1,7 @@
 """Newly observed rows, read as a fitted design's own rows were."""
 
-import dataclasses
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,6 @@ import pandas as pd
 from ebglm.design.blocks import check_block_order
 from ebglm.design.columns import column
 from ebglm.design.frames import as_frame
-from ebglm.design.keywords import keyword_column
-from ebglm.design.labels import grouping
 from ebglm.design.mask import RowMask
 from ebglm.design.record import Design
 
@@ -23,7 +21,7 @@ def observe(
     labels: Collection[str] = (),
     optional: Collection[str] = (),
     response: bool = True,
-    given: Mapping[str, pd.Series] | None = None,
+    given: Mapping[str, object] | None = None,
     covariance: Any = None,
 ) -> Design:
     """The design of new rows that have the response and the keywords' columns too.
@@ -38,12 +36,8 @@ def observe(
     if (covariance is None) != (design.covariance is None):
         raise ValueError("Give the new rows' covariance= if, and only if, the model was given one.")
     rows.add_covariance(covariance)
-    for keyword in design.keywords:
-        spec = given[keyword] if given else find(design, frame, keyword)
-        if keyword in labels:
-            rows.add_labels(keyword, grouping(frame, spec, keyword))
-        else:
-            rows.add_numbers(keyword, keyword_column(frame, spec, keyword), optional)
+    given = given or {keyword: find(design, frame, keyword) for keyword in design.keywords}
+    rows.add_keywords(frame, given, labels, optional)
     if design.response is not None:
         design.response.read_new(frame, rows)
     elif response:
@@ -54,21 +48,8 @@ def observe(
     rows.gaps += [gap for term in random for gap in term.gaps]
     check_block_order(covariance, [term.groups for term in random])
     kept = rows.settle("drop")
-    rows.sources.pop("y", None)
-    return dataclasses.replace(
-        design,
-        endog=rows.numbers.pop("y", np.zeros(len(rows.index))),
-        exog=exog[kept],
-        index=rows.index,
-        numbers=rows.numbers,
-        labels=rows.labels,
-        sources=rows.sources,
-        dropped=rows.dropped,
-        frame=frame,
-        rows=kept,
-        random=tuple(term.take(kept) for term in random),
-        covariance=rows.covariance,
-    )
+    terms = tuple(term.take(kept) for term in random)
+    return replace(design, **rows.fields(kept), exog=exog[kept], frame=frame, random=terms)
 
 
 def find(design: Design, frame: pd.DataFrame, keyword: str) -> str | list[str] | float:

@@ -18,13 +18,14 @@ _METHOD = re.compile(r"\.[\w.]+")
 # Among terms, these stand for "+ 1" and "+ 0". No factor has an empty name.
 _ONE: Term = ()
 _ZERO: Term = (("", False),)
+_SOME_COLUMNS: list[Term] = [((".1", False),), ((".2", False),)]  # a dot, at the first reading
 
 
 @lru_cache(maxsize=256)
 def parse(formula: str, available: tuple[str, ...]) -> Parsed:
     """A dot stands for the ``available`` columns, but for the response's and the groupings'."""
     try:
-        parsed = (reader := _Reader(formula, [])).read()
+        parsed = (reader := _Reader(formula, _SOME_COLUMNS)).read()
     except RecursionError:
         raise ValueError(
             "A term of the formula is too long to be read. Compute it beforehand, as a column."

@@ -127,26 +127,25 @@ class Design:
             raise ValueError("This needs the data, which remove_data() dropped. Fit again.")
         return self
 
-    def grouping(self, spec: Any, keyword: str) -> Labels:
-        """A grouping asked for after the design was made, for the rows that stayed."""
-        if (
-            isinstance(spec, str)
-            and self.frame is None
-            and spec not in self.with_rows().index.names
-        ):
+    def source_of(self, spec: Any, keyword: str) -> tuple[pd.DataFrame, Ints | slice]:
+        """The frame in which to find a column asked for after the fit, and its rows that stayed."""
+        index, frame = self.with_rows().index, self.frame
+        if isinstance(spec, str) and frame is None and spec not in index.names:
             raise ValueError(
                 f"{keyword}={spec!r} names a column, and this model has no frame: it was made from "
                 "arrays, or was pickled. Pass the column itself."
             )
-        if self.frame is None or (
-            np.ndim(spec) == 1 and len(spec) == len(self.index) != len(self.frame)
-        ):
-            labels = grouping(pd.DataFrame(index=self.index), spec, keyword)
-        else:
-            labels = grouping(self.frame, spec, keyword).take(self.rows)
+        if frame is None or (np.ndim(spec) == 1 and len(spec) == len(index) != len(frame)):
+            return pd.DataFrame(index=index), slice(None)
+        return frame, self.rows
+
+    def grouping(self, spec: Any, keyword: str) -> Labels:
+        """A grouping asked for after the design was made, for the rows that stayed."""
+        frame, rows = self.source_of(spec, keyword)
+        labels = grouping(frame, spec, keyword).take(rows)
         if (labels.codes < 0).any():
-            rows = name_rows(self.index, labels.codes < 0)
-            raise ValueError(f"{keyword} is missing in {rows}. Label those rows or drop them.")
+            named = name_rows(self.index, labels.codes < 0)
+            raise ValueError(f"{keyword} is missing in {named}. Label those rows or drop them.")
         return labels
 
     def new_exog(self, data: Any, transform: bool = True) -> tuple[Floats, pd.Index | None]:

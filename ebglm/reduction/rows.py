@@ -11,6 +11,7 @@ import pandas as pd
 from ebglm.design import Labels, as_frame, to_labels
 from ebglm.design.checks import refuse
 from ebglm.design.columns import unknown_column
+from ebglm.design.frames import require_arrow
 from ebglm.design.mask import subset_mask
 
 # Numbers are clipped here, so that no engine overflows, and any that reach it are refused.
@@ -99,6 +100,8 @@ def _select(data: Any, alias: dict[str, str], subset: Any) -> nw.LazyFrame[Any]:
             "data must be a pandas, Polars, Arrow or Dask frame or a DuckDB relation; got "
             f"{type(data).__name__}. Open a file with one of those libraries first."
         )
+    if not frame.implementation.is_pandas():
+        require_arrow()
     schema = frame.collect_schema()
     needed = {subset: "wanted", **alias} if isinstance(subset, str) else alias
     for name in needed.keys() - schema.keys():

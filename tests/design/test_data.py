@@ -144,8 +144,11 @@ def reread(**options):
     ("data", "message"),
     [
         (reread(sep=";", decimal=","), "'v' must hold numbers.*decimal="),
-        (pd.read_csv(io.StringIO(trial().to_csv(sep=";"))), "several columns.*sep="),
-        (trial().rename(columns={"x": " x"}), "' x' has padding"),
+        (
+            pd.read_csv(io.StringIO(trial().to_csv(sep=";"))),
+            "no column 'v'. Its columns are ';x;year",
+        ),
+        (trial().rename(columns={"x": " x"}), "no column 'x'. Did you mean ' x'"),
         (trial().astype({"year": str}), "'year'"),
         (trial().astype({"v": str}), "'v' must hold numbers.*to_numeric"),
         (
