@@ -60,3 +60,15 @@ def test_no_two_classes_share_a_name():
     nodes = (node for tree in trees() for node in ast.walk(tree))
     counts = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
     assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_only_other_frames_than_pandas_need_pyarrow():
+    code = (
+        "import sys; sys.modules['pyarrow'] = None; import ebglm, polars;"
+        "rows = {'y': [1.0, 2, 4], 'g': ['a', 'b', 'a']};"
+        "make = lambda data: ebglm.EBNormalRegression.from_formula('y ~ g', data, se=1);"
+        "print(make(rows).fit().nobs); make(polars.DataFrame(rows))"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
+    assert float(run.stdout) == 3
+    assert "pip install 'ebglm[arrow]'" in run.stderr.splitlines()[-1]

@@ -10,7 +10,7 @@ from ebglm.exceptions import warn
 
 _REMEDY = (
     "Make each block a DataFrame with its rows' labels on both axes; or, if the blocks do follow "
-    "the rows, join them with scipy.sparse.block_diag."
+    "the rows, join them with scipy.linalg.block_diag(*blocks)."
 )
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from ebglm.arrays import Floats
 from ebglm.design.blocks import check_block_order
 from ebglm.design.coding import learn
-from ebglm.design.columns import align, check_finite
+from ebglm.design.columns import align, check_finite, column
 from ebglm.design.evaluation import Evaluator
 from ebglm.design.factors import evaluate_terms
 from ebglm.design.frames import as_frame, is_labelled
@@ -71,7 +71,8 @@ def from_formula(
     if (bars := parsed.bars) and not random:
         raise ValueError(
             f"{bars[0].written!r} is a random term, which only EBNormalRegression, EBVarianceWLS "
-            "and EBGLM take, in from_formula(). For a fixed effect of each level, write C(...)."
+            "and EBGLM take, in from_formula(). Drop it; or, if the model takes covariates, write "
+            "C(...) for a fixed effect of each level."
         )
 
     variables, check_width = caller_variables(), functools.partial(limit.check_term, len(frame))
@@ -80,7 +81,7 @@ def from_formula(
         if is_pair(parsed.response) and not pair:
             raise ValueError(
                 "Only EBGLM's binomial family, without trials=, takes cbind() as its response. "
-                "Make the events alone the response, and give any totals as trials=."
+                "Use that, or make the events alone the response."
             )
         left = Response(parsed.response, scope := Scope())
         left.read(Evaluator(frame, scope, variables, check_width), rows)
@@ -136,22 +137,6 @@ def _parse(formula: str, frame: pd.DataFrame, rows: RowMask, response: bool, emp
     return parsed
 
 
-def _vector(values: Any, name: str, index: pd.Index) -> Any:
-    """One value for each row; a table of a single column counts as that column."""
-    own_name = getattr(values, "name", None)
-    values = align(values, index, name)
-    if isinstance(values, pd.DataFrame):
-        values = values.iloc[:, 0] if values.shape[1] == 1 else values
-    elif isinstance(values, pd.api.extensions.ExtensionArray):
-        values = pd.Series(values, index, name=own_name)
-    elif not isinstance(values, pd.Series):
-        values = np.asanyarray(values)
-        values = values[:, 0] if values.shape[1:] == (1,) else values
-    if values.ndim != 1:
-        raise ValueError(f"{name} must be one column of values; its shape is {values.shape}.")
-    return values
-
-
 def exog_matrix(exog: Any, index: pd.Index, limit: Limit | None = None) -> tuple[Floats, list[str]]:
     """A design given as a frame or array, or None for an intercept: its matrix and names."""
     if exog is None:
@@ -203,15 +188,12 @@ def from_arrays(
     indexes = [values.index for values in given if is_labelled(values)]
     index = indexes[0] if indexes else pd.RangeIndex(len(endog))
     frame, rows, limit = pd.DataFrame(index=index), RowMask(index), Limit(spare, max_cells)
-    rows.add_numbers("y", _vector(endog, "endog", index), ())
+    rows.add_numbers("y", column(frame, endog, "endog", "y"), ())
     rows.add_covariance(covariance)
-    for keyword, values in numbers.items():
-        if isinstance(values, str):
+    for keyword, values in (numbers | labels).items():
+        if isinstance(values, str) and values not in index.names:
             raise ValueError(f"{keyword}={values!r} names a column, which needs from_formula.")
-        if not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
-            values = np.full(len(index), values)
-        rows.add_numbers(keyword, _vector(values, keyword, index), optional)
-    rows.add_keywords(frame, labels, labels, ())
+    rows.add_keywords(frame, numbers | labels, labels, optional)
     none = empty and getattr(exog, "shape", None) == (len(index), 0)
     matrix, names = (np.empty((len(index), 0)), []) if none else exog_matrix(exog, index, limit)
     complete = np.isfinite(matrix).all()

@@ -45,9 +45,10 @@ def align(values: Any, index: pd.Index, name: str) -> Any:
             return values
         if values.index.is_unique and index.is_unique and index.isin(values.index).all():
             return values.reindex(index)
+        by_position = ", or pass .to_numpy() to pair them by position"
         raise ValueError(
             f"The index of {name} does not match the data's, so its rows cannot be paired by "
-            "label. Give it the same index, or pass .to_numpy() to pair them by position."
+            f"label. Give it the same index{by_position * (len(values) == len(index))}."
         )
     if not hasattr(values, "__len__") or len(values) != len(index):
         size = len(values) if hasattr(values, "__len__") else "no"
@@ -67,24 +68,26 @@ def named_column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     return from_foreign(pd.Series(frame.index.get_level_values(name), frame.index, name=name))
 
 
-def column(frame: pd.DataFrame, spec: Any, keyword: str) -> pd.Series:
+def column(frame: pd.DataFrame, spec: Any, keyword: str, unnamed: str = "") -> pd.Series:
     """The column that a keyword names or holds, on the frame's index and named for messages.
 
-    A number that is no column's name stands for itself in every row.
+    A number that is no column's name stands for itself in every row. Values that have no name get
+    that of the keyword, or ``unnamed``.
     """
     is_label = is_hashable(spec) and spec is not None and np.ndim(spec) == 0
     if isinstance(spec, str) or (is_label and (spec in frame.columns or spec in frame.index.names)):
         return named_column(frame, spec)
-    if isinstance(spec, int | float | np.number):
+    if np.isscalar(spec) or getattr(spec, "ndim", 1) == 0:
         return pd.Series(spec, index=frame.index, name=keyword)
-    values = align(spec, frame.index, keyword)
-    if isinstance(values, pd.Series):
-        return values.rename(keyword) if values.name is None else values
-    if np.ndim(values) != 1:
-        raise ValueError(f"{keyword} must have one dimension; its shape is {np.shape(values)}.")
-    if not isinstance(values, list | pd.api.extensions.ExtensionArray | pd.Index | np.ndarray):
+    values, name = align(spec, frame.index, keyword), getattr(spec, "name", None)
+    if not hasattr(values, "ndim") and not (isinstance(values, list) and np.ndim(values[:1]) == 1):
         values = np.asarray(values)
-    return pd.Series(values, index=frame.index, name=keyword)
+    if getattr(values, "shape", ())[1:] == (1,):  # a table of a single column counts as that
+        values = values.iloc[:, 0] if isinstance(values, pd.DataFrame) else values[:, 0]
+        name = getattr(values, "name", None)
+    if getattr(values, "ndim", 1) != 1:
+        raise ValueError(f"{keyword} must be one column of values; its shape is {values.shape}.")
+    return pd.Series(values, frame.index).rename(unnamed or keyword if name in (None, "") else name)
 
 
 def holds_numbers(values: Any) -> bool:

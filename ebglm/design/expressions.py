@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import keyword
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -47,6 +48,11 @@ def as_function(node: ast.expr, parts: tuple[ast.expr, ...]) -> Callable[..., An
     parameters = ", ".join(name.id for name in names.values())
     body = ast.unparse(copy.deepcopy(node, names))  # which takes the names for the parts' copies
     return eval(f"lambda {parameters}: ({body})", {})
+
+
+def as_code(name: str) -> str:
+    """A column's name as it is written inside a call."""
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
 
 
 def blank_quotes(text: str) -> str:

@@ -11,6 +11,7 @@ from pandas.api.types import infer_dtype
 from ebglm.arrays import Bools, Floats
 from ebglm.design.columns import NUMBER_AS_TEXT, holds_numbers, to_numbers
 from ebglm.design.evaluation import Evaluator
+from ebglm.design.expressions import as_code
 from ebglm.design.labels import Labels, code_labels
 from ebglm.design.terms import Factor, Term
 from ebglm.design.transforms import Declared
@@ -71,7 +72,7 @@ def evaluate(factor: Factor, evaluator: Evaluator, categorical: bool | None = No
     labels, ordered = code_labels(series, text), isinstance(series.dtype, pd.CategoricalDtype)
     labels.codes[gaps] = -1
     if guessed and not ordered:
-        _refuse_quantities_as_text(text, labels.levels)
+        _refuse_quantities_as_text(text if is_code else as_code(text), labels.levels)
     return Values(labels.codes < 0, labels=labels, declared=declared or Declared(), ordered=ordered)
 
 
@@ -85,7 +86,7 @@ def _refuse_quantities_as_text(text: str, levels: pd.Index) -> None:
     if len(levels) <= MOST_CLASSES and any(CLASS_OF_COUNTS.fullmatch(str(one)) for one in sample):
         return
     dates = "pd.to_datetime, and then to a unit such as days since a start"
-    numbers = "pd.to_numeric (or read the file with decimal= and na_values=)"
+    numbers = "pd.to_numeric, once decimal= and na_values= have read the file rightly"
     for pattern, kind, remedy in (
         (DATE_AS_TEXT, "dates", dates),
         (NUMBER_AS_TEXT, "numbers", numbers),

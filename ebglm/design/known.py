@@ -133,8 +133,8 @@ class KnownCorrelation:
             raise ValueError(f"{what} must be symmetric, with no gaps.")
         if not np.allclose(matrix.diagonal(), 1, rtol=0, atol=1e-6):
             raise ValueError(
-                f"{what} must have 1 on its diagonal. Divide a covariance by the standard "
-                "deviations, as statsmodels.stats.moment_helpers.cov2corr does."
+                f"{what} must have 1 on its diagonal. Divide a covariance by np.outer(sd, sd), "
+                "where sd is the square root of its diagonal."
             )
         return cls(levels.rename(name) if levels.nlevels == 1 else levels, matrix)
 

@@ -90,10 +90,13 @@ def code_labels(values: Any, name: Hashable) -> Labels:
 def _refuse_lookalikes(levels: pd.Index) -> None:
     if _is_text(levels):
         seen = _as_seen(levels)
-        if twins := levels[seen.duplicated(keep=False) & (seen != "")].tolist():
+        if (alike := seen.duplicated(keep=False) & (seen != "")).any():
+            pairs = zip(levels[alike].tolist(), seen[alike].tolist(), strict=True)
+            changes = [(level, text) for level, text in pairs if level != text]
             raise ValueError(
-                f"{levels.name!r} has labels that differ only in padding, spacing or type, such "
-                f"as {twins[:4]}. Make them alike, for example with .astype(str).str.strip()."
+                f"{levels.name!r} has labels that differ only in padding, spacing or type. Make "
+                f"them alike, as with .replace({dict(changes[:10])}), or with .str.strip() for "
+                "padding."
             )
     elif levels.dtype.kind == "f":
         values = np.sort(levels.to_numpy(float))

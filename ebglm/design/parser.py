@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import NoReturn
 
-from ebglm.design.expressions import blank_quotes, to_python
+from ebglm.design.expressions import as_code, blank_quotes, to_python
 from ebglm.design.terms import Bar, Factor, Parsed, Term, factor_names
 
 MOST_PAIRS = 50_000  # of terms that one operator may cross; max_cells allows far fewer columns
@@ -154,7 +154,7 @@ class _Reader:
         code = self.formula[start : self.position]
         is_code, code = len(code) > len(name), code if name else code[1:-1]
         if power := self._take(_POWER):  # crossing one factor with itself is no use
-            base = code if is_code or code.isidentifier() else f"`{code.strip('`')}`"
+            base = code if is_code else as_code(code.strip("`"))
             code, is_code = f"I(({base}) ** {power.lstrip('^* ')})", True
         try:
             return (to_python(code), True) if is_code else (code.strip("`"), False)
@@ -173,7 +173,7 @@ class _Reader:
         if not re.compile(rf"\s*({pattern})").match(self.blanked, self.position):
             rest = self.formula[self.position :].strip()
             fault = f"{rest[:30]!r} is out of place" if rest else "it ends too soon"
-            self._refuse(f"{fault}. Put names with spaces or symbols in backticks.")
+            self._refuse(f"{fault}. Put awkward names in backticks, and arithmetic in I(...).")
         return self._take(pattern)
 
     def _refuse_idle(self, symbol: str, term: Term) -> NoReturn:

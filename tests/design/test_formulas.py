@@ -1,5 +1,6 @@
 """Formulas mean what they mean in formulaic, and see the caller's names."""
 
+import pickle
 import warnings
 
 import formulaic
@@ -173,3 +174,73 @@ def test_an_identifier_is_refused_before_the_design_is_made():
         from_formula("y ~ C(id)", data)
     with pytest.raises(ValueError, match="max_cells"):
         from_formula("y ~ x", trial(), max_cells=100)
+
+
+@pytest.mark.parametrize(
+    ("term", "baseline"),
+    [
+        ("C(arm, contr.treatment(base=2))", "low"),  # R counts from 1
+        ("C(arm, contr.treatment(base='mid'))", "mid"),
+        ("C(arm, Treatment(2))", "mid"),  # patsy counts from 0
+        ("C(arm, Treatment)", "high"),
+        ("factor(arm)", "high"),
+        ("factor(arm, levels=['mid', 'low', 'high'])", "mid"),
+    ],
+)
+def test_the_baseline(term, baseline):
+    at_baseline = ~from_formula(f"y ~ {term}", trial()).exog[:, 1:].any(axis=1)
+    assert (at_baseline == (trial()["arm"] == baseline)).all()
+
+
+def test_classes_of_counts_are_levels():
+    data = trial().assign(kids=["0", "1", "2", "3+"] * 15)
+    assert from_formula("y ~ kids", data).exog_names[1:] == ["kids[T.1]", "kids[T.2]", "kids[T.3+]"]
+    with pytest.raises(ValueError, match="numbers stored as text"):
+        from_formula("y ~ kids", trial().assign(kids=[*map(str, range(29)), "29+"] * 2))
+
+
+def test_events_and_others_side_by_side_are_events_out_of_trials():
+    data = trial().assign(n=lambda d: d["lab"] + 8, k=np.arange(60) % 7)
+    paired = ebglm.EBGLM.from_formula("cbind(k, n - k) ~ x", data, family="binomial").fit()
+    plain = ebglm.EBGLM.from_formula("k ~ x", data, family="binomial", trials="n").fit()
+    assert_allclose(paired.params, plain.params)
+    assert_allclose(paired.shrunken(data=data[:3]), plain.shrunken(data=data[:3]))
+
+
+def test_a_sum_of_any_length_is_read_and_a_runaway_product_is_not():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(1100, 1001))).add_prefix("q")
+    names = data.columns[1:].tolist()
+    assert from_formula("q0 ~ " + " + ".join(names), data).exog_names[1:] == names
+    with pytest.raises(ValueError, match="too many terms"):
+        from_formula("q0 ~ " + " * ".join(names[:22]), data)
+    with pytest.raises(ValueError, match="too few for 4,096"):
+        from_formula(f"q0 ~ ({' + '.join(names[:12])})^12", data)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "bs(x, df=5, degree=2, lower_bound=2, extrapolation='clip')",
+        "bs(x, knots=[2, 3], upper_bound=4, extrapolation='extend')",
+        "cr(x, df=3, constraints='center')",
+        "cc(x, df=3, constraints='center')",
+        "cs(x, knots=[2, 3], constraints=[1, 0, 0, 0])",
+        "poly(x, 4)",
+        "poly(x, 2, raw=True)",
+    ],
+)
+def test_a_saved_basis_is_formulaics_and_holds_only_our_own_names(term):
+    design = pickle.loads(pickle.dumps(from_formula(f"y ~ {term}", trial())))
+    theirs = formulaic.model_matrix(term, trial())
+    assert_allclose(design.new_exog(trial()[7:9])[0], theirs[7:9], atol=1e-12)
+    (state,) = design.coding.scope.transforms.values()
+    assert state.keys() <= {"knots", "constraints", "centres", "squares"}
+
+
+def test_a_file_needs_nothing_of_patsys():
+    from patsy import Helmert, bs  # noqa: F401 (the formula uses them)
+
+    design = from_formula("y ~ bs(x, df=4) + C(arm, Helmert)", trial())
+    content = pickle.dumps(design)
+    assert b"patsy" not in content
+    assert_allclose(pickle.loads(content).new_exog(trial()[:2])[0], design.exog[:2])
