@@ -146,8 +146,7 @@ def exog_matrix(exog: Any, index: pd.Index, limit: Limit | None = None) -> tuple
         limit.check(len(index), {"exog": np.shape(exog)[1]})
     if isinstance(exog, pd.Series):
         exog = exog.to_frame("x1" if exog.name is None else exog.name)
-    if hasattr(exog, "columns"):
-        exog = as_frame(exog)
+    if isinstance(exog, pd.DataFrame):
         names = [str(name) for name in exog.columns]
         return to_matrix(exog, names, index), names
     exog = np.asanyarray(exog)

@@ -18,8 +18,10 @@ def rows_of_totals(columns: Iterable[Floats], index: pd.Index) -> Bools:
     if index.dtype.kind == "O":
         signs[index.get_level_values(0).isin(_LABELS)] = 2
     for values in columns:
-        values = np.where(np.isfinite(values), values, 0)
-        half, others = np.sum(values / 2), np.count_nonzero(values) - 1
-        if half and others >= FEW:
-            signs[np.abs(values - half) <= 1e-12 * abs(half)] += 1 + (others >= MANY)
+        with np.errstate(over="ignore"):
+            half = values.sum(where=np.isfinite(values)) / 2
+        low, high = sorted([half * (1 - 1e-12), half * (1 + 1e-12)])
+        if half and (sums := (low <= values) & (values <= high)).any():
+            others = np.count_nonzero(np.nan_to_num(values)) - 1
+            signs[sums] += int(others >= FEW) + int(others >= MANY)
     return signs >= 2

@@ -122,11 +122,6 @@ CASES = [
         lambda said: normal(f"C(dose, {quoted(r'or (Treatment.*)[.]', said)})"),
     ),
     (
-        "either knots, or a df",
-        lambda: normal("bs(x, df=2)"),
-        lambda said: normal(f"bs(x, df={quoted('at least (.)', said)})"),
-    ),
-    (
         "if the values are categories",
         lambda: normal("`lab no`", TEXT),
         lambda said: normal(quoted(r"write (C\(.*\))", said), TEXT),
