@@ -23,7 +23,7 @@ def table(seed=0):
         {
             "g": g,
             "x": x,
-            "y": level + rng.normal(size=ROWS),
+            "y": 2 + level + rng.normal(size=ROWS),
             "k": rng.binomial(n, 1 / (1 + np.exp(-level))),
             "n": n,
             "t": rng.uniform(0.5, 1.5, ROWS),
@@ -204,3 +204,4 @@ def test_small_counts_are_not_taken_for_totals():
     for rows in rng.integers(4, 30, 300):
         counts = {"k": rng.poisson(rng.gamma(0.5, 2, rows)), "n": rng.integers(5, 50, rows)}
         assert from_formula("k ~ 1", counts, numbers={"exposure": "n"}).dropped == 0
+        assert from_formula("y ~ 1", {"y": rng.integers(-3, 4, 2 * rows)}).dropped == 0
