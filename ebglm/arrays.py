@@ -31,3 +31,8 @@ def for_products(matrix: Floats) -> Any:
     order: Any = "F" if kept.flags.f_contiguous else "C"
     places = np.unravel_index(np.flatnonzero(kept.ravel(order)), matrix.shape, order)
     return sparse.csr_array((matrix[places], places), matrix.shape)
+
+
+def square_root(root: Floats) -> Floats:
+    """A triangular root (... x p x p) with the same covariance as a root of any width."""
+    return np.asarray(np.linalg.qr(root.swapaxes(-1, -2), mode="r")).swapaxes(-1, -2)

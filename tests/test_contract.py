@@ -71,6 +71,13 @@ def simulate(kind, k=30, seed=0):
     return data, truth, own
 
 
+def unseen(kind, k, seed):
+    """The same, with labels that no fit knows."""
+    data, truth, own = simulate(kind, k, seed)
+    data = data.rename(lambda unit: unit + 10_000)
+    return data.assign(study=data["study"] + 10_000) if "study" in data else data, truth, own
+
+
 class MixtureRegression(ebglm.EBNormalRegression):
     """The mixture prior, wherever it may be asked for."""
 
@@ -172,12 +179,14 @@ def test_the_posterior_agrees_with_the_table_and_with_its_own_draws(kind):
 @every_model
 def test_new_units_are_scored_without_a_refit_and_are_covered(kind):
     res = fitted(kind, k=200)
-    new, truth, _ = simulate(kind, 2000, seed=1)
+    new, truth, _ = unseen(kind, 2000, seed=1)
     table = res.shrunken(data=new)
     assert 0.93 < coverage(table, truth) < 0.975
     error = np.mean((table[["estimate", "observed"]].T - truth) ** 2, axis=1)
     assert error["estimate"] < 0.8 * error["observed"]
-    alone = [104, 105] if kind == "three levels" else [105]  # a study's rows inform each other
+    alone = (
+        [10_104, 10_105] if kind == "three levels" else [10_105]
+    )  # a study's rows inform each other
     assert_allclose(res.shrunken(data=new.loc[alone]), table.loc[alone], atol=0.01)
     beyond = res.posterior(data=new).probability_above(table["upper"])
     assert_allclose(beyond[off_the_spike(kind, table)], 0.025, atol=0.005)
@@ -194,7 +203,7 @@ def test_scoring_the_fitted_units_gives_their_estimates(kind):
 
 @every_model
 def test_scoring_survives_saving_with_or_without_data(kind):
-    res, new = fitted(kind), simulate(kind, 5, seed=2)[0]
+    res, new = fitted(kind), unseen(kind, 5, seed=2)[0]
     whole, bare = reloaded(res), reloaded(res, remove_data=True)
     assert_frame_equal(whole.shrunken(), res.shrunken())
     for loaded in (whole, bare):
@@ -209,7 +218,7 @@ def test_scoring_survives_saving_with_or_without_data(kind):
 
 @every_model
 def test_a_new_unit_far_from_the_rest_is_not_capped(kind):
-    new = simulate(kind, 1)[0]
+    new = unseen(kind, 1, seed=0)[0]
     new = pd.concat([new] * 30) if kind in ("variance", "random slopes") else new
     far = {
         "odds": {"n": 10**6, "a": 900_000, "c": 1000},
@@ -328,7 +337,10 @@ def test_the_likelihood_ratio_is_close_to_the_wald_test(kind):
     options = {"dispersion": "quasi" in str(full.summary())} if kind in COUNTS else {}
     plugin = full.model.fit(cov_type="plugin", **options)
     assert statistic == pytest.approx(plugin.tvalues["z"] ** 2, rel=0.05)
-    assert pvalue == pytest.approx(stats.chi2.sf(statistic, 1))
+    assert pvalue == pytest.approx(full.pvalues["z"], rel=0.05)
+    if not options.get("dispersion"):  # which raises a plug-in covariance too
+        statistic, pvalue, _ = plugin.compare_lr_test(smaller)
+        assert pvalue == pytest.approx(stats.chi2.sf(statistic, 1))
     with pytest.raises(ValueError, match="nested"):
         smaller.compare_lr_test(full)
 

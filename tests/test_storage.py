@@ -162,12 +162,13 @@ def test_a_function_that_is_gone_is_named_when_needed(monkeypatch):
 def test_without_data(kind):
     data = trial(4000).assign(secret="unused")
     res = fit(kind, "y ~ x + arm", data)
-    other, before = res.model.fit(), res.get_prediction(data[:3]).summary_frame()
+    new = data[:3].drop(columns="lab")
+    other, before = res.model.fit(), res.get_prediction(new).summary_frame()
     assert b"unused" not in pickle.dumps(res)
     res.save(file := io.BytesIO(), remove_data=True)
     assert len(file.getvalue()) < 10_000
     loaded = type(res).load(io.BytesIO(file.getvalue()))
-    pd.testing.assert_frame_equal(loaded.get_prediction(data[:3]).summary_frame(), before)
+    pd.testing.assert_frame_equal(loaded.get_prediction(new).summary_frame(), before)
     assert "arm[T.mid]" in str(loaded.summary())
     assert len(other.resid) == 4000
     with pytest.raises(ValueError, match="remove_data"):

@@ -9,8 +9,9 @@ from scipy import special
 from ebglm.arrays import Floats
 from ebglm.core.mixture import Mixture
 from ebglm.core.nodes import Nodes, place_nodes
-from ebglm.core.profile import ML, REML, Maxima, Target, VarianceProfile, find_maxima
+from ebglm.core.profile import ML, REML, Maxima, VarianceProfile, find_maxima
 from ebglm.core.search import accepted_range
+from ebglm.core.theta.hyperprior import Target
 
 
 class Analysis:

@@ -13,40 +13,33 @@ SLOPES_TAPER = 25.0
 # Study "glm": the odds ratio model uses a baseline below this p-value, if it moves the coefficients
 # by so many standard errors and multiplies those by less than the last.
 BASELINE_LEVEL, BASELINE_LEAST_SHIFT, BASELINE_MOST_LOSS = 0.5, 0.25, 3.0
-# Study "glm": dispersion within units is allowed for below this p-value, if it multiplies the
-# variance by this much.
+# Study "glm": EBGLM allows for half the dispersion within units at this p-value, and for none at
+# twice it. A first stage allows for it below this, if it multiplies the variance by the second.
 DISPERSION_LEVEL, LEAST_DISPERSION = 0.15, 1.05
-# So are scores that scatter, below these: without dispersion, and with it, which hides some.
-SCATTER_LEVELS = 0.15, 0.5
-# Study "multilevel": for each target, how far the hyperprior of a covariance matrix is moved from
-# Jeffreys' toward zero (0 to 1), and how far its tail is moved toward flat (0 to 1).
-MATRIX_HYPERPRIORS = {
-    "coefficients": (1.0, 0.0),
-    "units": (0.0, 0.7),
-    "deviations": (0.0, 0.0),
-    "new units": (0.0, 0.0),
-}
+
+# Study "panels": a contrast's 1 / df is at least the sandwich's, times the share of its variance
+# that is in excess to this power. The sandwich's df count as at least the second.
+EXCESS_POWER, LEAST_SANDWICH_DF = 1 / 3, 2.0
 
 # Study "review": a subgroup with fewer studies than this takes the tau2 of all the subgroups.
 FEWEST_FOR_TAU2 = 3
 
-# Study "variance": a group's level, or its own effects, are allowed for below this p-value.
-LACK_OF_FIT_LEVEL = 0.25
-# With fewer groups than this, effects that vary would leave 3 df or fewer, and need more evidence.
-FEW_GROUPS, FEW_GROUPS_LEVEL = 5, 0.05
+# Study "variance": under between="auto", the coefficients' limits give these prior odds to the
+# groups' having no levels at all.
+ODDS_OF_NO_LEVELS = 2.0
 
 # Studies "real" and "variance": own variances count in full up to this normal score against them.
 # One wild group gives a score of 1, and must keep its low weight, so the bound exceeds 1.
 TRUSTED_SCORE = 1.1
-# Past it their share is FIRST_SHARE * (TRUSTED_SCORE / score) ** SHARE_POWER. The bias of a fit
-# goes with share times score, in standard errors, so it vanishes as the groups grow in number.
-FIRST_SHARE, SHARE_POWER = 0.5, 3.0
-# A share below this changes no weight visibly, and is dropped.
+# Past it their share is (TRUSTED_SCORE / score) to this power. The bias of a fit goes with share
+# times score, in standard errors, so it vanishes as the groups grow in number.
+SHARE_POWER = 5.0
+# This much is then taken off, since a share so small would change no weight visibly.
 LEAST_SHARE = 0.02
 # Spread that goes with the effects within groups is the rarer fault, and its score is cut by this.
 WITHIN_SCORE_DISCOUNT = 0.86
 # Effects that vary pass into the own variances, so this is added to their score.
-EFFECTS_SCORE_PREMIUM = 0.8
+EFFECTS_SCORE_PREMIUM = 0.6
 
 # Study "variance": a term of the variances' trend is kept by the share 1 - this / score^2.
 TREND_PENALTY = 3.0

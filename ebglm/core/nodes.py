@@ -11,7 +11,8 @@ import numpy as np
 
 from ebglm.arrays import Floats
 from ebglm.core import rules
-from ebglm.core.profile import REML, Maxima, Target, VarianceProfile
+from ebglm.core.profile import REML, Maxima, VarianceProfile
+from ebglm.core.theta.hyperprior import Target
 
 COUNT = 32
 DEPTH = 17.0  # the nodes reach to where the log density has fallen by this much

@@ -2,18 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from ebglm.arrays import Bools, Floats, Ints
+from ebglm.core.mixture import Mixture
 
 COLUMNS = ("observed", "fitted", "weight", "estimate", "std_err", "lower", "upper")
+LIMITS = COLUMNS[-4:]
 UNTRANSFORMED = ("weight", "std_err")
 SCORES = np.linspace(-3.5, 3.5, 29)  # at which quantiles are tabulated for drawing
 PAIR_DRAWS = 200_000
 NEAR, FAR = 0.1, 0.3  # from a limit of the parameter, in lengths of an interval
+
+Draws = Iterator[tuple[Ints | slice, Floats]]  # blocks (n x k), with their places among all draws
 
 
 class Marginals(NamedTuple):
@@ -36,8 +40,9 @@ class UnitPosterior(ABC):
     tau2 : the fitted prior's variance.
     """
 
-    intervals: ClassVar[tuple[str, ...]] = ("corrected", "plugin")
-    columns: ClassVar[tuple[str, ...]] = COLUMNS
+    intervals: tuple[str, ...] = ("corrected", "plugin")
+    columns: tuple[str, ...] = COLUMNS
+    signed = True  # whether a true value can be negative
     observed: Floats
     fitted: Floats
     variance: Floats
@@ -56,9 +61,7 @@ class UnitPosterior(ABC):
         """The chances of lying below and above a threshold, which is one number or one a unit."""
 
     @abstractmethod
-    def draws(
-        self, size: int, rng: np.random.Generator, units: Ints | slice = ...
-    ) -> Iterator[tuple[Any, Floats]]:
+    def draws(self, size: int, rng: np.random.Generator, units: Ints | slice = ...) -> Draws:
         """Blocks of joint draws of some units (n x k), each with its places among all the draws."""
 
     def sign_errors(self, threshold: Floats) -> tuple[Floats, Floats]:
@@ -68,6 +71,21 @@ class UnitPosterior(ABC):
     def null_probability(self) -> Floats | None:
         """The chance that each true effect is exactly zero; None if the prior rules that out."""
         return None
+
+    def with_beliefs(self, beliefs: Mixture) -> "UnitPosterior":
+        """The same units under another posterior of a normal prior, if they rest on one."""
+        return self
+
+    def limits(self, alpha: float, interval: str) -> Floats:
+        """The `LIMITS` (4 x k)."""
+        return self.table(alpha, interval)[-len(LIMITS) :].reshape(len(LIMITS), -1)
+
+    def deviation_table(self, alpha: float, interval: str) -> Floats:
+        """The `LIMITS` of each true effect less its regression."""
+        if interval == "plugin":
+            return self.limits(alpha, interval) - np.outer([1, 0, 1, 1], self.fitted)
+        estimate = np.ravel(self.estimates(interval)[1] - self.fitted)
+        return about(estimate, *self.deviation_limits(alpha))
 
     def deviations(self) -> tuple[Floats, Floats]:
         """The posterior mean and variance of each true effect less its regression."""
@@ -79,7 +97,7 @@ class UnitPosterior(ABC):
         half = -special.ndtri(alpha / 2) * np.sqrt(variance)
         return mean, variance, mean - half, mean + half
 
-    def deviation_draws(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Any, Floats]]:
+    def deviation_draws(self, size: int, rng: np.random.Generator) -> Draws:
         """Blocks of joint draws of those deviations, for their ranks.
 
         By default the regression's own error is added as independent noise, which errs on the wide
@@ -123,6 +141,12 @@ class UnitPosterior(ABC):
         lower, upper = np.quantile(gaps, [alpha / 2, 1 - alpha / 2])
         means = self.moments()[0][pair]
         return means[0] - means[1], gaps.std(), lower, upper, float(np.mean(gaps > 0))
+
+
+def about(estimate: Floats, mean: Floats, variance: Floats, lower: Floats, upper: Floats) -> Floats:
+    """The `LIMITS`, from a posterior. Its limits are stretched if need be to hold the estimate."""
+    std_err = np.sqrt(variance + (mean - estimate) ** 2)
+    return np.array([estimate, std_err, np.minimum(lower, estimate), np.maximum(upper, estimate)])
 
 
 def toward_limit(end: Floats, limit: float, on_it: Bools, length: Floats) -> Floats:

@@ -7,19 +7,18 @@ faster than a unit of it allows.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ebglm.arrays import Floats, Ints
-from ebglm.core.constants import JEFFREYS_DF
 from ebglm.core.roots import solve
 from ebglm.core.search import highest_peak
+from ebglm.core.theta.hyperprior import Target, log_hyperprior
 
 TOLERANCE = 2e-5  # the last step in u, which leaves an error of about its square
 ML, REML = 0, 1
 RESTRICTED = np.array([False, True])
-Target = Literal["units", "new units", "coefficients"]
 
 
 class ProfilePoints:
@@ -75,9 +74,16 @@ class VarianceProfile(ABC):
     def typical_variance(self, top: Any) -> Floats:
         """What a unit's sampling variance would be (m x 1), were all alike, at the maxima."""
 
-    @abstractmethod
     def hyperprior(self, target: Target, tau2: Floats, typical: Floats) -> Floats:
-        """The density of tau2, up to a constant, under which intervals for the target cover."""
+        """The density of tau2, up to a constant.
+
+        With under 3 df the units' flat one has no posterior, and each model says what they get.
+        """
+        df = np.maximum(self.df_resid[:, None], 3 if target == "units" else 1)
+        unit = tau2[:, :1] + typical
+        return np.exp(
+            log_hyperprior(target, np.log(tau2 / unit), np.log((tau2 + typical) / unit), df)
+        )
 
     def take(self, outcomes: Ints) -> Self:
         """The profile of some of the outcomes."""
@@ -97,13 +103,6 @@ class VarianceProfile(ABC):
         """The full and the restricted log-likelihood (m x 2 x T) at points u (m or 1 x T)."""
         at = self.at(self.to_tau2(u))
         return np.stack([at.loglike, at.restricted], axis=1)
-
-
-def toward_jeffreys(tau2: Floats, typical: Floats, df_resid: Any) -> Floats:
-    """The hyperprior for the coefficients: Jeffreys' with few df, and then more weight near 0."""
-    total = tau2 + typical
-    kept = JEFFREYS_DF / np.maximum(df_resid[:, None], JEFFREYS_DF)
-    return total[:, :1] / total * (kept + (1 - kept) * np.sqrt(total) / np.sqrt(tau2))
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from ebglm.arrays import Floats, Ints
+from ebglm.core.theta.parameters import Real
 from ebglm.design.blocks import blocks_in, joined_labels
 from ebglm.design.columns import align, name_rows, to_numbers
 from ebglm.design.labels import Labels
@@ -38,6 +39,11 @@ class SamplingCovariance:
 
     def __repr__(self) -> str:
         return f"<SamplingCovariance of {len(self.index):,} rows; see to_frame()>"
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether the errors are independent."""
+        return bool(np.array_equal(self.rows, self.columns))
 
     def to_sparse(self) -> Any:
         """The matrix as SciPy's ``csr_array``."""
@@ -118,13 +124,23 @@ def checked(covariance: SamplingCovariance) -> SamplingCovariance:
 @stored("known-correlation")
 @dataclass(frozen=True)
 class KnownCorrelation:
-    """The correlations (``matrix``) between the effects of the groups in ``levels``."""
+    """The correlations (``matrix``) between the effects of the groups in ``levels``.
+
+    A subclass may let them depend on ``shapes``, which are then estimated with the variances.
+    """
 
     levels: pd.Index
     matrix: Floats
+    shapes: ClassVar[Mapping[str, Real]] = {}
+
+    def at(self, shapes: Floats) -> "KnownCorrelation":
+        """The correlations at some values of the shapes."""
+        return self
 
     @classmethod
     def read(cls, given: Any, name: str) -> "KnownCorrelation":
+        if isinstance(given, cls):
+            return given
         what = f"The correlation of {name!r}"
         levels, matrix = _labels_of(given, what), _square(given, what)
         if levels is None or not levels.is_unique:

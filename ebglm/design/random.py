@@ -1,7 +1,7 @@
 """A random term's groups and columns, for the fitted rows and for new ones."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
@@ -34,6 +34,7 @@ class RandomTerm:
     written : the term as it stands in the formula, for messages.
     by : the factors of the grouping.
     coding, columns : what makes the columns, and which of those that it makes are this term's.
+        A level that a model gives its own groups has none of these three.
     correlation : that between the groups' effects, if they are not independent.
     """
 
@@ -42,9 +43,9 @@ class RandomTerm:
     exog: Floats
     exog_names: list[str]
     written: str
-    by: tuple[Factor, ...]
-    coding: Coding
-    columns: list[int]
+    by: tuple[Factor, ...] = ()
+    coding: Coding | None = None
+    columns: list[int] = field(default_factory=list)
     correlation: KnownCorrelation | None = None
 
     def take(self, rows: Ints | slice) -> "RandomTerm":
@@ -60,6 +61,7 @@ class RandomTerm:
 
         Unless they must be ``grouped``, rows may lack the grouping's columns.
         """
+        assert self.coding is not None
         exog = self.coding.new_matrix(frame, max(self.columns) + 1)[0][:, self.columns]
         needed = {name for factor in self.by for name in factor_names(factor)}
         needed -= self.coding.scope.values.keys()

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from ebglm.arrays import Floats
+from ebglm.arrays import Floats, square_root
 from ebglm.core.constants import BASELINE_LEAST_SHIFT, BASELINE_LEVEL, BASELINE_MOST_LOSS
-from ebglm.core.exact.effects import square_root
 from ebglm.core.exact.family import CountUnits
 from ebglm.core.exact.likelihood import UnitLikelihood
 from ebglm.core.exact.newton import Basis
@@ -191,6 +190,10 @@ class BaselineUnits(ExactUnits):
         super().__post_init__()
         self.fitted = self.exog[:, :-1] @ self.params[:-1]
         self.tau2 += float(self.params[-1]) ** 2
+
+    def with_beliefs(self, beliefs: Mixture) -> ExactUnits:
+        """Other beliefs lack the score's slope."""
+        return self
 
     def _split(self, part: slice) -> Split:
         """The regression that is shown is correlated with the one that the tables shrink toward."""

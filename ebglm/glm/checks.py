@@ -9,10 +9,10 @@ import numpy as np
 
 from ebglm.core.exact.family import CountFamily
 from ebglm.core.exact.newton import Basis
-from ebglm.core.matrix_search import dimension
 from ebglm.design import Design
 from ebglm.design.checks import check_counts, refuse
 from ebglm.glm.data import CountData, size_and_offset
+from ebglm.inference.nested import count_parameters
 
 MAX_COUNT = 1e11  # past this a log-likelihood has too few digits left
 MAX_EFFECTS = 3
@@ -112,7 +112,7 @@ def check_slopes(data: CountData, informative: int) -> None:
     own = np.array([[counts.total(a * b) for a in random.T] for b in random.T])
     seen = np.einsum("ack,bdk->abcd", own, own).reshape(q * q, q * q)
     blocks = np.repeat(np.arange(len(data.sizes)), data.sizes)
-    moves = np.zeros((dimension(data.sizes), q, q))
+    moves = np.zeros((count_parameters(data.sizes), q, q))
     for move, (a, b) in zip(moves, np.argwhere(np.tril(blocks[:, None] == blocks)), strict=True):
         move[a, b] = move[b, a] = 1
     flat = moves.reshape(len(moves), -1)

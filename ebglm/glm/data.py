@@ -11,8 +11,12 @@ from ebglm.core.exact.family import CountFamily, CountUnits, RateLikelihood
 from ebglm.core.exact.intercepts import InterceptProfile, intercept_units
 from ebglm.core.exact.panels import GroupedCounts
 from ebglm.core.exact.profile import ExactProfile
-from ebglm.design import Design, Labels
+from ebglm.design import Design, Labels, name_rows
+from ebglm.exceptions import warn
 from ebglm.glm.fitting import refuse_separation
+from ebglm.inference.latent import ROWS
+
+WILD_RATIO = 100
 
 
 def size_and_offset(design: Design, family: CountFamily) -> tuple[Floats, Floats]:
@@ -20,6 +24,10 @@ def size_and_offset(design: Design, family: CountFamily) -> tuple[Floats, Floats
     size = design.numbers.get(family.size_name, np.ones(len(design.endog)))
     offset = design.numbers.get("offset", np.zeros(len(size)))
     return (size * np.exp(offset), 0 * offset) if np.isinf(family.most) else (size, offset)
+
+
+def group_name(design: Design) -> str:
+    return design.random[0].name if design.random else design.sources.get("groups", ROWS)
 
 
 class CountData:
@@ -40,10 +48,8 @@ class CountData:
         return self.design.index if self.groups is None else self.groups.levels
 
     @property
-    def covariances(self) -> set[frozenset[str]]:
-        """The variances and covariances that are estimated, by the names of their effects."""
-        terms = [term.exog_names for term in self.design.random] or [["Intercept"]]
-        return {frozenset((a, b)) for names in terms for a in names for b in names}
+    def group_name(self) -> str:
+        return group_name(self.design)
 
     @cached_property
     def plain(self) -> GroupedCounts:
@@ -110,6 +116,17 @@ class CountData:
         what = "no events or nothing but events" if np.isfinite(self.family.most) else "no events"
         cause = f"they pick out {{}}, with {what} (separation). Merge levels or drop the term."
         refuse_separation(self.design, falls, cause)
+
+    def warn_of_wild_counts(self) -> None:
+        """One mistyped count, or a code such as 99999, would decide the variance between units."""
+        events, size = self.plain.events, self.plain.size
+        high = np.quantile((events + 1)[size > 0] / size[size > 0], 0.9, method="lower")
+        if (wild := events > WILD_RATIO * (1 + high * size)).any() and np.isinf(self.family.most):
+            warn(
+                f"{self.design.endog_name!r} is over {WILD_RATIO} times what nine rows in ten "
+                f"would give, in {name_rows(self.design.index, wild)}. Such counts decide the fit: "
+                "check them, and their exposures."
+            )
 
     def allowing(self, dispersion: Dispersion) -> "CountData":
         """The same rows with a dispersion."""

@@ -44,10 +44,10 @@ class Wording(NamedTuple):
     unbounded: str
 
 
-def read_options(method: str, cov_type: str) -> tuple[str, str]:
+def read_options(method: str, cov_type: str, *more: str) -> tuple[str, str]:
     return (
         read_choice("method", method, ("ml", "reml")),
-        read_choice("cov_type", cov_type, ("corrected", "plugin")),
+        read_choice("cov_type", cov_type, ("corrected", "plugin", *more)),
     )
 
 
@@ -89,7 +89,7 @@ def covariance_of(
     analysis: ExactAnalysis, fitted: ExactFit, cov_type: str, wording: Wording
 ) -> Covariance:
     """The default one, or the inverse of the observed information, tau2's included."""
-    if cov_type == "corrected" or analysis.known is not None:
+    if cov_type != "plugin" or analysis.known is not None:
         return corrected_covariance(analysis, fitted)
     drift = fitted.drift[0] * np.nan_to_num(_tau2_se(fitted))
     root = np.column_stack([fitted.root[0, 0], drift])

@@ -27,7 +27,7 @@ from ebglm.glm.fitting import read_options
 from ebglm.glm.rate_results import EBGLMResults, EBGLMResultsWrapper
 from ebglm.glm.slope_results import EBGLMSlopeResults
 from ebglm.inference import EBModel
-from ebglm.inference.random_effects import read_tau2
+from ebglm.inference.latent import read_tau2
 from ebglm.memory import check_memory
 
 # The numbers held at the peak: for each row, each cell of the design, and each of its square.
@@ -174,6 +174,7 @@ class EBGLM(EBModel):
         cov_type: str = "corrected",
         *,
         tau2: float | None = None,
+        groups: Any = None,
         dispersion: bool | float | str = "auto",
     ) -> EBGLMResultsWrapper:
         """Estimate the prior and the coefficients.
@@ -183,14 +184,17 @@ class EBGLM(EBModel):
         method : {"ml", "reml"}
             The maximum of the likelihood, or of its integral over the coefficients by Laplace's
             method.
-        cov_type : {"corrected", "plugin"}
+        cov_type : {"corrected", "plugin", "cluster"}
             The default allows for having estimated the variances. "plugin" is the inverse of the
-            observed information with a normal reference, as in lme4 and metafor.
+            observed information with a normal reference, as in lme4 and metafor. "cluster" is CR2
+            with its degrees of freedom.
         tau2 : float, optional
             Take the variance of the units' intercepts as known. 0 gives a plain regression.
+        groups : str, array_like or Series, optional
+            The clusters for "cluster". Without them each unit is its own.
         dispersion : {"auto", True, False} or float
             Whether to allow for rows that vary within a unit more than the model says: by chance,
-            or by slopes of their own. "auto" tests for each, unless ``cov_type`` is "plugin".
+            or by slopes of their own. "auto" does, unless ``cov_type`` is "plugin".
             A number of at least 1 is the known ratio of each count's variance to its family's, such
             as a survey's design effect.
 
@@ -198,14 +202,19 @@ class EBGLM(EBModel):
         -------
         EBGLMResults
         """
-        method, cov_type = read_options(method, cov_type)
+        method, cov_type = read_options(method, cov_type, "cluster")
+        if groups is not None and cov_type != "cluster":
+            raise ValueError('groups= is for cov_type="cluster"; the other types would ignore it.')
         known = read_tau2(tau2, ExactProfile.most_tau2)
         has_slopes = self.effect_names != ["Intercept"]
         if has_slopes and known is not None:
-            raise ValueError("tau2 can be given only when the one random effect is an intercept.")
+            raise ValueError(
+                "tau2= is one variance, and a unit has several effects here. Drop the random "
+                "slopes, or leave out tau2=."
+            )
         ratio, forced = read_dispersion(dispersion), dispersion is True
         data = self._checked_data()
-        is_wary = forced or (cov_type == "corrected" and dispersion is not False)
+        is_wary = forced or (cov_type != "plugin" and dispersion is not False)
         is_wary &= data.groups is not None
         if ratio:
             data = data.allowing(Dispersion(scale=ratio))
@@ -218,9 +227,12 @@ class EBGLM(EBModel):
             analysis = ExactAnalysis(data.profile(), known)
             fields, root = rate_fitting.fit_intercepts(data, analysis, method, cov_type)
         fit = rate_fitting.record(data, fields)
-        if is_wary:
-            covariance = rate_fitting.with_scatter(data, fit, root, forced)
-            fit = dataclasses.replace(fit, covariance=covariance)
+        if cov_type == "cluster":
+            fit = dataclasses.replace(
+                fit, covariance=rate_fitting.clustered(data, fit, root, groups)
+            )
+        elif is_wary:
+            fit = dataclasses.replace(fit, covariance=rate_fitting.raised(data, fit, root))
         results = (EBGLMSlopeResults if has_slopes else EBGLMResults)(self, fit)
         results._data = data
         if not has_slopes:
@@ -236,6 +248,7 @@ class EBGLM(EBModel):
         )
         data = CountData(self.design, self.family)
         data.check_estimable()
+        data.warn_of_wild_counts()
         return data
 
     def predict(self, params: Floats, exog: Floats | None = None) -> Floats:

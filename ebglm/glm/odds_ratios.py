@@ -25,7 +25,7 @@ from ebglm.glm.odds_results import (
     OddsRatioFit,
 )
 from ebglm.inference import EBModel
-from ebglm.inference.random_effects import read_tau2
+from ebglm.inference.latent import read_tau2
 from ebglm.memory import check_memory
 
 # The numbers held at the peak: for each table, each cell of the design, and each of its square.

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.core.exact.profile import ExactProfile
@@ -16,9 +15,10 @@ from ebglm.design import Design
 from ebglm.glm import baseline
 from ebglm.glm.baseline import Baseline, BaselineAnalysis, BaselineScore, BaselineUnits
 from ebglm.glm.conditional import TableProfile, cells_of, make_tables
-from ebglm.glm.fitting import ExactRecord, Wording
+from ebglm.glm.fitting import ExactRecord, Wording, height
 from ebglm.glm.results import ExactResults
 from ebglm.inference import EBResultsWrapper, Summary, Transform
+from ebglm.inference.nested import OTHER_ROWS
 from ebglm.storage import stored
 
 WORDING = Wording("tables", "nearly every table has an empty cell, and they favour different arms")
@@ -59,7 +59,7 @@ class EBOddsRatioResults(ExactResults):
     def _analysis_of(self, exog: Floats) -> ExactAnalysis:
         """These tables on a design, under this fit's choices."""
         if self._fit.baseline is None:
-            return ExactAnalysis(TableProfile(self._profile.units, exog), self._known)
+            return ExactAnalysis(TableProfile(self._profile.units, exog), self._known_tau2)
         scores = self._fit.baseline.score.of(cells_of(self._design), self._design.exog)
         return BaselineAnalysis(self._profile.units, exog, scores)
 
@@ -85,7 +85,7 @@ class EBOddsRatioResults(ExactResults):
         if tables.informative.sum() <= exog.shape[1] or runaway is not None:
             raise ValueError("The other tables do not determine the coefficients.")
         if not self.baseline:
-            fitted = ExactAnalysis(TableProfile(tables, exog), self._known).fit(self.method)
+            fitted = ExactAnalysis(TableProfile(tables, exog), self._known_tau2).fit(self.method)
             return fitted.tau2.item(), fitted.params[0, 0], fitted.root[0, 0]
         cells = cells_of(self._design)[:, others]
         analysis = BaselineAnalysis(tables, exog, BaselineScore.learn(cells, exog).of(cells, exog))
@@ -96,14 +96,18 @@ class EBOddsRatioResults(ExactResults):
         return baseline.whole_variance(fitted), fitted.params[0, 0, :-1], root
 
     def _restricted_llf(self, restricted: Any) -> float:
-        llf = super()._restricted_llf(restricted)
+        if not np.array_equal(cells_of(self._design), cells_of(restricted._design)):
+            raise ValueError(OTHER_ROWS)
         if not (self.baseline or restricted.baseline):
-            return llf
-        return self._analysis_of(restricted._design.exog).fit("ml").loglike.item()
+            return restricted.llf
+        if restricted._known_tau2 is not None:
+            raise ValueError("To test tau2 with a baseline, see heterogeneity().")
+        return height(self._analysis_of(restricted._design.exog).fit(self.method), self.method)
 
-    def _tail(self, lr: float) -> float:
+    @property
+    def _tested_df(self) -> int:
         """With a baseline the statistic is also for its slope."""
-        return special.chdtrc([1, 2], lr).mean() if self.baseline else super()._tail(lr)
+        return 1 + self.baseline
 
     def _more_measures(self) -> dict[str, float]:
         if (found := self._fit.baseline) is None:

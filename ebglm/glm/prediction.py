@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebglm.arrays import Floats, Ints
-from ebglm.core.exact.effects import EffectPosteriors, PriorNodes, square_root
+from ebglm.arrays import Floats, Ints, square_root
+from ebglm.core.exact.effects import EffectPosteriors, PriorNodes
 from ebglm.core.exact.family import CountFamily
 from ebglm.core.posterior import toward_limit
 from ebglm.design import Design, column, to_numbers
@@ -152,6 +152,7 @@ class RatePredictions(ExactResults):
         rows = self._wanted(exog, transform, which, offset)
         linear, family = self._prediction(rows.exog, rows.index), self._family
         linear = replace(linear, predicted_mean=linear.predicted_mean + rows.offset)
+        interval = "plugin" if self.cov_type == "plugin" else "corrected"
         scale = np.asarray if which == "linear" else family.mean
 
         def on_link(alpha: float, of_unit: bool) -> Floats:
@@ -160,7 +161,7 @@ class RatePredictions(ExactResults):
             if of_unit or which in ("own", "average"):
                 found = self._over_units(rows, linear, alpha, of_unit)
             if (own := np.intersect1d(np.flatnonzero(rows.units >= 0), rows.complete)).size:
-                some, effects = rows.take(own), self._posteriors(self.cov_type).effects
+                some, effects = rows.take(own), self._posteriors(interval).effects
                 _, variance, *limits = effects.table(some.units, some.exog, some.random, alpha)
                 found[:, own] = np.sqrt(variance), *(limits + some.offset)
             return found
@@ -170,7 +171,7 @@ class RatePredictions(ExactResults):
             if not of_unit:
                 return np.minimum(lower, point), np.maximum(upper, point)
             # If some unit's rate may be 0 or 1, so may a new one's, though its end must be nearer.
-            is_new = (rows.units < 0) & (which != "linear") & (self.cov_type == "corrected")
+            is_new = (rows.units < 0) & (which != "linear") & (interval == "corrected")
             length = (upper - lower) / 10
             return (
                 toward_limit(lower, 0.0, is_new & self._fit.has_none, length),

@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 
 from ebglm.arrays import Floats
-from ebglm.core.constants import SCATTER_LEVELS
 from ebglm.core.exact.dispersion import Dispersion
-from ebglm.core.exact.effects import PriorNodes, square_root
 from ebglm.core.exact.grouped import GroupedRegression
 from ebglm.core.exact.profile import ExactProfile
-from ebglm.core.exact.scatter import find_scatter
 from ebglm.core.exact.slopes import RULES, SlopeLikelihood
 from ebglm.core.exact.survey import ExactAnalysis
-from ebglm.core.matrix_search import MatrixPeak
 from ebglm.core.mixture import Beliefs
-from ebglm.core.sandwich import RAISED
+from ebglm.core.multilevel.terms import parents
+from ebglm.core.sandwich import ClusterSums
+from ebglm.core.theta.search import Peak
+from ebglm.design import Labels
 from ebglm.exceptions import ConvergenceWarning, warn
 from ebglm.glm import fitting
 from ebglm.glm.checks import check_slopes
 from ebglm.glm.data import CountData
 from ebglm.glm.fitting import ExactRecord, Wording
 from ebglm.inference import Covariance, FixedCovariance
-from ebglm.inference.covariance import CorrectedCovariance
+from ebglm.inference.cluster import cluster_sums_covariance
+from ebglm.inference.covariance import RaisedCovariance, over_nodes
 from ebglm.storage import stored
 
 WORDING = Wording("units", "nearly every unit has no events, or nothing but events")
@@ -94,7 +94,7 @@ def slope_likelihood(data: CountData) -> SlopeLikelihood:
     return SlopeLikelihood(data.counts, data.design.exog, data.random, data.sizes)
 
 
-def slope_peak(likelihood: SlopeLikelihood, method: str, start: Any = None) -> MatrixPeak:
+def slope_peak(likelihood: SlopeLikelihood, method: str, start: Any = None) -> Peak:
     """The estimate of the effects' covariance, if it is finite."""
     peak = likelihood.peak(method, start)
     if likelihood.spread(likelihood.factor_at(peak))[0] > ExactProfile.most_tau2 / 2:
@@ -120,14 +120,12 @@ def fit_slopes(data: CountData, method: str, cov_type: str) -> tuple[dict[str, A
         root = likelihood.observed_root(top, factor[0])
         covariance = FixedCovariance(root, fitting.LARGE_SAMPLE.format("units"))
     else:
-        root, slope = posterior.corrected(params)
-        description = (
-            "Standard errors and degrees of freedom allow for having estimated the variances."
-        )
-        covariance = CorrectedCovariance(root, description, slope)
+        nodes = posterior.coefficient_nodes(top.params[0])
+        covariance = over_nodes(likelihood.basis.to_params, *nodes)
     if not (converged := bool(peak.converged and top.converged[0])):
         warn("The search for the effects' covariance did not converge.", ConvergenceWarning)
-    llf, nodes = fitting.height(top, method), likelihood.regression.nodes or RULES[q][0]
+    factor = likelihood.noise @ factor
+    llf, rule = fitting.height(top, method), likelihood.regression.nodes or RULES[q][0]
     fields = {
         "method": method,
         "cov_type": cov_type,
@@ -142,30 +140,35 @@ def fit_slopes(data: CountData, method: str, cov_type: str) -> tuple[dict[str, A
             *(posterior.priors(target).mixture for target in ("units", "new units"))
         ),
         "converged": converged,
-        "slopes": Slopes(factor[0], posterior.factor, likelihood.noise, nodes),
+        "slopes": Slopes(factor[0], posterior.factor, likelihood.noise, rule),
     }
     return fields, likelihood.basis.to_params @ np.linalg.cholesky(top.inverse[0])
 
 
-def with_scatter(data: CountData, fit: GLMFit, root: Floats, forced: bool) -> Covariance:
-    """The fit's covariance, raised if the units disagree about a coefficient that has no effect."""
-    design, counts, covariance = data.design, data.counts, fit.covariance
-    random = [name for term in design.random for name in term.exog_names]
-    within = counts.within(design.exog)
-    within = within[~within[:, np.isin(design.exog_names, random)].any(axis=1)]
-    if not len(within):
-        return covariance
-    nodes = RULES[len(fit.factor)][0] if fit.slopes else None
-    regression = GroupedRegression(counts, design.exog, data.random, nodes)
-    level = 1.0 if forced else SCATTER_LEVELS[bool(fit.dispersion.parameters)]
-    scatter = find_scatter(regression, PriorNodes.at(fit.params, root, fit.factor), within, level)
-    if scatter is None:
-        return covariance
-    if isinstance(covariance, CorrectedCovariance):
-        own, distance, slope = covariance.root[:, :-1], covariance.root[:, -1], covariance.slope
-    else:
-        own, distance, slope = square_root(covariance.root), np.zeros(len(root)), 0 * root
-    own, slope = scatter.raised(own, slope)
-    return CorrectedCovariance(
-        np.column_stack([own, distance]), covariance.description + RAISED, slope
+def _unit_sums(data: CountData, fit: GLMFit, root: Floats) -> ClusterSums:
+    nodes = fit.slopes.nodes if fit.slopes else None
+    regression = GroupedRegression(data.counts, data.design.exog, data.random, nodes)
+    return regression.unit_sums(fit.params, fit.factor, root)
+
+
+def raised(data: CountData, fit: GLMFit, root: Floats) -> Covariance:
+    """Raised to the sandwich over the units, if their rows differ. ``root`` is the plug-in one."""
+    if not len(data.counts.within(data.design.exog)):
+        return fit.covariance
+    units = {data.group_name: np.arange(fit.units)}
+    return RaisedCovariance.of(fit.covariance, root, units, lambda _: _unit_sums(data, fit, root))
+
+
+def clustered(data: CountData, fit: GLMFit, root: Floats, groups: Any) -> Covariance:
+    """CR2 over the clusters that ``groups`` names, or else over the units."""
+    codes = data.plain.codes
+    clusters = (
+        Labels(codes, data.index) if groups is None else data.design.grouping(groups, "groups")
     )
+    if (holders := parents(codes, fit.units, clusters.codes)) is None:
+        raise ValueError(
+            f'cov_type="cluster" needs independent clusters, and {data.group_name!r} links rows of '
+            "different ones. Use the default cov_type."
+        )
+    sums = _unit_sums(data, fit, root).merged(holders)
+    return cluster_sums_covariance(sums, root, data.design, clusters.levels)

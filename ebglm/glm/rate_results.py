@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.core.exact.effects import EffectPosteriors, PriorNodes, effect_posteriors
@@ -13,16 +12,16 @@ from ebglm.core.exact.grouped import GroupedRegression
 from ebglm.core.exact.rates import ExactRates, RatePosterior
 from ebglm.core.exact.survey import ExactAnalysis
 from ebglm.core.exact.units import LEAST_WEIGHT, ExactUnits
+from ebglm.core.posterior import LIMITS
 from ebglm.design import Design
 from ebglm.exceptions import check_alpha, check_choice
-from ebglm.glm.data import CountData
+from ebglm.glm.data import CountData, group_name
 from ebglm.glm.families import FAMILIES
-from ebglm.glm.fitting import estimate
+from ebglm.glm.fitting import estimate, height
 from ebglm.glm.prediction import RatePredictions
 from ebglm.glm.rate_fitting import WORDING, GLMFit
 from ebglm.inference import EBResultsWrapper, Summary, Transform
-from ebglm.inference.nested import NOT_NESTED, OTHER_ROWS, nested_constraints
-from ebglm.inference.own_coefficients import LIMITS
+from ebglm.inference.nested import OTHER_ROWS
 from ebglm.storage import stored
 
 
@@ -58,22 +57,22 @@ class EBGLMResults(RatePredictions):
 
     @cached_property
     def _analysis(self) -> ExactAnalysis:
-        return ExactAnalysis(self._data.profile(), self._known)
+        return ExactAnalysis(self._data.profile(), self._known_tau2)
 
     @property
     def _estimand(self) -> str:
         return f"{self._family.rate_name} of {self.model.design.endog_name}"
 
     @property
-    def _group_name(self) -> str:
-        design = self.model.design
-        return design.random[0].name if design.random else design.sources.get("groups", "tau2")
+    def _effect_names(self) -> dict[str, list[str]]:
+        return {group_name(self.model.design): self.model.effect_names}
 
     def _unit_index(self, design: Design) -> pd.Index:
         return self._data_of(design).index
 
     @property
-    def _row_weights(self) -> Floats:
+    def row_weights(self) -> Floats:
+        """The weight of each row in the regression: one over its variance about it."""
         information = self._data.counts.information(self._design.exog @ self.params)
         return information / (1 + self.tau2 * information)
 
@@ -123,14 +122,8 @@ class EBGLMResults(RatePredictions):
     def _unit_exog(self, design: Design) -> Floats:
         return self._effects(None if design is self.model.design else design).exog
 
-    def _joint(self, group: str | None, term: str) -> ExactUnits | None:
-        return None if self._fit.slopes else self._effects()
-
-    def random_covariance(self, group: str | None = None) -> pd.DataFrame:
-        """The estimated covariance matrix of a unit's effects: lme4's ``VarCorr``."""
-        check_choice("group", group, (None, self._group_name))
-        factor, names = self._fit.factor, pd.Index(self.model.effect_names, name="term")
-        return pd.DataFrame(factor @ factor.T, names, names.copy())
+    def _random_covariance(self, group: str) -> Floats:
+        return self._fit.factor @ self._fit.factor.T
 
     def standardized_ratios(
         self, alpha: float = 0.05, interval: str = "corrected", *, data: Any = None
@@ -147,7 +140,8 @@ class EBGLMResults(RatePredictions):
             expected count as a fixed standard.
         """
         new = self._read(data)
-        units, (events, size) = self._units(new), self._data_of(new).totals
+        whole = self._with_fitted_rows(new)
+        units, (events, size) = self._units(whole), self._data_of(whole).totals
         check_alpha(alpha)
         check_choice("interval", interval, units.intervals)
         observed, fitted, _, *shrunken = units.table(alpha, interval)
@@ -161,33 +155,22 @@ class EBGLMResults(RatePredictions):
 
     def _fit_to(self, data: CountData) -> tuple[float, Floats, Floats]:
         """tau2, the coefficients and their plug-in root, under this fit's choices."""
-        fitted = estimate(ExactAnalysis(data.profile(), self._known), self.method, WORDING)
+        fitted = estimate(ExactAnalysis(data.profile(), self._known_tau2), self.method, WORDING)
         return fitted.tau2.item(), fitted.params[0, 0], fitted.root[0, 0]
 
-    def compare_lr_test(self, restricted: Any) -> tuple[float, float, int]:
-        """The likelihood-ratio test of a nested ML fit: the statistic, its p-value and its df.
-
-        The restricted fit may lack coefficients, random slopes or their correlations, and is
-        fitted again under this fit's dispersion. For a variance the p-value allows for 0 being a
-        boundary. The chi-square reference rejects too often with few units; `f_test` does not.
-        """
-        fixed = len(nested_constraints(self, restricted))
+    def _restricted_llf(self, restricted: Any) -> float:
+        """The smaller model is fitted again, under this one's dispersion."""
         ours, theirs = self._data, self._data_of(restricted._design)
-        if restricted._family != self._family or self._known != restricted._known:
-            raise ValueError("The two fits must have the same family, link and choice of tau2=.")
-        for name in ("size", "offset", "codes"):
+        if restricted._family != self._family:
+            raise ValueError("The two fits must have the same family and link.")
+        # With no variance between units, it does not matter how the rows are grouped.
+        for name in ("size", "offset", "codes")[: 2 + (restricted._known_tau2 != 0)]:
             if not np.array_equal(getattr(ours.plain, name), getattr(theirs.plain, name)):
                 raise ValueError(OTHER_ROWS)
-        variances = len(ours.covariances - theirs.covariances)
-        if not theirs.covariances <= ours.covariances or not (df := fixed + variances):
-            raise ValueError(NOT_NESTED)
-        statistic = max(2 * (self.llf - restricted._highest(theirs) - theirs.constant), 0.0)
-        on_boundary = len(theirs.random.T) < len(ours.random.T)
-        tails = special.chdtrc([df, max(df - on_boundary, 1e-300)], statistic)
-        return statistic, float(tails.mean()), df
+        return restricted._highest(theirs) + theirs.constant
 
     def _highest(self, data: CountData) -> float:
-        return ExactAnalysis(data.profile(), self._known).fit("ml").loglike.item()
+        return height(ExactAnalysis(data.profile(), self._known_tau2).fit(self.method), self.method)
 
     def _more_measures(self) -> dict[str, float]:
         found = self._fit.dispersion

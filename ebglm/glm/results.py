@@ -5,21 +5,23 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.core.deletions import Deletions, WorkingModel, refit_each
 from ebglm.core.exact.profile import ExactProfile
+from ebglm.core.exact.survey import ExactAnalysis
 from ebglm.core.exact.units import ExactUnits
 from ebglm.design import Design
 from ebglm.glm.fitting import ExactRecord, Wording
 from ebglm.inference import Summary
-from ebglm.inference.random_effects import RandomEffectResults
+from ebglm.inference.nested import chi_square_tail, count_parameters
+from ebglm.inference.one_variance import OneVarianceResults
 
 
-class ExactResults(RandomEffectResults):
+class ExactResults(OneVarianceResults):
     """A subclass supplies ``_analysis``, `_effects` and `_refit`."""
 
+    max_tau2 = ExactProfile.most_tau2
     _wording: ClassVar[Wording]
     _fit: ExactRecord
 
@@ -28,19 +30,17 @@ class ExactResults(RandomEffectResults):
         self._prior_parameters = int(fit.lr is not None)
 
     @property
-    def _known(self) -> float | None:
-        """tau2, if it was given."""
+    def _known_tau2(self) -> float | None:
         return self.tau2 if self._fit.lr is None else None
+
+    @cached_property
+    def _analysis(self) -> ExactAnalysis:
+        raise NotImplementedError
 
     @property
     def _profile(self) -> ExactProfile:
         """That of the formula's own coefficients."""
         return self._analysis.exact
-
-    @property
-    def max_tau2(self) -> float:
-        """The largest tau2 that the model can be given."""
-        return ExactProfile.most_tau2
 
     def _effects(self, new: Design | None = None) -> ExactUnits:
         raise NotImplementedError
@@ -73,11 +73,16 @@ class ExactResults(RandomEffectResults):
         fit = self._fit
         lr = np.nan if fit.lr is None else fit.lr
         values = {"tau2": fit.tau2, "tau2_se": fit.tau2_se, "lr": lr}
-        values |= {"lr_pvalue": 1.0 if lr == 0 else self._tail(lr), "informative": fit.informative}
+        values |= {
+            "lr_pvalue": chi_square_tail(lr, self._tested_df, True),
+            "informative": fit.informative,
+        }
         return pd.Series(values | self._more_measures(), name="heterogeneity")
 
-    def _tail(self, lr: float) -> float:
-        return special.chdtrc(1, lr) / 2
+    @property
+    def _tested_df(self) -> int:
+        """How many parameters the test of no heterogeneity sets to 0."""
+        return max(count_parameters(self._theta_sizes), 1)
 
     def _more_measures(self) -> dict[str, float]:
         return {}
@@ -95,5 +100,5 @@ class ExactResults(RandomEffectResults):
         return {name: value for name, value in facts.items() if not np.isnan(value)}
 
     def _add_variances(self, summary: Summary, alpha: float) -> None:
-        if self.tau2 == 0 and self._known is None:
+        if self.tau2 == 0 and self._known_tau2 is None:
             summary.add_note("tau2 is 0, its boundary, so every estimate lies on the regression.")

@@ -9,6 +9,7 @@ residuals are then 0 along that "lone" direction, and A_j is a generalised inver
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ import pandas as pd
 from scipy import linalg, special
 
 from ebglm.arrays import Floats, Ints, blocks
+from ebglm.core.sandwich import ClusterSums
 from ebglm.design import Design, Labels, name_rows
 from ebglm.design.rank import triangle
 from ebglm.exceptions import warn
@@ -40,6 +42,18 @@ def clustered(design: Design, groups: Any, resid: Floats, sd: Floats) -> Cluster
         clusters = design.grouping(groups, "groups")
     blame = partial(name_lone_cluster, design, clusters.levels)
     return cluster_covariance(design.exog / sd[:, None], resid / sd, clusters.codes, sd, blame)
+
+
+def cluster_sums_covariance(
+    sums: ClusterSums, basis: Floats, design: Design, clusters: pd.Index
+) -> ClusterCovariance:
+    """CR2 from the clusters' sums, which are taken in a ``basis`` of the design's coefficients."""
+
+    def blame(code: int, along: Floats) -> str:
+        return name_lone_cluster(design, clusters, code, basis @ along)
+
+    whitened = cluster_covariance(*sums.pseudo_rows(), blame=blame)
+    return replace(whitened, root=basis @ whitened.root, basis=basis @ whitened.basis)
 
 
 def name_lone_cluster(design: Design, clusters: pd.Index, code: int, direction: Floats) -> str:

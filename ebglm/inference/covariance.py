@@ -1,14 +1,17 @@
 """The uncertainty of the coefficients: a covariance matrix and a df for each contrast."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from ebglm.arrays import Floats, for_products
+from ebglm.arrays import Floats, Ints, for_products, square_root
 from ebglm.core.analysis import Analysis
+from ebglm.core.sandwich import ClusterSums, Excess, raise_to_sandwich, raised_df
+from ebglm.core.theta.summaries import coefficient_errors
 from ebglm.exceptions import check_alpha
 from ebglm.storage import stored
 
@@ -39,6 +42,10 @@ class Covariance(ABC):
     def without_rows(self) -> "Covariance":
         """What ``remove_data`` keeps: nothing that belongs to one row or cluster."""
         return self
+
+    def lr_pvalue(self, statistic: float, contrasts: Floats) -> float:
+        """That of a likelihood ratio against some contrasts being zero."""
+        return float(special.chdtrc(len(contrasts), statistic))
 
     @abstractmethod
     def df(self, contrasts: Floats) -> Floats:
@@ -135,3 +142,75 @@ class WeightsCovariance(Covariance):
             return 1.0, df
         matched = float(4 + (df - 4) * (q + 2) * of_square / (of_trace + 2 * of_square))
         return matched * (df - 2) / (df * (matched - 2)), matched
+
+
+def over_nodes(
+    basis: Floats, weights: Floats, moves: Floats, roots: Floats, scale_df: float = np.inf
+) -> Covariance:
+    """The default covariance with several variances; see `coefficient_errors`.
+
+    ``basis`` takes the nodes' working coefficients to the caller's.
+    """
+    root, whitening, shared = coefficient_errors(weights, moves, roots, scale_df)
+    note = "Standard errors and degrees of freedom allow for having estimated the variances."
+    own = np.zeros(len(root))
+    return WeightsCovariance(basis @ root, note, basis @ whitening, own, tuple(shared), 1.0)
+
+
+@stored("raised-covariance")
+@dataclass(frozen=True)
+class RaisedCovariance(Covariance):
+    """The ``model``'s covariance after `raise_to_sandwich`, which gives each grouping's excess.
+
+    ``basis`` (p x p) is the root of the plug-in covariance, in which those are taken.
+    """
+
+    model: Covariance
+    basis: Floats
+    excesses: dict[str, Excess]
+
+    @classmethod
+    def of(
+        cls,
+        model: Covariance,
+        basis: Floats,
+        groupings: Mapping[str, Ints],
+        sums_of: Callable[[Ints], ClusterSums],
+    ) -> "RaisedCovariance":
+        whitened = np.linalg.solve(basis, model.root).astype(float)
+        found = raise_to_sandwich(whitened, groupings, sums_of)
+        root = np.hstack([model.root, *(basis @ excess.root for excess in found.values())])
+        note = " They are raised where the groups disagree more than the model allows."
+        return cls(root, model.description + note, model, basis, found)
+
+    def _added(self, along: Floats) -> list[Floats]:
+        """What each grouping adds to the variances of contrasts that are in the basis."""
+        return [np.sum((along @ excess.root) ** 2, axis=1) for excess in self.excesses.values()]
+
+    def chief_grouping(self, coefficient: int) -> str:
+        """The one that adds most to a coefficient's variance."""
+        return list(self.excesses)[np.argmax(self._added(self.basis[[coefficient]]))]
+
+    def df(self, contrasts: Floats) -> Floats:
+        along = for_products(contrasts) @ self.basis
+        size = np.linalg.norm(along, axis=1)
+        along, model = along / size[:, None], (self.model.std_err(contrasts) / size) ** 2
+        noises = [excess.noise(along) for excess in self.excesses.values()]
+        return np.minimum(self.model.df(contrasts), raised_df(model, self._added(along), noises))
+
+    def _together(self, contrasts: Floats) -> tuple[float, float]:
+        """For some contrasts, the model's average share of their variance, and their most df."""
+        whitened = np.linalg.solve(square_root(contrasts @ self.root), contrasts).astype(float)
+        along, model = whitened @ self.basis, np.mean(self.model.std_err(whitened) ** 2)
+        added = [each.mean() for each in self._added(along)]
+        noises = [excess.joint_noise(along) for excess in self.excesses.values()]
+        return float(model), float(raised_df(np.array(model), added, noises))
+
+    def joint(self, contrasts: Floats) -> tuple[float, float]:
+        factor, df = self.model.joint(contrasts)
+        return factor, min(df, self._together(contrasts)[1])
+
+    def lr_pvalue(self, statistic: float, contrasts: Floats) -> float:
+        """The statistic is first cut to the share of the variance that is the model's."""
+        (share, df), q = self._together(contrasts), len(contrasts)
+        return float(special.fdtrc(q, min(df, 1e9), share * statistic / q))

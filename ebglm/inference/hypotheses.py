@@ -15,6 +15,7 @@ from statsmodels.stats.contrast import (
 )
 
 from ebglm.inference import contrasts, grid
+from ebglm.inference.batch import term_contrasts
 from ebglm.inference.marginal import MarginalMeans
 
 
@@ -48,14 +49,13 @@ class HypothesisResults(LikelihoodModelResults):
         combine_terms: list[str] | None = None,
         scalar: bool = True,
     ) -> WaldTestResults:
-        """A joint test of each term's columns, given all other terms.
+        """A joint test of each term's columns, given all other terms and any constant.
 
         With an interaction, the column ``at`` says where the test of a term within it holds.
         `term_tests` averages over the levels instead.
         """
-        identity = np.eye(len(self.params))
         terms = [
-            (name, identity[columns])
+            (name, term_contrasts(self.model.design, columns))
             for name, columns in self.model.design.terms.items()
             if len(columns) > skip_single
         ]

@@ -70,15 +70,19 @@ class Influence:
 def influence(
     whole: WorkingModel,
     deleted: Deletions,
-    bse_at: Callable[[Floats], Floats],
     index: pd.Index,
     names: list[str],
+    bse_at: Callable[[Floats], Floats] | None = None,
 ) -> Influence:
-    """Compare the whole fit with the fits that leave each unit out."""
+    """Compare the whole fit with the fits that leave each unit out.
+
+    ``bse_at`` gives the whole fit's standard errors at other values of tau2, if they are to follow.
+    """
     exog, total, change = whole.exog, whole.total, whole.params - deleted.params
     hat = np.sum((exog @ whole.root) ** 2, axis=1) / total
-    tau2 = np.nan_to_num(deleted.tau2)
-    bse = np.vstack([bse_at(tau2[part]) for part in blocks(len(tau2), 1000 + len(names) ** 2)])
+    bse, tau2 = np.linalg.norm(whole.root, axis=1), np.nan_to_num(deleted.tau2)
+    if bse_at:
+        bse = np.vstack([bse_at(tau2[part]) for part in blocks(len(tau2), 1000 + len(names) ** 2)])
     room = np.where(hat < 1 - 1e-10, 1 - hat, np.nan)
     with np.errstate(invalid="ignore"):  # a row of zeros has no leverage
         dffits = np.sum(change * exog, axis=1) / np.sqrt(hat * (total - whole.tau2 + deleted.tau2))

@@ -1,26 +1,33 @@
 """Whether one fit is nested in another, as a likelihood-ratio test needs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from ebglm.arrays import Floats
+from ebglm.core.theta.parameters import Matrix
+from ebglm.design import RandomTerm
 
 NOT_NESTED = "The restricted fit must be nested in this one, with fewer terms."
 OTHER_ROWS = "The two fits must use the same rows. Did a gap drop some from one?"
 
 
-def nested_constraints(full: Any, restricted: Any, allow_reml: bool = False) -> Floats:
+def nested_constraints(full: Any, restricted: Any) -> Floats:
     """The combinations of the full fit's coefficients that the restricted one sets to zero.
 
-    If REML fits are allowed, there must be none between them.
+    Between REML fits there must be none.
     """
     if type(restricted.model) is not type(full.model):
         raise ValueError("The two fits must be of the same kind of model.")
     ours, theirs = full._design, restricted._design
     df, methods = len(full.params) - len(restricted.params), {full.method, restricted.method}
-    if methods != {"ml"} and not (allow_reml and methods == {"reml"} and df == 0):
-        raise ValueError('A likelihood-ratio test needs two fits with method="ml".')
+    if methods != {"ml"} and not (methods == {"reml"} and df == 0):
+        raise ValueError(
+            'A likelihood-ratio test needs two fits with method="ml", or with "reml" and the '
+            "same fixed terms."
+        )
     if not np.array_equal(ours.endog, theirs.endog):
         raise ValueError(OTHER_ROWS)
     if not _same_matrix(ours.covariance, theirs.covariance):
@@ -35,5 +42,32 @@ def nested_constraints(full: Any, restricted: Any, allow_reml: bool = False) -> 
 
 def _same_matrix(ours: Any, theirs: Any) -> bool:
     if ours is None or theirs is None:
-        return ours is theirs
+        return all(each is None or each.is_diagonal for each in (ours, theirs))
     return not (ours.to_sparse() != theirs.to_sparse()).nnz
+
+
+def check_random_nested(ours: Sequence[RandomTerm], theirs: Sequence[RandomTerm]) -> None:
+    """Refuse a smaller model with a random term that is no part of one of ours."""
+    for term in theirs:
+        if not any(
+            set(term.exog_names) <= set(own.exog_names)
+            and term.groups.determines(own.groups)
+            and own.groups.determines(term.groups)
+            and (term.correlation is None) == (own.correlation is None)
+            for own in ours
+        ):
+            raise ValueError(
+                f"The restricted fit must be nested in this one, which lacks its {term.written!r}."
+            )
+
+
+def count_parameters(sizes: Sequence[int]) -> int:
+    """In covariance matrices of these sizes."""
+    return sum(Matrix(size).dimension for size in sizes)
+
+
+def chi_square_tail(statistic: float, df: int, on_boundary: bool) -> float:
+    """With a variance of 0 under the hypothesis, half the statistics have one df less."""
+    if not statistic:
+        return 1.0
+    return float(special.chdtrc([df, max(df - on_boundary, 1e-300)], statistic).mean())

@@ -82,6 +82,12 @@ class Posterior(Answer):
 
     def _sign_errors(self, threshold: Any) -> Floats:
         threshold = self._threshold(threshold)
+        if not self._units.signed and not np.any(threshold):
+            raise ValueError(
+                "Every true rate is above 0, so their signs are not in doubt. Give false_sign_rate "
+                "a threshold; or, for units that are above or below a typical one, ask EBGLM's "
+                "results for posterior(deviations=True)."
+            )
         units = self._with_nulls() if self._t_errors and not np.any(threshold) else self._units
         return np.minimum(units.sign_errors(threshold), 1)
 

@@ -14,7 +14,7 @@ from ebglm.design import name_rows
 from ebglm.exceptions import warn
 from ebglm.inference import contrasts
 from ebglm.inference.base import FitResults
-from ebglm.inference.covariance import Covariance, FixedCovariance, critical_value
+from ebglm.inference.covariance import Covariance, FixedCovariance, RaisedCovariance, critical_value
 from ebglm.inference.grid import conditions
 from ebglm.inference.hypotheses import HypothesisResults
 from ebglm.inference.model import EBModel
@@ -23,6 +23,8 @@ from ebglm.inference.summary import Summary
 from ebglm.inference.tables import make_table
 from ebglm.inference.transforms import Transform, applies_to_differences
 from ebglm.storage import read
+
+NOTED_RISE = 1.2  # a standard error raised by this factor gets a note
 
 
 class Fit(Protocol):
@@ -245,8 +247,9 @@ class EBResults(FitResults, HypothesisResults):
         limits = f"[{alpha / 2:g} {1 - alpha / 2:g}]"
         table.columns = [head, "std err", "df", letter, f"P>|{letter}|", *limits.split()]
         if len(table):
-            summary.add_frame("Coefficients", table, most=60)
             summary.add_note(self._fit.covariance.description)
+            self._note_raised(summary, table)
+            summary.add_frame("Coefficients", table, most=60)
         self._add_common_notes(summary, transform)
         if slopes is not None:
             summary.add_note(self._slopes_note(slopes))
@@ -259,10 +262,31 @@ class EBResults(FitResults, HypothesisResults):
         self._add_details(summary, alpha, transform)
         return summary
 
+    def _note_raised(self, summary: Summary, table: pd.DataFrame) -> None:
+        """Show the model's standard errors beside any that were raised by much, and say why."""
+        covariance = self._fit.covariance
+        if not isinstance(covariance, RaisedCovariance):
+            return
+        usual = np.linalg.norm(covariance.model.root, axis=1)
+        if (raised := self.bse > NOTED_RISE * usual).any():
+            table["model std err"] = usual
+            most = int(np.argmax(self.bse / usual))
+            name, group = self.model.exog_names[most], covariance.chief_grouping(most)
+            summary.add_note(
+                f"The standard error of {name} is {self.bse[most] / usual[most]:.1f} times the "
+                f"model's, because the groups of {group} disagree about it. If it changes within "
+                f"those groups, give it a random slope by {group}."
+                + f" Other errors raised by a fifth or more: {raised.sum() - 1}."
+                * int(raised.sum() > 1)
+            )
+
     def _fit_without_rows(self) -> Any:
         return dataclasses.replace(self._fit, covariance=self._fit.covariance.without_rows())
 
     @classmethod
     def load(cls, fname: Any) -> Any:
         """Read saved results. The file is a pickle and can run code: open only files you trust."""
-        return read(fname, getattr(cls, "_wrapper", LikelihoodResultsWrapper))
+        wrappers = getattr(cls, "_wrapper", LikelihoodResultsWrapper).__mro__
+        # Which solver's class a fit has is not the caller's concern, so any of the model's will do.
+        ours = [wrapper for wrapper in wrappers if "_wraps" in vars(wrapper)]
+        return read(fname, ours[-1] if ours else LikelihoodResultsWrapper)

@@ -1,14 +1,16 @@
 """What the results of every model that shrinks offer, written once on `UnitPosterior`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
+from ebglm.core.derived import FirstUnits
 from ebglm.core.posterior import COLUMNS, UNTRANSFORMED, UnitPosterior
 from ebglm.design import Design
+from ebglm.design.joining import with_fitted_rows
 from ebglm.design.later import unit_column
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import forest
@@ -37,14 +39,38 @@ class ShrinkageResults(FitResults):
         """Each fitted unit's interval from its own data alone; NaN if the model has none."""
         return self._units().own_limits(alpha)
 
-    def _read(self, data: Any) -> Design | None:
-        return None if data is None else self.model._observe(data)
+    def _read(self, data: Any, covariance: Any = None) -> Design | None:
+        if covariance is None:
+            return None if data is None else self.model._observe(data)
+        if data is None or self.model.design.covariance is None:
+            raise ValueError("covariance= goes with data=, for a model that was given one.")
+        return self.model._observe(data, covariance)
+
+    def _with_fitted_rows(self, new: Design | None) -> Design | None:
+        return new and with_fitted_rows(new, self.model.design)
+
+    def _scored(
+        self,
+        units_of: Callable[[Design | None], UnitPosterior],
+        new: Design | None,
+        count: int | None = None,
+    ) -> UnitPosterior:
+        """The posterior of the ``count`` units in some new rows, given the fitted rows too."""
+        whole = self._with_fitted_rows(new)
+        if new is None or whole is new:
+            return units_of(new)
+        return FirstUnits(units_of(whole), count or len(self._unit_index(new)))
 
     def _unit_table(
-        self, names: Sequence[str], values: Floats, new: Design | None, transform: Transform
+        self,
+        names: Sequence[str],
+        values: Floats,
+        new: Design | None,
+        transform: Transform,
+        index: pd.Index | None = None,
     ) -> pd.DataFrame:
         """Label columns of the units. A new row with a gap keeps its place, with NaN."""
-        index = self._unit_index(new or self._design)
+        index = self._unit_index(new or self._design) if index is None else index
         table = make_table(
             (tuple(names), values.reshape(len(names), -1)), index, transform, UNTRANSFORMED
         )
@@ -77,8 +103,11 @@ class ShrinkageResults(FitResults):
         transform: Transform = None,
         *,
         data: Any = None,
+        covariance: Any = None,
     ) -> pd.DataFrame:
         """Each unit's estimate, shrunk toward the prior, with an interval for its true value.
+
+        The units are the rows of `EBNormalRegression`, and elsewhere the first grouping's groups.
 
         Parameters
         ----------
@@ -86,13 +115,17 @@ class ShrinkageResults(FitResults):
             One minus the level.
         interval : str
             The default, "corrected", allows for having estimated the prior, and "plugin" takes it
-            as known. Normal units also have "cox", "blup" (metafor's), "prasad-rao" (sae's) and
-            "robust", which holds on average for any prior and has its own weights.
+            as known. Normal models also have "blup" (metafor's). With one variance they have "cox",
+            "prasad-rao" (sae's) and "robust", which holds on average for any prior and has its own
+            weights.
         transform : callable, optional
             A monotone function such as ``np.exp``, for all but ``weight`` and ``std_err``.
         data : DataFrame, optional
             Newly observed units, to be scored under the fitted prior with no refit. They need the
-            columns that the model was given.
+            columns that the model was given. A group that the fit knows is updated: its fitted rows
+            count too, unless the data were removed, and count once if they are given again.
+        covariance : optional
+            That of the new rows' errors, if the model was given one.
 
         Returns
         -------
@@ -101,8 +134,8 @@ class ShrinkageResults(FitResults):
             ``weight`` on the first (not for a Pearson prior), the shrunken ``estimate``, its root
             mean squared error as ``std_err``, and the limits ``lower`` and ``upper``.
         """
-        new = self._read(data)
-        return self._shrunken(self._units(new), alpha, interval, transform, new)
+        new = self._read(data, covariance)
+        return self._shrunken(self._scored(self._units, new), alpha, interval, transform, new)
 
     def unshrunken(self, alpha: float = 0.05, transform: Transform = None) -> pd.DataFrame:
         """Each unit's estimate from its own data, and what the prior expects of it.
@@ -182,5 +215,8 @@ class ShrinkageResults(FitResults):
 
         ``data`` is as for `shrunken`; its rows with gaps are left out.
         """
-        new = self._read(data)
-        return Posterior(self._units(new), self._unit_index(new or self._design).copy())
+        return self._posterior(self._read(data))
+
+    def _posterior(self, new: Design | None) -> Posterior:
+        index = self._unit_index(new or self._design).copy()
+        return Posterior(self._scored(self._units, new), index)

@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
+from ebglm.core.posterior import LIMITS
 from ebglm.design import as_frame, column, name_rows, to_numbers
 from ebglm.design.checks import refuse
 from ebglm.exceptions import check_choice
 from ebglm.inference import Transform, critical_value, make_table
-from ebglm.inference.random_effects import LIMITS, RandomEffectResults
+from ebglm.inference.one_variance import OneVarianceResults
 
 
-class AreaResults(RandomEffectResults):
+class AreaResults(OneVarianceResults):
     """A part of `EBNormalResults`."""
 
     def area_estimates(

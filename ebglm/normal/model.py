@@ -1,24 +1,26 @@
 """The normal empirical Bayes regression."""
 
 import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from ebglm import design as designs
+from ebglm.arrays import Floats
 from ebglm.core.gaussian.analysis import METHODS, GaussianAnalysis
 from ebglm.core.gaussian.regression import WeightedFit
+from ebglm.core.sandwich import ClusterSums
 from ebglm.core.variances.guard import read_switch
 from ebglm.design import Design
 from ebglm.design.observe import observe
 from ebglm.exceptions import read_choice
 from ebglm.inference import Covariance, EBModel, clustered
-from ebglm.inference.covariance import CorrectedCovariance
-from ebglm.inference.random_effects import read_tau2
+from ebglm.inference.covariance import RaisedCovariance
+from ebglm.inference.latent import read_tau2
 from ebglm.normal import coefficients, many
 from ebglm.normal.multilevel import (
-    EBNormalMultilevelResultsWrapper,
-    Structure,
+    KnownErrorsModel,
     fit_multilevel,
     is_multilevel,
 )
@@ -151,16 +153,19 @@ class EBNormalRegression(EBModel):
     def _adopt(self, design: Design) -> None:
         super()._adopt(design)
         self._replicated: Replicated | None = None
-        if "nobs" not in design.numbers:
-            self.variance = known_variance(design)
-        elif len(design.endog):
-            self._moderate("auto")
-        if is_multilevel(design) and len(design.endog):
-            self._structure = Structure(design)
+        if len(design.endog):
+            self._take_errors("auto")
+        else:
+            self.variance = np.empty(0)
 
-    def _moderate(self, choice: VarianceChoice | bool | str) -> None:
-        self._replicated = Replicated.of(self.design, choice)
-        self.variance = self._replicated.variance
+    def _take_errors(self, choice: VarianceChoice | bool | str) -> None:
+        if "nobs" in self.design.numbers:
+            self._replicated = Replicated.of(self.design, choice)
+        self.variance = (
+            self._replicated.variance if self._replicated else known_variance(self.design)
+        )
+        if is_multilevel(self.design):
+            self._multilevel = KnownErrorsModel(self.design, self.variance)
 
     def _under(self, choice: VarianceChoice | bool | str | None) -> Self:
         """This model, or a copy of it whose estimated variances follow another choice."""
@@ -171,7 +176,7 @@ class EBNormalRegression(EBModel):
         ):
             return self
         other = copy.copy(self)
-        other._moderate(choice)
+        other._take_errors(choice)
         return other
 
     def _analyse(self, tau2: float | None) -> GaussianAnalysis:
@@ -223,9 +228,10 @@ class EBNormalRegression(EBModel):
         Returns
         -------
         EBNormalResults or EBNormalMultilevelResults
-            The second with random terms or ``covariance=``. They take "ml" or "reml", the normal
-            prior, and any ``cov_type`` but "knapp-hartung". The clusters are by default their top
-            level. With "reml" and "plugin" the fit is metafor's ``rma.mv``.
+            The second with random terms or correlated errors. They take "ml" or "reml", and any
+            ``cov_type`` but "knapp-hartung". The clusters are by default their top level, and the
+            prior is that of the rows' own effects. With "reml" and "plugin" the fit is metafor's
+            ``rma.mv``.
         """
         method = read_choice("method", method, METHODS)
         cov_type = read_choice("cov_type", cov_type, (*coefficients.COV_TYPES, "cluster"))
@@ -236,11 +242,12 @@ class EBNormalRegression(EBModel):
         own_spread = read_switch("own_spread", own_spread)
         if own_spread != "auto" and self._replicated is None:
             raise ValueError("own_spread= is for estimated variances. Give the model nobs= too.")
-        if is_multilevel(self.design):
-            return fit_multilevel(self, method, cov_type, read_tau2(tau2), groups, prior)
         k, p = self.exog.shape
         prior = read_prior(prior, k - p, p, tau2 is not None)
-        return self._under(own_spread)._fit(method, cov_type, read_tau2(tau2), groups, prior)
+        model, options = self._under(own_spread), (method, cov_type, read_tau2(tau2), groups, prior)
+        return (
+            fit_multilevel(model, *options) if is_multilevel(self.design) else model._fit(*options)
+        )
 
     def _fit(
         self, method: str, cov_type: str, known: float | None, groups: Any, prior: str = "normal"
@@ -253,18 +260,13 @@ class EBNormalRegression(EBModel):
             )
         analysis, replicated = self._analyse(known), self._replicated
         fitted = analysis.fit(method)
+        covariance: Covariance
         if cov_type == "cluster":
-            covariance = self._cluster_covariance(fitted, groups)
+            covariance = clustered(self.design, groups, *self._residuals(fitted))
         else:
             covariance = coefficients.covariance(analysis, fitted, cov_type)
-        if replicated and isinstance(covariance, CorrectedCovariance):
-            resid, total = (
-                self.endog - self.exog @ fitted.params[0, 0],
-                self.variance + fitted.tau2[0],
-            )
-            covariance = replicated.covariance(
-                covariance, self.exog, resid, total, fitted.root[0, 0]
-            )
+        if replicated and cov_type == "corrected" and replicated.choice.own_spread is not True:
+            covariance = self._raised(covariance, fitted)
         llf, tau2 = float(analysis.llf(fitted, method)[0]), float(fitted.tau2[0, 0])
         fit = NormalFit(
             method,
@@ -282,10 +284,16 @@ class EBNormalRegression(EBModel):
         results._analysis, results._fitted = analysis, fitted
         return results._wrapped()
 
-    def _cluster_covariance(self, fitted: WeightedFit, groups: Any) -> Covariance:
-        sd = np.sqrt(self.variance + fitted.tau2[0])
-        resid = self.endog - self.exog @ fitted.params[0, 0]
-        return clustered(self.design, groups, resid, sd)
+    def _residuals(self, fitted: WeightedFit) -> tuple[Floats, Floats]:
+        """Each row's, and its standard deviation."""
+        return self.endog - self.exog @ fitted.params[0, 0], np.sqrt(self.variance + fitted.tau2[0])
+
+    def _raised(self, model: Covariance, fitted: WeightedFit) -> Covariance:
+        """Means of a few rows each are groups, and get the rule that groups of rows get."""
+        (resid, sd), root = self._residuals(fitted), fitted.root[0, 0]
+        whitened = self.exog @ root / sd[:, None]
+        sums = partial(ClusterSums.of, whitened, whitened, resid / sd, whitened[:0])
+        return RaisedCovariance.of(model, root, {"rows": np.arange(len(sd))}, sums)
 
     @classmethod
     def fit_many(
@@ -322,4 +330,4 @@ class EBNormalRegression(EBModel):
         )
 
 
-EBNormalResultsWrapper._model = EBNormalMultilevelResultsWrapper._model = EBNormalRegression
+EBNormalResultsWrapper._model = EBNormalRegression

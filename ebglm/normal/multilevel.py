@@ -1,5 +1,7 @@
 """The normal model with random terms above its rows, or with correlated sampling errors."""
 
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,29 +9,31 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.core.multilevel.clusters import weights_in_mean
+from ebglm.core.flexible.base import NormalStage
+from ebglm.core.multilevel.clusters import left_out
 from ebglm.core.multilevel.errors import Errors, find_blocks
 from ebglm.core.multilevel.likelihood import MixedLikelihood
-from ebglm.core.multilevel.units import MixedUnits
+from ebglm.core.posterior import UnitPosterior
 from ebglm.design import Design, name_rows
-from ebglm.inference import EBResultsWrapper, Summary, Transform
-from ebglm.inference.multilevel.fitting import Fitting, check_offered
-from ebglm.inference.multilevel.groups import ROWS
+from ebglm.inference import Summary, Transform
+from ebglm.inference.latent import ROWS
+from ebglm.inference.multilevel.fitting import Fitting, MixedFit, check_offered
 from ebglm.inference.multilevel.problem import MOST_DENSE, Problem
 from ebglm.inference.multilevel.results import EBMultilevelResults
-from ebglm.inference.multilevel.targets import Solved
-from ebglm.inference.nested import OTHER_ROWS
-from ebglm.normal.sampling import known_variance
+from ebglm.normal.replicated import Replicated, errors_of
+from ebglm.normal.results import EBNormalResultsWrapper
+from ebglm.normal.sampling import check_same_errors, known_variance
+from ebglm.normal.shape import PriorShapeResults
 from ebglm.storage import stored
 
 
 def is_multilevel(design: Design) -> bool:
-    return bool(design.random) or design.covariance is not None
+    """Whether the model has more than independent rows with one variance between them."""
+    return bool(design.random or (design.covariance and not design.covariance.is_diagonal))
 
 
-def known_errors(design: Design) -> Errors:
+def known_errors(design: Design, variance: Floats) -> Errors:
     """The sampling errors of a design's rows, which must have a positive definite covariance."""
-    variance = known_variance(design)
     if design.covariance is None:
         return Errors(variance)
     matrix = design.covariance.to_sparse()
@@ -45,15 +49,10 @@ def known_errors(design: Design) -> Errors:
     return errors
 
 
-class Structure:
+class KnownErrorsModel:
     """A checked design. A term that gives each row an effect of its own ``absorbs`` tau2."""
 
-    def __init__(self, design: Design) -> None:
-        if "nobs" in design.numbers:
-            raise ValueError(
-                "With random terms or covariance=, the sampling variances must be known ones. For "
-                "means of a few rows each, give those rows to EBVarianceWLS."
-            )
+    def __init__(self, design: Design, variance: Floats) -> None:
         if not design.exog_names:
             raise ValueError(
                 "A model with random terms or covariance= needs a coefficient. For a common mean "
@@ -66,7 +65,7 @@ class Structure:
                     f"In {term.written!r}, each level of {term.name!r} has one row, so the term "
                     "repeats tau2, which every row has already. Leave that level out."
                 )
-        self.errors = known_errors(design)
+        self.errors = known_errors(design, variance)
         if np.ptp(np.log10(self.errors.variance)) > 12:
             raise ValueError(
                 "The sampling variances differ by a factor of over 1e12, too much for a model with "
@@ -96,34 +95,41 @@ class Structure:
 def fit_multilevel(
     model: Any, method: str, cov_type: str, tau2: float | None, groups: Any, prior: str
 ) -> "EBNormalMultilevelResultsWrapper":
-    check_offered("prior", prior, ("auto", "normal"))
     check_offered("method", method, ("ml", "reml"))
     check_offered("cov_type", cov_type, ("corrected", "plugin", "cluster"))
-    structure: Structure = model._structure
-    absorbed = tau2 is None and structure.absorbs is not None
+    known: KnownErrorsModel = model._multilevel
+    absorbed = tau2 is None and known.absorbs is not None
     tau2 = 0.0 if absorbed else tau2
-    if structure.system.nobs == model.exog.shape[1]:
+    if known.system.nobs == model.exog.shape[1]:
         raise ValueError("There are as many coefficients as observations. Use fewer terms.")
-    fitting = structure.fitting(method, tau2)
-    errors = structure.measures() | {"absorbed": absorbed}
-    fit = fitting.record(cov_type, fitting.covariance(cov_type, groups), tau2=tau2, errors=errors)
+    fitting = known.fitting(method, tau2)
+    errors: dict[str, Any] = known.measures() | {"absorbed": absorbed}
+    errors["variances"] = model._replicated and model._replicated.choice
+    covariance = fitting.covariance(cov_type, groups)
+    fit = fitting.record(cov_type, covariance, tau2=tau2, errors=errors, prior=prior)
     return EBNormalMultilevelResults._of(model, fitting, fit)
 
 
-class EBNormalMultilevelResults(EBMultilevelResults):
+class EBNormalMultilevelResults(EBMultilevelResults, PriorShapeResults):
     """What ``EBNormalRegression.fit`` returns for random terms or ``covariance=``.
 
     Under REML ``llf`` is that of orthonormal error contrasts, as in metafor.
     """
 
     _title = "Empirical Bayes Multilevel Normal Regression Results"
-    predicts = "true effect"
+
+    def __init__(self, model: Any, fit: MixedFit) -> None:
+        self._variance_choice = fit.errors.get("variances")
+        super().__init__(model._under(self._variance_choice), fit)
+
+    @property
+    def _known_tau2(self) -> float | None:
+        return self._fit.tau2 if self._has_row_level else None
 
     @property
     def tau2(self) -> float:
         """The variance of the rows' true effects about their groups'."""
-        estimate = self._fit.coordinates.unit**2 * float(self._fit.top.tau2[0])
-        return estimate if self._fit.tau2 is None else self._fit.tau2
+        return super().tau2 if self._has_row_level else 0.0
 
     @property
     def _has_row_level(self) -> bool:
@@ -133,37 +139,46 @@ class EBNormalMultilevelResults(EBMultilevelResults):
     def _error_variance(self) -> Floats:
         return self.model.variance
 
-    def shares(self) -> pd.Series:
-        """Each row's percentage of the weight: without moderators, in the pooled estimate.
-
-        These are metafor's "rowsum" weights. Among correlated rows one may be negative.
-        """
-        weights = weights_in_mean(self._likelihood.system, self._fit.top.roots, self._fit.top.tau2)
-        return pd.Series(100 * weights / weights.sum(), self._design.index.copy(), name="share")
+    def _errors_in(self, design: Design) -> tuple[Floats, Replicated | None]:
+        """The sampling variances of some rows, and their moderation if they are estimates."""
+        replicated = self._variance_choice and Replicated.of(design, self._variance_choice)
+        return replicated.variance if replicated else known_variance(design), replicated
 
     def _likelihood_of(self, problem: Problem) -> MixedLikelihood:
         known = None if self._fit.tau2 is None else float(self._fit.top.tau2[0])
-        return MixedLikelihood(problem.system(known_errors(problem.design)), known)
+        errors = known_errors(problem.design, self._errors_in(problem.design)[0])
+        return MixedLikelihood(problem.system(errors), known)
 
-    def _refit(self, design: Design) -> Fitting:
+    def _fitting_of(self, design: Design) -> Fitting:
         problem = Problem.of(design, unit=self._fit.coordinates.unit)
         return Fitting(problem, self._likelihood_of(problem), self.method)
 
-    def _units(self, new: Design | None = None) -> MixedUnits:
-        return self._solved(new).rows(known_variance(new or self._design))
+    @cached_property
+    def _own_stage(self) -> NormalStage:
+        return self._stage_of(None)
 
-    def _deviation_units(self, solved: Solved, group: str, term: str) -> MixedUnits:
-        if group != ROWS or term != "Intercept":
-            return super()._deviation_units(solved, group, term)
-        return solved.row_deviations()
+    def _stage(self, new: Design | None = None) -> NormalStage:
+        return self._own_stage if new is None else self._stage_of(new)
 
-    def _coefficient_units(self, solved: Solved, group: str) -> dict[str, MixedUnits | None]:
-        if group == ROWS:
-            raise ValueError(
-                "Own coefficients are those of a random term's groups. For the rows, see "
-                'shrunken() and deviations("tau2").'
-            )
-        return super()._coefficient_units(solved, group)
+    def _stage_of(self, new: Design | None) -> NormalStage:
+        """Each row against what the others say of it, were their errors independent of its own."""
+        design, solved, top = new or self._design, self._solved(new), self._fit.top
+        (variance, replicated), unit = self._errors_in(design), self._fit.coordinates.unit
+        units = solved.rows(variance)
+        if replicated:
+            units.ratio = replicated.widening(np.ones(1), 0.05)
+        system = solved.solution.system
+        if system.errors.rotation is not None:
+            system = solved.problem.system(Errors(variance))
+        resid, spread, error = left_out(system, top)
+        errors, centre = errors_of(design, variance, replicated), design.endog - unit * resid
+        count, square = len(self.params), unit**2
+        return NormalStage(units, errors, centre, square * spread, count, lambda: square * error)
+
+    def _units(self, new: Design | None = None) -> UnitPosterior:
+        if self._fit.prior == "normal" and not self._variance_choice:  # which needs no stage
+            return self._solved(new).rows(known_variance(new or self._design))
+        return super()._units(new)
 
     def heterogeneity(self) -> pd.Series:
         """Cochran's ``q`` with its df and p-value, and I2 in percent: in all, and by level.
@@ -171,7 +186,7 @@ class EBNormalMultilevelResults(EBMultilevelResults):
         A level's I2 is its variance in the average row, over that of all levels plus the typical
         sampling variance.
         """
-        fit, by_level = self._fit, dict.fromkeys(self._levels, 0.0)
+        fit, by_level = self._fit, dict.fromkeys(self._effect_names, 0.0)
         for term, root, count in zip(
             self.model.design.random, fit.top.roots, fit.counts, strict=True
         ):
@@ -183,12 +198,16 @@ class EBNormalMultilevelResults(EBMultilevelResults):
         measures = {"q": q, "q_df": self.df_resid, "q_pvalue": special.chdtrc(self.df_resid, q)}
         return pd.Series(measures | {"i2": sum(shares.values())} | shares, name="heterogeneity")
 
-    def _restricted_fit(self, restricted: Any) -> tuple[float, int]:
-        if not np.allclose(self.model.variance, restricted.model.variance, rtol=1e-12, atol=0):
-            raise ValueError(OTHER_ROWS)
-        if self._has_row_level and self._fit.tau2 not in (None, restricted.tau2):
-            raise ValueError("This fit fixes tau2, so the restricted one must fix it there too.")
-        return restricted.llf, self._prior_parameters - restricted._prior_parameters
+    def _restricted_fit(self, restricted: Any) -> tuple[float, list[int]]:
+        check_same_errors(self, restricted)
+        if not self._variance_choice:
+            return restricted.llf, restricted._theta_sizes
+        # Estimated variances depend on the formula, and the test must hold them fixed.
+        smaller = KnownErrorsModel(restricted._design, self.model.variance)
+        return smaller.fitting(self.method, restricted._known_tau2).llf, restricted._theta_sizes
+
+    def _fit_without_rows(self) -> MixedFit:
+        return replace(super()._fit_without_rows(), choice=self._choice_with_prior)
 
     def _prior_facts(self) -> dict[str, Any]:
         found = self.heterogeneity()
@@ -199,11 +218,12 @@ class EBNormalMultilevelResults(EBMultilevelResults):
         }
 
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
-        if len(self._levels) > 1:
-            shares = self.heterogeneity()[[f"i2[{name}]" for name in self._levels]]
-            levels = pd.Index(self._levels, name="group")
+        if len(levels := pd.Index(list(self._effect_names), name="group")) > 1:
+            shares = self.heterogeneity()[[f"i2[{name}]" for name in levels]]
             summary.add_frame("I2 by level", pd.DataFrame({"I2 (%)": shares.to_numpy()}, levels))
         super()._add_details(summary, alpha, transform)
+        for choice in filter(None, (self._choice, self._variance_choice)):
+            summary.add_note(choice.describe())
         if not self._has_row_level:
             summary.add_note("The random terms give each row an effect of its own, so tau2 is 0.")
         if self._has_rows:
@@ -211,5 +231,5 @@ class EBNormalMultilevelResults(EBMultilevelResults):
 
 
 @stored("normal-multilevel-results")
-class EBNormalMultilevelResultsWrapper(EBResultsWrapper, wraps=EBNormalMultilevelResults):
+class EBNormalMultilevelResultsWrapper(EBNormalResultsWrapper, wraps=EBNormalMultilevelResults):
     """`EBNormalMultilevelResults` with labels on its arrays, as ``fit`` returns them."""

@@ -1,17 +1,16 @@
 """Estimates that are means of a few rows each, so that their variances are estimates too."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ebglm.arrays import Floats
 from ebglm.core.flexible.base import ErrorLaw
-from ebglm.core.sandwich import RAISED, raise_to_sandwich
 from ebglm.core.variances.guard import Guard, guard_estimates
 from ebglm.core.variances.moderation import Moderation, VarianceRule, moderate
 from ebglm.core.variances.prior import Spread
 from ebglm.design import Design, name_rows
-from ebglm.inference.covariance import CorrectedCovariance
+from ebglm.normal.sampling import error_law
 from ebglm.storage import stored
 
 
@@ -88,26 +87,10 @@ class Replicated:
         """The sampling variances that the normal model takes as known."""
         return self.moderation.mean_variances(self.moderation.prior, self.nobs)
 
-    @property
-    def errors(self) -> ErrorLaw:
-        """Each mean's error given its own spread, whatever share of that sets its weight."""
-        spread, prior = self.moderation.spread, self.moderation.prior
-        return ErrorLaw.of(spread.moderated(prior) / self.nobs, spread.df + prior.df)
 
-    def covariance(
-        self, model: CorrectedCovariance, exog: Floats, resid: Floats, total: Floats, root: Floats
-    ) -> CorrectedCovariance:
-        """The model's covariance, raised to the sandwich if the guard gave up any assumption.
-
-        ``total`` is each unit's variance with tau2, and ``root`` that of the plug-in covariance.
-        """
-        if not self.choice.guard.acts:
-            return model
-        whitened = exog @ root / np.sqrt(total)[:, None]
-        room = np.maximum(1 - np.sum(whitened**2, axis=1), 1e-12)
-        scores = whitened.T * (resid / np.sqrt(total * room))
-        own, shift = model.root[:, :-1], model.root[:, -1:]
-        raised = own @ raise_to_sandwich(np.eye(len(own)), np.linalg.solve(own, root) @ scores)
-        return replace(
-            model, root=np.hstack([raised, shift]), description=model.description + RAISED
-        )
+def errors_of(design: Design, variance: Floats, replicated: Replicated | None) -> ErrorLaw:
+    """The law of the sampling errors. A mean's follows its own spread, whatever set its weight."""
+    if replicated is None:
+        return error_law(design, variance)
+    spread, prior = replicated.moderation.spread, replicated.moderation.prior
+    return ErrorLaw.of(spread.moderated(prior) / replicated.nobs, spread.df + prior.df)

@@ -23,9 +23,9 @@ from ebglm.normal import checks
 from ebglm.normal.areas import AreaResults
 from ebglm.normal.heterogeneity import Heterogeneity, heterogeneity
 from ebglm.normal.priors import PriorChoice
-from ebglm.normal.replicated import Replicated, VarianceChoice
+from ebglm.normal.replicated import Replicated, VarianceChoice, errors_of
 from ebglm.normal.review import ReviewResults
-from ebglm.normal.sampling import doubts, error_law, known_variance
+from ebglm.normal.sampling import check_same_errors, doubts, known_variance
 from ebglm.normal.shape import PriorShapeResults
 from ebglm.storage import stored
 
@@ -69,9 +69,13 @@ class EBNormalResults(PriorShapeResults, ReviewResults, AreaResults):
         super().__init__(model._under(fit.variances), fit)
         self._prior_parameters = int(not fit.tau2_given)
 
+    @property
+    def _known_tau2(self) -> float | None:
+        return self.tau2 if self._fit.tau2_given else None
+
     @cached_property
     def _analysis(self) -> GaussianAnalysis:
-        return self.model._analyse(self.tau2 if self._fit.tau2_given else None)
+        return self.model._analyse(self._known_tau2)
 
     @cached_property
     def _fitted(self) -> WeightedFit:
@@ -93,10 +97,15 @@ class EBNormalResults(PriorShapeResults, ReviewResults, AreaResults):
         total, root = self.model.variance + self.tau2, self._fitted.root[0, 0]
         return WorkingModel(self._design.exog, self.resid, total, self.tau2, self.params, root)
 
-    def _stage(self, new: Design | None = None) -> NormalStage:
+    def _normal_units(self, new: Design | None) -> tuple[GaussianUnits, Replicated | None]:
         if new is None:
             replicated, hartung = self.model._replicated, self.cov_type == "knapp-hartung"
             units = self._analysis.units(self._fitted, self.method, hartung)
+        elif new.covariance and not new.covariance.is_diagonal:
+            raise ValueError(
+                "The fitted rows' errors were independent, and the new ones are correlated. Fit "
+                "them together."
+            )
         else:
             replicated = self._fit.variances and Replicated.of(new, self._fit.variances)
             variance = replicated.variance if replicated else known_variance(new)
@@ -108,10 +117,11 @@ class EBNormalResults(PriorShapeResults, ReviewResults, AreaResults):
                 new.endog[None], new.exog, variance[None], *prior, lambda _: mixture
             )
         units.widening = replicated.widening if replicated else None
-        errors = (
-            replicated.errors if replicated else error_law(new or self._design, units.variance[0])
-        )
-        return NormalStage(units, errors)
+        return units, replicated
+
+    def _stage(self, new: Design | None = None) -> NormalStage:
+        units, replicated = self._normal_units(new)
+        return NormalStage.of(units, errors_of(new or self._design, units.variance[0], replicated))
 
     def heterogeneity(self) -> pd.Series:
         """``tau2`` with its error and 95% Q-profile limits, Cochran's ``q``, and ratios.
@@ -121,19 +131,14 @@ class EBNormalResults(PriorShapeResults, ReviewResults, AreaResults):
         """
         return pd.Series(dataclasses.asdict(self._heterogeneity), name="heterogeneity")
 
-    def _has_the_errors_of(self, other: Any) -> bool:
-        if self._fit.variances and other._fit.variances:
-            return np.array_equal(self._design.numbers["nobs"], other._design.numbers["nobs"])
-        return super()._has_the_errors_of(other)
-
     def _restricted_llf(self, restricted: Any) -> float:
-        llf = super()._restricted_llf(restricted)
-        if not self._fit.variances:
-            return llf
+        check_same_errors(self, restricted)
+        if self.model._replicated is None:
+            return restricted.llf
         # Estimated variances depend on the formula, and the test must hold them fixed.
-        ours = self._analysis
-        smaller = GaussianAnalysis(ours.endog, restricted._design.exog, ours.variance, ours.known)
-        return smaller.llf(smaller.fit("ml"), "ml").item()
+        ours, known = self._analysis, restricted._known_tau2
+        smaller = GaussianAnalysis(ours.endog, restricted._design.exog, ours.variance, known)
+        return smaller.llf(smaller.fit(self.method), self.method).item()
 
     def shrunken(
         self,
@@ -142,6 +147,7 @@ class EBNormalResults(PriorShapeResults, ReviewResults, AreaResults):
         transform: Transform = None,
         *,
         data: Any = None,
+        covariance: Any = None,
         limit: str | None = None,
         threshold: float = 2.0,
     ) -> pd.DataFrame:
@@ -149,7 +155,7 @@ class EBNormalResults(PriorShapeResults, ReviewResults, AreaResults):
 
         Parameters
         ----------
-        alpha, interval, transform, data
+        alpha, interval, transform, data, covariance
             As for every model; see `ShrinkageResults.shrunken`.
         limit : {"limited-translation", "switch"}, optional
             Shrink less, or not at all, a unit whose standardised residual exceeds ``threshold``.
@@ -157,10 +163,10 @@ class EBNormalResults(PriorShapeResults, ReviewResults, AreaResults):
         threshold : float
             See ``limit``.
         """
-        new = self._read(data)
+        new = self._read(data, covariance)
         if limit is None and interval == "corrected":
             return self._shrunken(self._units(new), alpha, interval, transform, new)
-        units = self._stage(new).units
+        units = self._normal_units(new)[0]
         if limit is not None:
             check_choice("limit", limit, checks.LIMITS)
             if interval != "corrected" or not threshold > 0:

@@ -1,5 +1,6 @@
 """What a systematic review reports beyond the fit."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,21 +8,26 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from ebglm.arrays import Floats, Ints
+from ebglm.core.gaussian.analysis import GaussianAnalysis
 from ebglm.design import Design, from_arrays, to_numbers
 from ebglm.design.checks import refuse
 from ebglm.design.later import row_column
 from ebglm.design.rank import check_rank
 from ebglm.exceptions import check_choice, read_choice
 from ebglm.inference import Transform
-from ebglm.inference.random_effects import RandomEffectResults
+from ebglm.inference.one_variance import OneVarianceResults
 from ebglm.normal import pooling, selection, small_studies
 from ebglm.normal.heterogeneity import i2_and_q
 
 SIZE = "effective_size"  # the first stages' column
 
 
-class ReviewResults(RandomEffectResults):
+class ReviewResults(OneVarianceResults):
     """A part of `EBNormalResults`. Refits keep the fit's ``method`` and ``cov_type``."""
+
+    @cached_property
+    def _analysis(self) -> GaussianAnalysis:
+        raise NotImplementedError
 
     def _refit(self, design: Design) -> Any:
         """The fit of other rows or columns, under the same choices."""
@@ -164,7 +170,7 @@ class ReviewResults(RandomEffectResults):
         if side is None:
             side = "left" if self.small_study_test(size=None).slope >= 0 else "right"
         sign = 1 if side == "left" else -1
-        order = np.argsort(sign * design.endog, kind="stable")
+        order = np.lexsort((variance, sign * design.endog))  # of ties, trim the least precise
         count, centre = small_studies.trim(
             sign * design.endog[order],
             variance[order],

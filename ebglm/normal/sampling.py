@@ -12,6 +12,7 @@ from ebglm.core.variances.guard import level_score
 from ebglm.core.variances.moderation import t_excess
 from ebglm.design import Design, name_rows
 from ebglm.design.checks import refuse
+from ebglm.inference.nested import OTHER_ROWS
 
 DOUBT_SCORE = 2.58  # two-sided 1%: the summary speaks only on firm evidence
 ESTIMATED, APPROXIMATE = "estimated errors", "approximate errors"
@@ -104,6 +105,13 @@ def error_law(design: Design, variance: Floats) -> ErrorLaw:
         return ErrorLaw(variance)
     scale = _given_variance(design) * design.numbers.get("se_ratio", 1.0) ** 2
     return ErrorLaw.of(scale, design.numbers["df"])
+
+
+def check_same_errors(ours: Any, theirs: Any) -> None:
+    """Refuse to compare two fits whose rows have other sampling errors."""
+    first, second = (res._design.numbers.get("nobs", res.model.variance) for res in (ours, theirs))
+    if not np.allclose(first, second, rtol=1e-12, atol=0):
+        raise ValueError(OTHER_ROWS)
 
 
 def doubts(design: Design, variance: Floats, scores: Floats, cov_type: str) -> list[str]:

@@ -1,7 +1,7 @@
 """The part of the normal model's results that concerns the shape of the prior."""
 
 import dataclasses
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -45,21 +45,21 @@ class PriorShapeResults(ShrinkageResults):
         stage = self._stage(new)
         return self._choice.units(stage) if self._choice else stage.units
 
-    def posterior(self, *, data: Any = None) -> Posterior:
-        """The joint posterior of the true values, for probabilities, error rates, draws and ranks.
-
-        ``data`` is as for `shrunken`; its rows with gaps are left out.
-        """
-        new = self._read(data)
-        stage, index = self._stage(new), (new or self._design).index.copy()
+    def _posterior(self, new: Design | None) -> Posterior:
         if self._choice is None:
-            return Posterior(stage.units, index)
+            return super()._posterior(new)
 
-        def with_nulls() -> UnitPosterior:
-            prior = self._choice_with_prior and self._choice_with_prior.prior
+        def with_nulls(rows: Design | None) -> UnitPosterior:
+            stage, prior = (
+                self._stage(rows),
+                self._choice_with_prior and self._choice_with_prior.prior,
+            )
             return prior.units(stage) if prior else stage.units
 
-        return Posterior(self._choice.units(stage), index, with_nulls, stage.errors.df is not None)
+        design = new or self._design
+        t_errors = self._stage(new).errors.df is not None
+        nulls = partial(self._scored, with_nulls, new)
+        return Posterior(self._scored(self._units, new), design.index.copy(), nulls, t_errors)
 
     def prior_shape(self) -> pd.Series:
         """What was found about the shape of the prior.
@@ -87,14 +87,14 @@ class PriorShapeResults(ShrinkageResults):
         )
         typical = order[((np.arange(count) + 0.5) / count * len(order)).astype(int)]
         fitted, variance = stage.fitted[typical], stage.errors.variance[typical]
-        prior = normal = _normal_density(values, fitted, stage.tau2)
+        prior = normal = _normal_density(values, fitted, stage.tau2[typical])
         if choice and choice.share:
             flexible = choice.prior.density(values, fitted, variance).mean(axis=0)
             prior = choice.share * flexible + (1 - choice.share) * np.nan_to_num(normal)
         return pd.DataFrame({"prior": prior, "normal": normal}, pd.Index(values, name="effect"))
 
 
-def _normal_density(values: Floats, means: Floats, variance: float) -> Floats:
-    variance = variance or np.nan
-    exponents = (values - means[:, None]) ** 2 / (2 * variance)
-    return np.exp(-exponents).mean(axis=0) / np.sqrt(2 * np.pi * variance)
+def _normal_density(values: Floats, means: Floats, variances: Floats) -> Floats:
+    variances = np.where(variances > 0, variances, np.nan)[:, None]
+    exponents = (values - means[:, None]) ** 2 / (2 * variances)
+    return np.mean(np.exp(-exponents) / np.sqrt(2 * np.pi * variances), axis=0)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize, special
 
 from ebglm.arrays import Floats
-from ebglm.core.matrix_search import derivatives, stencil
+from ebglm.core.theta.search import derivatives, stencil
 from ebglm.pearson.grid import Grid
 from ebglm.pearson.prior import PearsonPrior, point_mass
 from ebglm.pearson.space import Space

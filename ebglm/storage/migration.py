@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ebglm.design.expressions import Expression, parse_expression
-from ebglm.storage import flatten, foreign, format_2, map_records
+from ebglm.storage import flatten, foreign, format_2, format_2_fits, map_records
 
 Fields = dict[str, Any]
 _Upgrade = Callable[[Fields], Fields]
@@ -35,7 +35,7 @@ def _upgraded(changes: dict[str, _Upgrade], value: Any) -> Any:
 # MIGRATIONS[n] turns a plain value of format n into one of format n + 1.
 MIGRATIONS: dict[int, Callable[[Any], Any]] = {
     1: functools.partial(_upgraded, _UPGRADES),
-    2: functools.partial(_upgraded, format_2.UPGRADES),
+    2: functools.partial(_upgraded, format_2.UPGRADES | format_2_fits.UPGRADES),
 }
 
 

@@ -4,7 +4,7 @@ from ebglm.variance.efficiency import estimator_efficiency, variance_prior_effic
 from ebglm.variance.feature_results import EBVarianceBatchResults
 from ebglm.variance.model import EBVarianceWLS
 from ebglm.variance.moderated import ModeratedVariances, moderate_variances
-from ebglm.variance.multilevel import EBVarianceMultilevelResults
+from ebglm.variance.multilevel_results import EBVarianceMultilevelResults
 from ebglm.variance.results import EBVarianceWLSResults, EBVarianceWLSResultsWrapper
 
 __all__ = [

@@ -1,7 +1,7 @@
 """The checks that a regression's data must pass before own variances set the weights."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -123,18 +123,12 @@ def judge(
     ``relative`` is that trend in each group.
     """
     trend, level, within_score = found.trend, found.level_score or 0.0, found.within_score
-    score = max(abs(level), within_score - constants.WITHIN_SCORE_DISCOUNT)
-    pvalue, blocked = None, False
+    effects = -math.inf
     if within and within.squares @ within.df > 0 and len(within.scores):
         within_score = max(within_score, within.spread_score(relative))
-        score = max(score, within_score - constants.WITHIN_SCORE_DISCOUNT)
-        # With few groups, effects that vary leave next to no df, so the evidence must be firmer.
-        few = np.count_nonzero(within.leverage > 1e-9) < constants.FEW_GROUPS
-        cutoff = constants.FEW_GROUPS_LEVEL if few else constants.LACK_OF_FIT_LEVEL
-        effects = within.effects_score() if blocks else -math.inf
-        if (chance := float(special.ndtr(-effects))) < cutoff:
-            score, pvalue = max(score, effects + constants.EFFECTS_SCORE_PREMIUM), chance
-            trend = None  # any weights would then change which average of the effects is estimated
-        blocked = blocks and not few
-    share = own_share(score, tied)
-    return Guard(share, trend, level, within_score, pvalue, int(tied.sum()), blocked)
+        effects = within.effects_score() if blocks else effects
+    against_effects = effects + constants.EFFECTS_SCORE_PREMIUM
+    if trend:  # where effects vary, any weights change which average of them is estimated
+        trend = replace(trend, slopes=trend.slopes * own_share(against_effects))
+    score = max(abs(level), within_score - constants.WITHIN_SCORE_DISCOUNT, against_effects)
+    return Guard(own_share(score, tied), trend, level, within_score, effects, int(tied.sum()))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ebglm.arrays import Floats
+from ebglm.core.multilevel.terms import totals
 from ebglm.core.variances.guard import Guard
 from ebglm.core.variances.replicates import Replicates
 from ebglm.design import Design
@@ -14,6 +15,10 @@ from ebglm.design.rank import check_rank
 from ebglm.inference.cluster import name_lone_cluster
 from ebglm.variance.fitting import Options, Regression
 from ebglm.variance.groups import Groups
+
+
+def group_name(design: Design) -> str:
+    return design.sources.get("groups", "groups")
 
 
 @dataclass(frozen=True)
@@ -48,14 +53,19 @@ class GroupedData:
         else:
             groups = Groups.of_rows(self.replicates, endog, exog, self.codes)
         blame = partial(name_lone_cluster, self.design, self.design.labels["groups"].levels)
-        return replace(
-            groups, blame=blame, grain=groups.grain if link is None else self.plain.grain
-        )
+        grain = groups.grain if link is None else self.plain.grain
+        return replace(groups, blame=blame, grain=grain, name=group_name(self.design))
 
     @cached_property
     def plain(self) -> Groups:
         """The data by group, without any link."""
         return self.groups()
+
+    @cached_property
+    def mean_exog(self) -> Floats:
+        """Each group's mean row of the design, along which a guard's trend runs."""
+        counts = np.bincount(self.codes)
+        return totals(self.codes, len(counts), self.exog) / counts[:, None]
 
     def regression(
         self,
@@ -66,7 +76,7 @@ class GroupedData:
     ) -> Regression:
         """The linear model, or with a link the one for a step from ``params``."""
         if options.link is None:
-            return Regression(self.groups(), options, guard, plain=self.trend_on)
+            return Regression(self.plain, options, guard, plain=self.trend_on)
         groups = self.groups(options.link, params)
         return Regression(groups, options, guard, weights, self.trend_on or self.plain)
 

@@ -1,4 +1,4 @@
-"""From grouped data and the user's choices to the record of a fit."""
+"""From grouped data and the user's choices to the record of a fit without random levels."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 
 from ebglm.arrays import Floats
-from ebglm.core.constants import LACK_OF_FIT_LEVEL
-from ebglm.core.mixture import Mixture
 from ebglm.core.variances.guard import Guard, guard_estimates
 from ebglm.core.variances.likelihood import LEAST_DF
-from ebglm.core.variances.moderation import Moderation, VarianceRule
+from ebglm.core.variances.moderation import Moderation
 from ebglm.core.variances.prior import Prior, Spread
 from ebglm.core.variances.replicates import EPS
 from ebglm.inference import Covariance
+from ebglm.inference.multilevel.fitting import MixedFit
 from ebglm.storage import stored
 from ebglm.variance import covariance as covariances
 from ebglm.variance.checks import check_groups
 from ebglm.variance.diagnostics import Significance
-from ebglm.variance.groups import Groups
-from ebglm.variance.levels import SATURATED, Levels
+from ebglm.variance.groups import SATURATED, Groups
+from ebglm.variance.lack_of_fit import lack_of_fit
 from ebglm.variance.mean_intervals import own_mean_noise
 from ebglm.variance.moments import LIKELIHOODS, estimate_prior
 from ebglm.variance.regression import Iteration, Rounding, Weighting, loglike, own_spread
@@ -45,37 +44,21 @@ class Options:
     tau2: float | None = None
     prior_df: float | None = None
 
-    def wants_levels(self, test: Significance | str, guard: Guard) -> bool:
-        """Whether to fit random levels, given the test for them or the reason why there is none."""
-        if isinstance(test, str):
-            if self.between is True:
-                raise ValueError(f'between=True cannot be fitted, because {test}. Use "auto".')
-            return False
-        if self.between == "auto":
-            strays = test.pvalue < LACK_OF_FIT_LEVEL or guard.effects_vary
-            return self.estimator == "iterated" and strays
-        return bool(self.between)
-
-
-@stored("level-prior")
-@dataclass(frozen=True)
-class LevelPrior:
-    """What scores a new group: the fit with levels, its posterior, and the variances' rule."""
-
-    tau2: float
-    params: Floats
-    beliefs: Mixture
-    rule: VarianceRule
+    @property
+    def trusts_model(self) -> bool:
+        """Whether the thesis's model is taken outright, with no check on its weights or errors."""
+        return self.own_spread is True or self.estimator != "iterated"
 
 
 @stored("variance-fit")
 @dataclass(frozen=True)
 class VarianceFit:
-    """A fit. ``tau2`` is None without random levels, and ``spread`` after ``remove_data``.
+    """A fit. ``spread`` is None after ``remove_data``.
 
     ``lack_of_fit`` is the test for random levels, or the reason why there is none. A new row's
-    error about the regression has the squared scale ``new_variance`` and the df ``new_df``.
-    ``levels`` is worked out when the data that it needs are removed.
+    error about the regression has the squared scale ``new_variance`` and the df ``new_df``. Files
+    of formats 1 and 2 may have a ``tau2`` of random levels here, and without their data the fit
+    with ``levels`` that scores new groups.
     """
 
     options: Options
@@ -85,14 +68,14 @@ class VarianceFit:
     covariance: Covariance
     llf: float
     prior: Prior
-    tau2: float | None
     lack_of_fit: Significance | str
     new_variance: float
     new_df: float
     converged: bool
     spread: Spread | None
     guard: Guard = field(default_factory=Guard)
-    levels: LevelPrior | None = None
+    tau2: float | None = None
+    levels: MixedFit | None = None
 
     @property
     def method(self) -> str:
@@ -146,7 +129,7 @@ class Regression:
     def _check(self) -> Guard:
         """Decide how far own variances may set the weights."""
         options = self.options
-        if options.own_spread is True or options.estimator != "iterated":
+        if options.trusts_model:
             return Guard()
         if isinstance(self.rows, OwnMeans):
             own = self.groups.replicates
@@ -169,14 +152,23 @@ class Regression:
             return own_spread(self.groups, self.rows)
         return self.groups.replicates.spread()
 
-    def levels(self) -> Levels | str:
-        """The model with random levels, or the reason why there is none."""
+    def within_moderation(self) -> Moderation:
+        """The variances of the model in which each group has a level of its own."""
+        if not (isinstance(self.rows, Rows) and self.groups.varying):
+            return self.weighting.moderate(self.groups.replicates.spread())
+        within = self.rows.within()
+        start = within.residuals(np.ones(len(within.nobs)))
+        return Iteration(within, Rounding.of(self.groups), self.weighting).run(start, self._weights)
+
+    def lack_of_fit(self) -> Significance | str:
+        """The test for random levels, or the reason why there is none."""
         if isinstance(self.rows, OwnMeans):
             return SATURATED
-        return Levels.of(self.groups, self.rows, self.weighting, self._weights)
+        df = len(self.rows.nobs) + self.groups.rank - len(self.rows.params)
+        return self.groups.without_levels or lack_of_fit(self.rows, self.within_moderation(), df)
 
     def _weigh(self) -> tuple[Moderation, Floats]:
-        """The priors and the weights of the model without random levels."""
+        """The priors and the weights."""
         rows, weighting, estimator = self.rows, self.weighting, self.options.estimator
         student = estimator == "student-t"
         if isinstance(rows, Rows) and estimator in ITERATING:
@@ -205,88 +197,56 @@ class Regression:
             )
         return moderation, spread.df / spread.squares
 
-    def _covariance(
-        self, moderation: Moderation, mean_weights: Floats, weights: Floats, tau2: float | None
-    ) -> Covariance:
-        """Any covariance but the corrected one for random levels. The rows hold the fit."""
+    def _covariance(self, moderation: Moderation, weights: Floats) -> Covariance:
+        """The rows hold the fit."""
         rows, estimator, cov_type = self.rows, self.options.estimator, self.options.cov_type
         if cov_type == "cluster":
-            return covariances.clustered_covariance(rows, mean_weights, weights, self.groups.blame)
+            return covariances.clustered_covariance(rows, weights, self.groups.blame)
         if cov_type == "sandwich":
-            return covariances.sandwich_covariance(
-                rows, moderation, mean_weights, weights, tau2 or 0
-            )
+            return covariances.sandwich_covariance(rows, moderation, weights)
         if cov_type == "corrected":
             if estimator in ITERATING:
                 return self._iterated_covariance(moderation)
             return covariances.fixed_weights_covariance(rows, moderation.noise, weights)
-        prior, own = moderation.prior, np.zeros_like(weights)
+        prior = moderation.prior
         if estimator == "student-t":  # the expected information
             weights = (1 - 2 / (prior.df + rows.nobs + 2)) / prior.scale
-            mean_weights = rows.nobs * weights
-        elif tau2 is None:
-            own = 1 / (moderation.spread.df + (0 if estimator == "sample-variance" else prior.df))
-        return covariances.plugin_covariance(rows, mean_weights, weights, own)
+            return covariances.plugin_covariance(rows, weights, np.zeros_like(weights))
+        own = 1 / (moderation.spread.df + (0 if estimator == "sample-variance" else prior.df))
+        return covariances.plugin_covariance(rows, weights, own)
 
     def _iterated_covariance(self, moderation: Moderation) -> Covariance:
-        rows, guard = self.rows, self.guard
+        rows = self.rows
         if isinstance(rows, OwnMeans):
-            noise = own_mean_noise(moderation, self.groups.replicates, guard)
+            noise = own_mean_noise(moderation, self.groups.replicates, self.guard)
             return covariances.iterated_covariance(rows, noise)
-        model, weights = (
-            covariances.iterated_covariance(rows, moderation.noise),
-            1 / moderation.noise.variances,
-        )
-        if not guard.acts:
+        model = covariances.iterated_covariance(rows, moderation.noise)
+        if self.options.trusts_model:
             return model
-        return covariances.guarded_covariance(
-            rows, model, rows.nobs * weights, weights, guard.effects_vary
-        )
+        weights = 1 / moderation.noise.variances
+        return covariances.raised_covariance(rows, model, weights, self.groups.name)
 
     def fit(self) -> VarianceFit:
-        """Test for random levels, fit the model that the options then call for, and correct."""
-        options, rows, levels = self.options, self.rows, self.levels()
-        test = levels if isinstance(levels, str) else levels.lack_of_fit()
-        random = (
-            levels
-            if options.wants_levels(test, self.guard) and isinstance(levels, Levels)
-            else None
+        """Weigh the groups, solve, and correct."""
+        rows, test, corrected = self.rows, self.lack_of_fit(), self.options.cov_type == "corrected"
+        moderation, weights = self._weigh()
+        squares = rows.residuals(weights)[0]
+        llf, params = (
+            loglike(moderation.prior, squares, rows.nobs, moderation.spread.trend),
+            rows.params,
         )
-        if random:
-            moderation = random.moderation
-            tau2, mean_weights, weights = random.solve(
-                moderation.prior, options.method, options.tau2
-            )
-            llf = random.loglike(mean_weights)
-        else:
-            moderation, weights = self._weigh()
-            tau2, mean_weights = None, rows.nobs * weights
-            llf = loglike(
-                moderation.prior, rows.residuals(weights)[0], rows.nobs, moderation.spread.trend
-            )
-        params, corrected = rows.params, options.cov_type == "corrected"
-        if random and corrected:
-            covariance, new_tau2 = random.covariance(self.guard, options.tau2)
-        else:
-            covariance = self._covariance(moderation, mean_weights, weights, tau2)
-            new_tau2 = tau2 or 0.0
         prior = moderation.adjusted if corrected else moderation.prior
-        share = prior.scale / (prior.scale + new_tau2)
-        noise = share * prior.omega
-        if corrected:
-            noise += share**2 / moderation.rule.scale_df
-            noise += (1 - share) ** 2 / random.df if random and options.tau2 is None else 0
+        noise = prior.omega + (1 / moderation.rule.scale_df if corrected else 0)
         return VarianceFit(
-            options=options,
+            options=self.options,
             nobs=int(rows.nobs.sum()),
             ngroups=len(weights),
             params=params,
-            covariance=covariance,
+            covariance=self._covariance(moderation, weights),
             llf=float(llf),
             prior=moderation.prior,
-            tau2=tau2,
             lack_of_fit=test,
-            new_variance=prior.scale + new_tau2,
+            new_variance=prior.scale,
             new_df=1 / noise if noise else np.inf,
             converged=moderation.converged,
             spread=moderation.spread,

@@ -5,11 +5,14 @@ A covariate that is constant within groups has no deviations, so it costs nothin
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ebglm.arrays import Floats, Ints, blocks
 from ebglm.core.variances.replicates import EPS, Replicates
+
+SATURATED = "the formula already gives each group its own level"
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,8 @@ class Groups:
     ``columns`` gives their places in the design. ``deviations`` (m + 1 x R) has ``lengths`` entries
     for each group in turn. If m = 0 that is one entry, the root of the group's sum of squares.
     ``grain`` is the variance of rounding the response, as judged from its smallest gap.
-    ``blame`` names a group that alone determines a combination of the coefficients.
+    ``name`` is the grouping's, and ``blame`` names a group that alone determines a combination of
+    the coefficients.
     """
 
     replicates: Replicates
@@ -29,6 +33,7 @@ class Groups:
     deviations: Floats
     lengths: Ints
     grain: float
+    name: str = "groups"
     blame: Callable[[int, Floats], str] = lambda group, coefficients: ""
 
     @property
@@ -39,12 +44,6 @@ class Groups:
     def mean_exog(self) -> Floats:
         """Each group's mean row of the design (k x p), with the columns in the caller's order."""
         return self.means[np.argsort(self.columns)].T
-
-    def squares_about(self, params: Floats) -> Floats:
-        """Each group's sum of squared residuals about their own mean, at given coefficients."""
-        slopes = params[self.columns[len(self.columns) - self.varying :]]
-        resid = self.deviations[-1] - slopes @ self.deviations[:-1]
-        return np.add.reduceat(resid**2, np.cumsum(self.lengths) - self.lengths)
 
     @property
     def saturated(self) -> bool:
@@ -60,6 +59,25 @@ class Groups:
         """
         single = self.replicates.nobs == 1
         return bool(2 * single.sum() <= len(single) or not (single | self.replicates.tied).all())
+
+    @cached_property
+    def rank(self) -> int:
+        """That of the covariates' deviations."""
+        gram = self.deviations[:-1] @ self.deviations[:-1].T
+        lengths = np.sqrt(gram.diagonal()) + 1e-300
+        return int(
+            np.sum(np.linalg.eigvalsh(gram / lengths / lengths[:, None]) > 1e-13 * len(gram))
+        )
+
+    @property
+    def without_levels(self) -> str | None:
+        """Why the groups cannot have random levels, if they cannot."""
+        count, rank = len(self.lengths), self.rank
+        if count + rank <= len(self.columns):
+            return SATURATED
+        if not self.has_spread or self.replicates.nobs.sum() <= count + rank:
+            return "no group has replicates to spare"
+        return None
 
     @classmethod
     def of_means(cls, replicates: Replicates, mean: Floats, exog: Floats) -> "Groups":

@@ -1,5 +1,7 @@
-"""The fit of a model, through any link by Gauss-Newton steps of the linear fit."""
+"""A fit through any link, by Gauss-Newton steps of the linear fit."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -17,20 +19,35 @@ def fit(data: GroupedData, options: Options, guard: Guard | None = None) -> Vari
     """Fit the model. A ``guard`` that is given is not tested again."""
     if options.link is None:
         return data.regression(options, guard).fit()
+    with refusing_overflow(options.link):
+        params = _start(data, options.link)
+        if guard is None and not options.trusts_model:
+            params = _fit_rows(data, options, Guard(share=0.0), params).params
+            guard = data.regression(options, None, params).guard
+        return _fit_rows(data, options, guard or Guard(), params)
+
+
+@contextmanager
+def refusing_overflow(link: Any) -> Iterator[None]:
     try:
         with np.errstate(over="raise", divide="raise", invalid="raise"):
-            plain, params = replace(options, between=False, tau2=None), _start(data, options.link)
-            if guard is None and options.own_spread is not True and options.estimator == "iterated":
-                params = _gauss_newton(data, plain, Guard(share=0.0), params).params
-                guard = data.regression(options, None, params).guard
-            guard = guard or Guard()
-            result = _gauss_newton(data, plain, guard, params)
-            if options.wants_levels(result.lack_of_fit, guard):
-                levels = _gauss_newton(data, replace(options, between=True), guard, result.params)
-                result = replace(levels, lack_of_fit=result.lack_of_fit)
+            yield
     except (FloatingPointError, np.linalg.LinAlgError) as error:
-        raise _no_estimate(options.link) from error
-    return replace(result, options=options)
+        raise _no_estimate(link) from error
+
+
+def _fit_rows(data: GroupedData, options: Options, guard: Guard, params: Floats) -> VarianceFit:
+    found: list[VarianceFit] = []
+
+    def step_from(params: Floats) -> tuple[Floats, Floats]:
+        weights = None
+        if found and found[0].spread:  # a fresh start could find another fixed point at each step
+            weights = 1 / found[0].spread.working(found[0].prior, guard.share)
+        found[:] = [data.regression(options, guard, params, weights).fit()]
+        return found[0].params, found[0].covariance.root
+
+    params, converged = gauss_newton(data, options.link, step_from, params)
+    return replace(found[0], params=params, converged=converged and found[0].converged)
 
 
 def _start(data: GroupedData, link: Any) -> Floats:
@@ -46,8 +63,17 @@ def _start(data: GroupedData, link: Any) -> Floats:
     return np.linalg.lstsq(data.exog[valid] / size, linear[valid], rcond=None)[0] / size
 
 
-def _gauss_newton(data: GroupedData, options: Options, guard: Guard, params: Floats) -> VarianceFit:
-    link = options.link
+def gauss_newton(
+    data: GroupedData,
+    link: Any,
+    step_from: Callable[[Floats], tuple[Floats, Floats]],
+    params: Floats,
+    tolerance: float = 1e-7,
+) -> tuple[Floats, bool]:
+    """The coefficients, and whether they converged, from steps and their covariances' roots.
+
+    The ``tolerance`` is on a step, in standard errors.
+    """
 
     def misfit(params: Floats) -> float:
         with np.errstate(all="ignore"):
@@ -58,15 +84,12 @@ def _gauss_newton(data: GroupedData, options: Options, guard: Guard, params: Flo
 
     if not np.isfinite(misfit(params)):
         raise _no_estimate(link)
-    damping, last, weights = 1.0, np.zeros_like(params), None
+    damping, last = 1.0, np.zeros_like(params)
     for _ in range(MAX_STEPS):
-        result = data.regression(options, guard, params, weights).fit()
-        if result.spread:  # a fresh start could find another fixed point at each step
-            weights = 1 / result.spread.working(result.prior, guard.share)
-        step = result.params
-        size = step / np.linalg.norm(result.covariance.root, axis=1)
-        if np.abs(size).max() < 1e-7 or (np.abs(step) <= 1e-14 * np.abs(params)).all():
-            return replace(result, params=params + step)
+        step, root = step_from(params)
+        size = step / np.linalg.norm(root, axis=1)
+        if np.abs(size).max() < tolerance or (np.abs(step) <= 1e-14 * np.abs(params)).all():
+            return params + step, True
         if size @ last < -0.5 * last @ last:  # it overshoots
             damping = max(damping / 2, 1 / 16)
         # The weights change with each step, so only a step that is plainly wild is cut back.
@@ -76,7 +99,7 @@ def _gauss_newton(data: GroupedData, options: Options, guard: Guard, params: Flo
         if share is None:
             raise _no_estimate(link)
         params, last = params + share * step, size
-    return replace(result, params=params, converged=False)
+    return params, False
 
 
 def _no_estimate(link: Any) -> ValueError:

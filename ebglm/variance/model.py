@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from ebglm import design as designs
-from ebglm.arrays import Ints
 from ebglm.core.variances.guard import read_switch
 from ebglm.core.variances.likelihood import LEAST_DF
 from ebglm.design import MAX_CELLS, Design, Labels
@@ -18,8 +17,8 @@ from ebglm.design.observe import find, observe
 from ebglm.exceptions import ConvergenceWarning, check_choice, read_choice, warn
 from ebglm.inference import EBModel
 from ebglm.inference.base import NOT_CONVERGED
-from ebglm.inference.multilevel.problem import Problem
-from ebglm.inference.random_effects import read_tau2
+from ebglm.inference.latent import read_tau2
+from ebglm.inference.multilevel.fitting import MixedFit
 from ebglm.variance import features
 from ebglm.variance import link as linked
 from ebglm.variance.data import GroupedData
@@ -27,11 +26,8 @@ from ebglm.variance.default_groups import same_covariates
 from ebglm.variance.fitting import COV_TYPES, ESTIMATORS, Options
 from ebglm.variance.moderation import check_not_negative, warn_of_ties
 from ebglm.variance.moments import LIKELIHOODS, METHODS
-from ebglm.variance.multilevel import (
-    EBVarianceMultilevelResultsWrapper,
-    checked_problem,
-    fit_multilevel,
-)
+from ebglm.variance.multilevel import by_means, check_options, checked_problem
+from ebglm.variance.multilevel_results import EBVarianceMultilevelResults
 from ebglm.variance.results import EBVarianceWLSResults, EBVarianceWLSResultsWrapper
 
 
@@ -134,8 +130,8 @@ class EBVarianceWLS(EBModel):
             correlation=correlation,
         )
         model = cls._from_design(_checked(design))
-        if design.random:
-            model._problem = checked_problem(model.design)
+        if design.random and not by_means(model._data):
+            checked_problem(model.design)
         return model
 
     @classmethod
@@ -184,24 +180,6 @@ class EBVarianceWLS(EBModel):
     def _data(self) -> GroupedData:
         return GroupedData(self.design.with_rows())
 
-    @cached_property
-    def _problem(self) -> Problem:
-        return checked_problem(self.design)
-
-    def _known_groups(self, data: Any, rows: int) -> Ints:
-        """The fitted group of each row to be predicted, or -1; see `_new_errors` for ``data``."""
-        design = self.design
-        if data is None or data is False or not design.labels:
-            return design.labels["groups"].codes if data is None else np.full(rows, -1)
-        frame = design.new_frame(data)
-        if "groups" not in design.sources:
-            own = design.random[0].on(frame, grouped=False).groups
-        elif (spec := design.keywords["groups"].among(frame)) is not None:
-            own = designs.grouping(frame, spec, "groups")
-        else:
-            return np.full(rows, -1)
-        return own.among(design.labels["groups"].levels)
-
     def _observe(self, data: Any) -> Design:
         sources = self.design.sources
         if "nobs" not in sources:
@@ -237,14 +215,15 @@ class EBVarianceWLS(EBModel):
             Allow for having estimated the weights; treat them as known; treat only the prior as
             known; or assume no more than that the groups are independent (CR2).
         between : {"auto", True, False}
-            Whether each group has a random level. "auto" fits one when the test of lack of fit
-            has p < 0.25. Only the iterated estimator has random levels.
+            Whether each group has a random level. True is the term ``(1 | group)``. "auto" fits
+            that wherever it can be estimated, and in the coefficients' limits gives odds of 2 to 1
+            to there being no levels. Only the iterated estimator has random levels.
         own_spread : {"auto", True, False}
             Whether a group's own spread sets its weight under the iterated estimator. "auto" blends
             it with the pooled variance as far as skewness, ties or effects that vary by group call
             for. True gives the thesis's weights outright, and False pools the variances.
         tau2 : float, optional
-            Give the groups random levels of this known variance.
+            The known variance of the groups' random levels, or of the first random term.
         prior_df : float, optional
             Take the prior's df as known, and estimate its scale by "ml" or "reml". With ``np.inf``
             all groups have one variance.
@@ -255,9 +234,8 @@ class EBVarianceWLS(EBModel):
         Returns
         -------
         EBVarianceWLSResults or EBVarianceMultilevelResults
-            The second if the formula has random terms. They take "ml" or "reml", any ``cov_type``
-            but "sandwich", ``own_spread`` and ``prior_df``. With ``prior_df=np.inf``,
-            ``method="reml"`` and ``cov_type="plugin"`` the fit is lme4's ``lmer``.
+            The second with random levels or terms. With ``prior_df=np.inf``, ``method="reml"``
+            and ``cov_type="plugin"`` that fit is lme4's ``lmer``.
         """
         method = read_choice("method", method, METHODS)
         check_choice("estimator", estimator, ESTIMATORS)
@@ -281,13 +259,28 @@ class EBVarianceWLS(EBModel):
             )
         options = Options(method, estimator, cov_type, between, link, own_spread, tau2, prior_df)
         if self.design.random:
-            return fit_multilevel(self, options)
+            check_options(self.design, options)
+        if self.design.random or self._has_levels(options):
+            return self._with_levels(options)
         fit = linked.fit(self._data, options)
         results = EBVarianceWLSResults(self, fit)
         warn_of_ties(results._ties, method)
         if not fit.converged:
             warn(NOT_CONVERGED, ConvergenceWarning)
         return results._wrapped()
+
+    def _with_levels(self, options: Options, fit: MixedFit | None = None) -> Any:
+        """The results with random levels: of a stored ``fit``, or else of the data."""
+        if fit is None:
+            return EBVarianceMultilevelResults._fit_to(self, options)
+        return EBVarianceMultilevelResults(self, fit)._wrapped()
+
+    def _has_levels(self, options: Options) -> bool:
+        if options.between is False or options.estimator != "iterated":
+            return False
+        if (reason := self._data.plain.without_levels) and options.between is True:
+            raise ValueError(f'between=True cannot be fitted, because {reason}. Use "auto".')
+        return not reason
 
     fit_many = staticmethod(features.fit_many)
 
@@ -346,4 +339,4 @@ def _checked(design: Design) -> Design:
     return _with_groups(design)
 
 
-EBVarianceWLSResultsWrapper._model = EBVarianceMultilevelResultsWrapper._model = EBVarianceWLS
+EBVarianceWLSResultsWrapper._model = EBVarianceWLS

@@ -20,10 +20,10 @@ from ebglm.variance.moments import LIKELIHOODS, estimate_prior
 
 
 class OwnMeanResults:
-    """A part of `EBVarianceWLSResults`, which supplies these attributes."""
+    """A part of `VarianceResults`, which supplies these attributes."""
 
     method: str
-    _fit: Any
+    _options: Any
     _replicates: Any
     _group_index: Any
     _ties: Any
@@ -41,7 +41,7 @@ class OwnMeanResults:
     @cached_property
     def _own_mean_noise(self) -> Noise:
         guard = guard_estimates(
-            self._fit.options.own_spread, self._replicates.mean, self._own_means.spread
+            self._options.own_spread, self._replicates.mean, self._own_means.spread
         )
         return means.own_mean_noise(self._own_means, self._replicates, guard)
 

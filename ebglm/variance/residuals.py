@@ -43,7 +43,8 @@ class Residuals:
         rows = len(problem.columns)
         system = problem.system(Errors(np.full(rows, problem.coordinates.unit**2)))
         roots = [FREE * np.eye(term.size)[None] for term in problem.terms]
-        left, leverage = unexplained(Elimination(system, roots, np.zeros(1)), leverage=True)
+        shapes = np.empty((1, 0))  # free effects have no correlation that matters
+        left, leverage = unexplained(Elimination(system, roots, np.zeros(1), shapes), leverage=True)
         df = np.bincount(problem.design.labels["groups"].codes, 1 - leverage)
         return cls(problem, left, df.astype(float))
 
@@ -53,10 +54,6 @@ class Residuals:
     @cached_property
     def _counts(self) -> Floats:
         return self._totals(np.ones((len(self.left), 1)))
-
-    @cached_property
-    def mean_exog(self) -> Floats:
-        return self._totals(self.problem.design.exog) / self._counts
 
     @cached_property
     def varying(self) -> Floats:
@@ -88,11 +85,6 @@ class Residuals:
 
     def spread(self) -> Spread:
         """In the response's units."""
-        if not self.can_moderate:
-            raise ValueError(
-                "The groups have no rows to spare beside their own effects, so they have no "
-                "variances of their own."
-            )
         squares = self.problem.coordinates.unit**2 * self.within.squares * ~self._tied
         return Spread.of(squares, self.within.df, self._tied)
 
@@ -102,16 +94,16 @@ class Residuals:
         squares = self.problem.coordinates.unit**2 * self._totals(resid**2)[:, 0] * (df > 0)
         return Spread(squares, df, squares)
 
-    def guard(self, own_spread: bool | str, trended: bool) -> Guard:
+    def guard(self, own_spread: bool | str) -> Guard:
         """Test whether spread goes with the groups' levels or slopes, and whether effects vary."""
         if own_spread is True:
             return Guard()
         within, tied, coordinates = self.within, self._tied, self.problem.coordinates
-        trend = None
-        if trended and own_spread and not tied.any():
+        trend, exog = None, self._totals(self.problem.design.exog) / self._counts
+        if own_spread and not tied.any():
             fit = coordinates.origin, coordinates.basis
-            trend = find_trend(within.squares, within.df, self.mean_exog, *fit)
-        relative = trend.at(self.mean_exog) if trend else 1.0
+            trend = find_trend(within.squares, within.df, exog, *fit)
+        relative = trend.at(exog) if trend else 1.0
         variances, used = within.variances / relative, within.df > 0
 
         means = self._totals(self.problem.columns) / self._counts

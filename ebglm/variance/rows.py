@@ -178,13 +178,6 @@ class Rows:
                 block[:, 1:, -m:] = rows.transpose(1, 2, 0)
                 yield chosen, block
 
-    def condensed_deviations(self, weights: Floats, rank: int) -> Floats:
-        """``rank`` rows of unit weight (p + 1 x rank) that say all the weighted deviations do."""
-        gram = self._full_gram(np.zeros_like(weights), weights)
-        values, vectors = np.linalg.eigh(gram[:-1, :-1])
-        first = len(values) - rank
-        return gram[:, :-1] @ vectors[:, first:] / np.sqrt(values[first:])
-
     def within(self) -> "Rows":
         """The regression that gives each group its own level, and so uses the deviations alone.
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from ebglm.core.matrix_nodes import place_matrix_nodes
-from ebglm.core.matrix_search import highest_matrices
+from ebglm.core.theta.nodes import place_theta_nodes
+from ebglm.core.theta.parameters import Matrix
+from ebglm.core.theta.search import highest_theta
 
 
 def balanced(scatters, df):
@@ -34,9 +35,9 @@ def with_eigenvalues(values):
 )
 def test_the_maximum_is_the_scatter_less_the_errors_cut_off_at_zero(spectra, df):
     loglike = balanced([with_eigenvalues(values) for values in spectra], df)
-    peak = highest_matrices(loglike, [len(values) for values in spectra])
+    peak = highest_theta(loglike, [Matrix(len(values)) for values in spectra])
     assert peak.converged
-    for root, values in zip(peak.roots, spectra, strict=True):
+    for root, values in zip(peak.theta, spectra, strict=True):
         expected = np.maximum(np.array(values) - 1, 0)
         assert_allclose(root @ root.T, with_eigenvalues(expected), rtol=2e-5, atol=2e-5)
         assert np.linalg.matrix_rank(root) == np.count_nonzero(expected)
@@ -47,15 +48,15 @@ def test_the_higher_of_two_peaks_is_found():
         sd = np.arcsinh(np.abs(roots[0][:, 0, 0]))
         return np.logaddexp(-4 * sd**2, 0.01 - 9 * (sd - 2.6) ** 2)
 
-    assert_allclose(np.abs(highest_matrices(loglike, [1]).roots[0]), np.sinh(2.6), rtol=1e-5)
+    assert_allclose(np.abs(highest_theta(loglike, [Matrix(1)]).theta[0]), np.sinh(2.6), rtol=1e-5)
 
 
 @pytest.mark.parametrize(("q", "df"), [(1, 4), (2, 5), (2, 30), (3, 12), (3, 5000)])
 def test_far_from_zero_the_posterior_of_the_precision_is_wisharts(q, df):
     scatter = 1e6 * with_eigenvalues([1, 7, 30][:q])
-    nodes = place_matrix_nodes(balanced([scatter], df), [np.linalg.cholesky(scatter)])
+    nodes = place_theta_nodes(balanced([scatter], df), [Matrix(q)], [np.linalg.cholesky(scatter)])
     weights, whitened = nodes.weights("new units"), np.linalg.inv(np.linalg.cholesky(scatter))
-    root = whitened @ nodes.roots[0]
+    root = whitened @ nodes.theta[0]
     precision = np.linalg.inv(root @ root.swapaxes(1, 2))
     assert_allclose(np.tensordot(weights, precision, 1), np.eye(q), atol=0.03)
     assert_allclose(weights @ (precision[:, 0, 0] - 1) ** 2, 2 / df, rtol=0.1)

@@ -39,15 +39,19 @@ def test_a_factor_taken_level_by_level_gives_the_dense_fit(terms, monkeypatch):
         assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9)
 
 
-def test_random_levels_beside_a_large_factor(monkeypatch):
+@pytest.mark.parametrize("terms", ["C(f)", "x + C(f)"])
+def test_levels_from_the_groups_means_give_the_fit_of_the_rows(terms):
     data = units(600, 200).assign(f=lambda d: d["g"] % 70)
-    model = EBVarianceWLS.from_formula("y ~ C(f)", data, groups="g")
-    found = model.fit(between=True)
-    assert type(found._analysis.sums) is factor.FactorSums
-    monkeypatch.setattr(factor, "FEWEST_LEVELS", np.inf)
-    expected = model.fit(between=True)
-    assert_allclose(found.summary_frame(), expected.summary_frame(), rtol=1e-6)
-    assert_allclose(found.shrunken(), expected.shrunken(), rtol=1e-6)
+    means, rows = (
+        EBVarianceWLS.from_formula(f"y ~ {terms} + (1 | g)", data, groups=groups).fit(
+            prior_df=np.inf
+        )
+        for groups in ("g", "f")
+    )
+    assert means._likelihood.system.means and not rows._likelihood.system.means
+    assert_allclose([means.llf, *means.params], [rows.llf, *rows.params], rtol=1e-6)
+    assert_allclose(means.summary_frame(), rows.summary_frame(), rtol=1e-5)
+    assert_allclose(means.shrunken(), rows.shrunken(), rtol=1e-5, atol=1e-7)
 
 
 @pytest.mark.parametrize("case", ["plain", "equal variances", "dominant units"])

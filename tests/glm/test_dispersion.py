@@ -35,4 +35,10 @@ def test_poisson_rows_are_mostly_left_alone():
     fits = [model("y ~ 1 + (1 | g)", visits(rng), "Log").fit(tau2=0.5) for _ in range(20)]
     ratios = [res.heterogeneity()["dispersion"] for res in fits]
     assert np.mean(ratios) == pytest.approx(1, abs=0.02)  # three standard errors
-    assert sum(res._fit.dispersion.parameters > 0 for res in fits) <= 4
+    trusting = [res.model.fit(tau2=0.5, dispersion=False).shrunken()["std_err"] for res in fits]
+    widening = [
+        np.mean(res.shrunken()["std_err"] / plain)
+        for res, plain in zip(fits, trusting, strict=True)
+    ]
+    assert np.median(widening) == 1
+    assert np.mean(widening) < 1.01

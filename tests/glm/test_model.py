@@ -130,7 +130,7 @@ def test_own_coefficients_are_the_regression_plus_the_deviations():
     assert_allclose(components["variance"], np.diag(res.random_covariance()))
     assert components["variance"].between(components["lower"], components["upper"]).all()
     assert res.aic == pytest.approx(2 * (6 + res._fit.dispersion.parameters) - 2 * res.llf)
-    assert "corr. with Intercept" in str(res.summary())
+    assert "Correlations: g" in str(res.summary())
 
 
 def test_a_bivariate_model_does_not_depend_on_its_coding():
@@ -247,7 +247,7 @@ LOG = families.Binomial(families.links.Log())
         ),
         (lambda: model("y ~ (1 | f) + (1 | x)", FEW), r"one grouping.*\['f', 'x'\].*independent"),
         (lambda: model("y ~ (x + z + w | g)", HERDS), "4 random effects"),
-        (lambda: model("y ~ x + (x | g)", HERDS).fit(tau2=1), "tau2 can be given only"),
+        (lambda: model("y ~ x + (x | g)", HERDS).fit(tau2=1), "tau2= is one variance"),
         (lambda: model("y ~ x + (I(z > 0) | g)", HERDS).fit(), "must vary within"),
         (lambda: model("y ~ 1", FEW).fit(dispersion="yes"), "dispersion must be"),
         (lambda: model("y ~ 1", FEW).fit(dispersion=0.5), "ratio of at least 1"),

@@ -60,7 +60,7 @@ def test_pairwise(res):
 
 
 def test_prediction_keeps_rows_and_labels(res):
-    new = trial().iloc[[5, 2, 2]].assign(x=[1, np.nan, 2])
+    new = trial().iloc[[5, 2, 2]].assign(x=[1, np.nan, 2]).drop(columns="lab")
     table = res.get_prediction(new).summary_frame()
     assert table.index.equals(new.index)
     assert table.isna().sum(axis=1).tolist() == [0, 6, 0]
@@ -128,3 +128,11 @@ def test_plugin_inference_is_weighted_least_squares():
     assert_allclose(res.predict(exog[:2]), wls.predict(exog[:2]))
     for test in (res.wald_test(np.eye(3)[1:]), res.f_test(np.eye(3)[1:])):
         assert_allclose(test.pvalue, wls.wald_test(np.eye(3)[1:], scalar=True).pvalue)
+
+
+def test_a_terms_wald_test_is_the_same_without_an_intercept():
+    usual, without = (
+        fit("normal", f"y ~ {intercept} + arm + x", trial()).wald_test_terms().table
+        for intercept in (1, 0)
+    )
+    assert_allclose(without.astype(float), usual.loc[without.index].astype(float), rtol=1e-6)

@@ -156,10 +156,7 @@ def test_a_wrong_correlation_is_named(matrix, words):
     [
         (review, {"method": "dl"}),
         (review, {"cov_type": "knapp-hartung"}),
-        (review, {"prior": "mixture"}),
-        (cohort, {"method": "limma"}),
-        (cohort, {"cov_type": "sandwich"}),
-        (cohort, {"tau2": 1}),
+        (cohort, {"estimator": "two-step"}),
         (cohort, {"between": False}),
     ],
 )
@@ -172,8 +169,8 @@ def test_what_assumes_independent_rows_is_absent_or_refused():
     res, data = review().fit(), frame("three_levels")
     for name in ("subgroups", "cumulative", "small_study_test", "trim_and_fill", "selection_model"):
         assert not hasattr(res, name)
-    with pytest.raises(ValueError, match="must be known ones"):
-        review(nobs=5)
+    with pytest.raises(ValueError, match="has several effects"):
+        cohort().fit(tau2=1)
     with pytest.raises(ValueError, match="same covariance="):
         review("yi ~ x").fit().compare_lr_test(review("yi ~ 1", covariance=within(data)).fit())
     with pytest.raises(ValueError, match="needs independent clusters"):

@@ -126,7 +126,7 @@ def test_weights_blended_with_the_pooled_variance_leave_the_groups_covered():
 
 def test_a_slope_left_out_of_the_random_term_is_noticed_and_allowed_for():
     res = cohort("y ~ day + (1 | subject)").fit()
-    assert "Give it a random slope" in " ".join(str(res.summary()).split())
+    assert "give it a random slope by subject" in " ".join(str(res.summary()).split())
     assert res.bse["day"] == pytest.approx(cohort().fit().bse["day"], rel=0.25)
 
 

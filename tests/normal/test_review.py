@@ -217,3 +217,19 @@ def test_a_first_stage_is_tested_on_its_sizes_which_owe_nothing_to_the_estimates
         data_of("trials"), treated=("tpos", "tneg"), control=("cpos", "cneg")
     )
     assert_allclose(1 / tables["effective_size"], 1 / tables["n1i"] + 1 / tables["n2i"])
+
+
+@pytest.mark.parametrize("estimator", ["L0", "R0"])
+def test_trim_and_fill_does_not_depend_on_the_order_of_tied_studies(estimator):
+    rng = np.random.default_rng(12)
+    data = pd.DataFrame({"se": rng.uniform(0.1, 0.6, 15).round(2)})
+    data["y"] = (0.1 + 1.5 * data["se"] + rng.normal(0, data["se"])).round(1)
+    first, *others = (
+        ebglm.EBNormalRegression.from_formula("y ~ 1", rows, se="se")
+        .fit()
+        .trim_and_fill(estimator=estimator)
+        for rows in (data, data[::-1], data.sample(frac=1, random_state=0))
+    )
+    for other in others:
+        pd.testing.assert_frame_equal(other.summary_frame(), first.summary_frame())
+        assert_allclose(other.filled, first.filled)

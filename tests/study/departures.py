@@ -74,7 +74,7 @@ def simulate(design, replications, seed=0):
 def run(effort):
     rows = []
     for name, design in CASES.items():
-        table = simulate(design, max(2, round(4000 * effort)))
+        table = simulate(design, max(2, round(2000 * effort)))
         forms = {
             "intercept": "{:.1f} ({:.1f})",
             "slope": "{:.1f} ({:.1f})",

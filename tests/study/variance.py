@@ -161,10 +161,9 @@ def estimators_cell(sample):
 def offsets_cell(sample):
     model = sample.model("1x")
     auto = model.fit()
-    plain = model.fit(between=False) if auto.between else auto
+    plain = model.fit(between=False)
     yield "slope between groups", "default", sample.slope(auto.conf_int())
     yield "slope between groups", "between=False", sample.slope(plain.conf_int())
-    yield "no random levels chosen", "default", rate(not auto.between)
 
 
 def levels_cell(sample):
@@ -307,7 +306,6 @@ def run(effort):
     others = plain[plain["target"].isin(["group mean", "group variance"])]
     offsets = part(offsets_cell, 400, [8, 20, 60], four, two, OFFSETS)
     slopes = offsets[offsets["target"] == "slope between groups"]
-    null = offsets[(offsets["target"] == "no random levels chosen") & (offsets["offset"] == 0)]
     levels = part(levels_cell, 120, [8, 20], ["3", "1, 2, 4, 8"], two, [0, 0.5, 1.5])
     estimators = part(estimators_cell, 200, [8, 20], ["3", "5", "10"], two)
     rounded = pd.concat(
@@ -324,7 +322,6 @@ def run(effort):
         .query("method == 'default'")
         .drop(columns="method"),
         "levels": tabulate(levels, ["target"]),
-        "size": tabulate(null, ["k"]).drop(columns=["low", "high"]),
         "estimators": tabulate(estimators, ["prior", "method"], "OLS"),
         "rounded": tabulate(rounded, ["method", "target"]).rename(columns={"method": "step"}),
         "short": tabulate(short, ["target", "method", "k", "rows"]).drop(

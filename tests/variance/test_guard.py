@@ -85,9 +85,8 @@ def test_slopes_that_vary_get_the_t_test_of_the_groups_own_slopes(formula):
     rows["y"] += rng.normal(1, 2, 12)[rows.g] * rows.x
     slopes = [np.polyfit(one.x, one.y, 1)[0] for _, one in rows.groupby("g")]
     res = fit(formula, rows)
-    limits = stats.ttest_1samp(slopes, 0).confidence_interval()
-    assert_allclose(res.conf_int().loc["x"], limits, rtol=0.02)
-    assert res.df["x"] == pytest.approx(11)
+    assert res.tvalues["x"] == pytest.approx(stats.ttest_1samp(slopes, 0).statistic, rel=1e-3)
+    assert 11 < res.df["x"] < 12  # since a fifth of the variance is the model's own
     assert "ffects vary from group to group" in " ".join(str(res.summary()).split())
     assert fit(formula, rows, own_spread=True).bse["x"] < res.bse["x"] / 2
 
@@ -134,7 +133,11 @@ def test_summaries_give_the_fit_of_the_rows(design):
     assert_allclose(same.conf_int(), res.conf_int(), rtol=1e-6)
     for part in ("shrunken", "group_means", "group_variances"):
         assert_allclose(getattr(same, part)(), getattr(res, part)(), rtol=1e-6, atol=1e-12)
-    assert_allclose(direct(rows).shrunken(), res.shrunken(), rtol=1e-5, atol=1e-9)
+    # The normal model of the means takes their common scale as known, and its limits as normal.
+    means, rows = direct(rows).shrunken(), res.shrunken()
+    assert_allclose(means.iloc[:, :4], rows.iloc[:, :4], rtol=1e-5, atol=1e-9)
+    lengths = [table["upper"] - table["lower"] for table in (rows, means)]
+    assert (lengths[0] / lengths[1]).between(0.98, 1.1).all()
 
 
 @pytest.mark.parametrize("route", ROUTES)

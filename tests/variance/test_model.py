@@ -43,7 +43,10 @@ def test_units_shifts_order_labels_and_parametrisation_do_not_matter(formula, op
         table = res.get_prediction(data.sort_index()).summary_frame()
         limits = (table.drop(columns="mean_se") - shift).to_numpy().ravel() / unit
         variances = np.sort(res.group_variances()["upper"]) / unit**2
-        return [*limits, *variances, res.prior_df, res.llf + len(data) * np.log(unit)]
+        llf = res.llf + len(data) * np.log(unit)
+        if res.between and res.method == "reml":  # lme4's depends on the columns' own scales
+            llf += np.log(np.abs(np.linalg.qr(res.model.exog / unit)[1].diagonal())).sum()
+        return [*limits, *variances, res.prior_df, llf]
 
     expected = answer(DATA)
     moved = DATA.sample(frac=1, random_state=0).assign(
@@ -124,9 +127,11 @@ def test_saving_and_removing_the_data(options):
     loaded = type(res).load(io.BytesIO(file.getvalue()))
     assert loaded.summary().as_text() == res.summary().as_text()
     loaded.remove_data()
-    assert_allclose(
-        loaded.get_prediction(DATA).summary_frame(), res.get_prediction().summary_frame()
-    )
+    new = DATA.drop(columns="g")
+    assert_allclose(*(each.get_prediction(new).summary_frame() for each in (loaded, res)))
+    if res.between:
+        with pytest.warns(ebglm.EBWarning, match="every group counts as a new one"):
+            assert_allclose(loaded.predict(DATA), res.predict(new))
     assert "Prior df" in loaded.summary().as_latex()
     for method in (loaded.group_variances, loaded.group_means, loaded.dispersion_test):
         with pytest.raises(ValueError, match="remove_data"):
@@ -158,6 +163,9 @@ def test_finite_input_gives_a_finite_answer_or_a_value_error():
             warnings.filterwarnings("ignore", ".*tied replicates", ebglm.EBWarning)
             try:
                 res = fit(formula, data, method=method, estimator=estimator, cov_type=cov_type)
+            except ebglm.EBWarning as warning:  # such coefficients have no p-values
+                assert str(warning).startswith("One cluster alone")
+                continue
             except ValueError as error:
                 assert type(error) is ValueError  # one of ours, and not a LinAlgError
                 continue

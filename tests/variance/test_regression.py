@@ -40,8 +40,10 @@ def test_default_fit_is_the_fixed_point_with_the_corrected_covariance(formula, m
     assert_allclose(res.weights, 1 / variances[g])
     adjusted = truth.polish(squares[used], df[used], (3, 1), adjusted=True)
     covariance, dfs = truth.corrected(y, exog, g, squares, df, *adjusted)
-    assert_allclose(res.cov_params(), covariance, rtol=1e-5, atol=1e-9)
-    assert_allclose(res.df, dfs, rtol=1e-5)
+    trusting = res.model.fit(method, between=False, own_spread=True)
+    assert_allclose(trusting.cov_params(), covariance, rtol=1e-5, atol=1e-9)
+    assert_allclose(trusting.df, dfs, rtol=1e-5)
+    assert np.linalg.eigvalsh(res.cov_params() - covariance).min() > -1e-6
     identity = res.t_test(np.eye(len(params))).summary_frame().to_numpy()
     assert_allclose(identity, res.summary_frame().drop(columns="df"))
     laws = [stats.multivariate_t(shape=tau * np.eye(n), df=nu) for n in np.bincount(g)]
@@ -144,19 +146,19 @@ def test_moment_priors_come_from_the_spread_within_groups(method):
 @pytest.mark.parametrize("method", ["ml", "reml"])
 def test_random_levels_are_the_normal_model_of_the_means(method):
     data = truth.simulate(7, offsets=2)
-    res = fit("y ~ x", data, method=method, cov_type="plugin")
-    table, means = res.group_variances(), data.groupby("g").mean()
-    df = np.maximum(res.prior_df + table["df"], 4)
-    variance = table["estimate"] / table["nobs"] * df / (df - 2)
-    normal = ebglm.EBNormalRegression.from_formula("y ~ x", means, variance=variance)
+    res, groups = fit("y ~ x", data, method=method, cov_type="plugin"), data.groupby("g")
+    variance = (1 / res.weights).groupby(data["g"]).first() / groups.size()
+    normal = ebglm.EBNormalRegression.from_formula("y ~ x", groups.mean(), variance=variance)
     normal = normal.fit(method, cov_type="plugin")
     assert res.between and res.lack_of_fit().pvalue < 0.01
-    assert_allclose([res.tau2, *res.params, *res.bse], [normal.tau2, *normal.params, *normal.bse])
-    pd.testing.assert_frame_equal(res.shrunken(interval="blup"), normal.shrunken(interval="blup"))
+    ours, theirs = ([each.tau2, *each.params, *each.bse] for each in (res, normal))
+    assert_allclose(ours, theirs, rtol=1e-6)
+    for interval in ("blup", "prasad-rao", "robust"):
+        pd.testing.assert_frame_equal(*(each.shrunken(interval=interval) for each in (res, normal)))
     ours, known = res.shrunken(), normal.shrunken()
-    pd.testing.assert_frame_equal(ours.iloc[:, :5], known.iloc[:, :5])
+    pd.testing.assert_frame_equal(ours.iloc[:, :4], known.iloc[:, :4])
     widening = (ours["upper"] - ours["lower"]) / (known["upper"] - known["lower"])
-    assert widening.min() > 1 - 1e-9 and 1.02 < widening.max() < 2
+    assert widening.min() > 0.99 and 1.02 < widening.max() < 2
     assert "Each group has a random level" in res.summary().as_text().replace("\n", " ")
 
 
@@ -168,10 +170,13 @@ def test_random_levels_with_covariates_that_vary_are_the_mixed_model(formula):
     table = res.group_variances()
     fixed = fit("y ~ C(g) + z", data, method="reml", own_spread=True).group_variances()
     assert_allclose(table["estimate"], fixed["estimate"], rtol=1e-6)
-    excess = 2 / np.maximum(res.prior_df + table["df"] - 2, 2) * table["estimate"] / table["nobs"]
+    df = np.maximum(res.prior_df + table["df"], 4)  # an error given its group's spread is t
+    factor = 1 / (res.weights * (table["estimate"] * df / (df - 2)).to_numpy()[g])
+    assert_allclose(factor, factor.iloc[0])
+    assert factor.iloc[0] == pytest.approx(1, abs=0.05)
 
     def gls(tau2):
-        total = np.diag(1 / res.weights) + (g[:, None] == g) * (tau2 + excess.to_numpy()[g])
+        total = np.diag(1 / res.weights) + (g[:, None] == g) * tau2
         precision = np.linalg.inv(total)
         phi = np.linalg.inv(exog.T @ precision @ exog)
         params = phi @ exog.T @ precision @ y
@@ -185,19 +190,19 @@ def test_random_levels_with_covariates_that_vary_are_the_mixed_model(formula):
     assert_allclose(res.cov_params(), phi, rtol=1e-5)
     shrunken = res.shrunken()
     assert_allclose(shrunken["estimate"] - shrunken["fitted"], levels, rtol=1e-4)
-    assert_allclose(shrunken["fitted"], res.fittedvalues.groupby(g).mean())
+    assert_allclose(shrunken["estimate"], res.fittedvalues.groupby(g).mean())
 
 
-def test_auto_follows_the_test_and_shrunken_serves_either_way():
-    chosen = set()
-    for seed in range(6):
-        data = truth.simulate(seed, offsets=0.2)
-        auto = fit("y ~ x", data)
-        assert auto.between == (auto.lack_of_fit().pvalue < 0.25)
-        assert_allclose(auto.conf_int(), fit("y ~ x", data, between=auto.between).conf_int())
-        assert_allclose(auto.shrunken(), fit("y ~ x", data, between=True).shrunken())
-        chosen.add(auto.between)
-    assert chosen == {True, False}
+def test_auto_fits_levels_and_shortens_the_coefficients_limits_as_far_as_none_are_likely():
+    ratios = {}
+    for offsets in (0, 5):
+        data = truth.simulate(1, offsets=offsets)
+        auto, levels = fit("y ~ x", data), fit("y ~ x", data, between=True)
+        assert_allclose(auto.params, levels.params)
+        assert_allclose(auto.shrunken(), levels.shrunken(), rtol=1e-6)
+        ratios[offsets] = np.diff(auto.conf_int()) / np.diff(levels.conf_int())
+    assert ratios[0].mean() < 0.97
+    assert_allclose(ratios[5], 1, rtol=1e-3)
 
 
 @pytest.mark.parametrize("between", [False, True])
@@ -205,15 +210,18 @@ def test_auto_follows_the_test_and_shrunken_serves_either_way():
 def test_a_link_gives_the_linear_fit_of_its_own_tangent(formula, between):
     data = truth.simulate(9, offsets=0.5).assign(y=lambda d: d.y + np.exp(2 + 0.4 * d.x))
     res = fit(formula, data, link=links.Log(), between=between)
-    tangent = res.model.exog * res.fittedvalues.to_numpy()[:, None]
-    linear = ebglm.EBVarianceWLS(res.resid, tangent, groups=data["g"]).fit(between=between)
+    mean = res.predict(data.drop(columns="g"))
+    tangent = res.model.exog * mean.to_numpy()[:, None]
+    linear = ebglm.EBVarianceWLS(data["y"] - mean, tangent, groups=data["g"]).fit(between=between)
     assert_allclose(linear.params, 0, atol=1e-7)
     assert_allclose([*res.bse, res.llf], [*linear.bse, linear.llf], rtol=1e-6)
     origin = res.get_prediction({"x": 0, "z": 0}).summary_frame().iloc[0]
     assert_allclose(origin.iloc[[0, 2, 3]], np.exp([res.params.iloc[0], *res.conf_int().iloc[0]]))
     assert origin["obs_ci_lower"] < origin["mean_ci_lower"]
     if between:
-        assert_allclose(res.shrunken()["fitted"], res.fittedvalues.groupby(data["g"]).mean(), 1e-6)
+        assert_allclose(
+            res.shrunken()["estimate"], res.fittedvalues.groupby(data["g"]).mean(), 1e-6
+        )
     identity = fit(formula, data, link=links.Identity, between=between)
     assert_allclose(identity.conf_int(), fit(formula, data, between=between).conf_int(), 1e-6)
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize, special
 
 from ebglm.arrays import Bools, Floats
-from ebglm.core.constants import DISPERSION_LEVEL, LEAST_DISPERSION
+from ebglm.core.constants import DISPERSION_LEVEL
 from ebglm.core.exact.grouped import GroupedRegression, pooled_params
 from ebglm.core.exact.newton import Basis, maximise
 from ebglm.core.exact.panels import GroupedCounts, Panel
@@ -121,7 +121,7 @@ def _within_fit(counts: GroupedCounts, exog: Floats, random: Floats) -> Floats:
 def find_dispersion(
     counts: GroupedCounts, exog: Floats, random: Floats, forced: bool
 ) -> Dispersion:
-    """Test for dispersion, and estimate it if the test fails or it is ``forced``."""
+    """Estimate the dispersion. Unless it is ``forced``, it fades as the evidence for it does."""
     if not (counts.total(_can_vary(counts)) > 1).any():
         return Dispersion()
     lost_df = max(len(counts.within(exog)) - len(counts.within(random)), 0)
@@ -139,15 +139,14 @@ def find_dispersion(
         weights = np.sqrt(df) / fitted
         found = optimize.nnls(columns * weights[:, None], (square / df - 1) * weights)[0]
         fitted = np.sqrt(fitted * (1 + columns @ found))
-    matters = np.average(columns @ found, weights=grows + 1e-100) > LEAST_DISPERSION - 1
-    if not (found.any() if forced else pvalue < DISPERSION_LEVEL and matters):
-        return Dispersion(ratio=float(ratio), pvalue=pvalue)
+    kept = 1.0 if forced else max(1 - pvalue / (2 * DISPERSION_LEVEL), 0)
     # Both allow for their own error as Student's t would. A wandering rate also moves its unit's
     # own fit, which hides some of it.
     widening = (special.stdtrit(max(df @ sees, 2), 0.975) / special.ndtri(0.975)) ** 2
     scale = min(1 + found[0], max(counts.events.max(), 1))  # no clump exceeds the largest count
     excess = min(found[1] / (1 - min(found[1] * leverage, 0.5)), _MOST_EXCESS)
-    return Dispersion(float(widening * scale), float(widening * excess), float(ratio), pvalue)
+    scale, excess = 1 + kept * (widening * scale - 1), kept * widening * excess
+    return Dispersion(float(scale), float(excess), float(ratio), pvalue)
 
 
 def _pvalue(square: Floats, df: Floats, weights: Floats) -> float:

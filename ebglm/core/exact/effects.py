@@ -15,11 +15,6 @@ from ebglm.core.exact.panel_posterior import Conditional
 from ebglm.core.mixture import Mixture
 
 
-def square_root(root: Floats) -> Floats:
-    """A triangular root (... x p x p) with the same covariance as a root of any width."""
-    return np.asarray(np.linalg.qr(root.swapaxes(-1, -2), mode="r")).swapaxes(-1, -2)
-
-
 class PriorNodes(NamedTuple):
     """A posterior of the coefficients, with a factor of the effects' covariance at each node."""
 

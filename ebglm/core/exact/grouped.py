@@ -13,6 +13,7 @@ from ebglm.core.exact.panel_posterior import PanelPosterior
 from ebglm.core.exact.panels import GroupedCounts, Panel
 from ebglm.core.exact.placement import intercept_nodes, product_nodes, product_size
 from ebglm.core.exact.quadrature import NO_SPREAD, NODES
+from ebglm.core.sandwich import ClusterSums
 from ebglm.progress import progress
 
 
@@ -68,6 +69,20 @@ class GroupedRegression:
             gradient[part] += own_gradient
             information[part] -= hessian
         return loglike, gradient, information
+
+    def unit_sums(self, params: Floats, factor: Floats, basis: Floats) -> ClusterSums:
+        """What each unit says of the coefficients at one fit, in a ``basis`` of them (p x p)."""
+        scores, parts = np.empty((self.counts.k, len(params))), []
+        for _, posterior in self.posteriors(params[None], factor[None]):
+            units, (left, right) = (
+                np.arange(self.counts.k)[posterior.panel.units],
+                posterior.information_rows(),
+            )
+            scores[units] = posterior.score[:, 0, : len(params), 0]
+            parts.append((np.concatenate(left), np.concatenate(right), units.repeat(left.shape[1])))
+        left, right, codes = map(np.concatenate, zip(*parts, strict=True))
+        within = self.counts.within(self.exog) @ basis
+        return ClusterSums(left @ basis, right @ basis, codes, scores @ basis, within)
 
     def derivatives(self, params: Floats, factor: Floats) -> "Derivatives":
         """The same, with the derivatives in the factor too."""

@@ -94,10 +94,12 @@ class PanelPosterior:
         hessian = np.sum([_summed(*pair) for pair in self._curvature(part)], axis=0)
         return self.score[:, :, part, 0].sum(axis=0), hessian
 
-    def information_along(self, directions: Floats) -> Floats:
-        """Each unit's information (k x T x w) in some directions of the coefficients (w x p)."""
-        pairs = self._curvature(slice(-self.q))
-        return -np.sum([np.sum((directions @ a) * (directions @ b), -1) for a, b in pairs], axis=0)
+    def information_rows(self) -> tuple[Floats, Floats]:
+        """Under the first prior, rows (k x r x p) whose products are each unit's information."""
+        left, right = (
+            np.concatenate(x, axis=3) for x in zip(*self._curvature(slice(-self.q)), strict=True)
+        )
+        return -_t(left[:, 0]), _t(right[:, 0])
 
     @cached_property
     def in_means(self) -> tuple[Floats, Floats]:

@@ -11,7 +11,8 @@ from ebglm.core.exact.likelihood import UnitLikelihood
 from ebglm.core.exact.newton import Basis, Maximum, invert, maximise, weighted_squares
 from ebglm.core.exact.quadrature import marginal
 from ebglm.core.nodes import DEPTH
-from ebglm.core.profile import ML, REML, ProfilePoints, Target, VarianceProfile, toward_jeffreys
+from ebglm.core.profile import ML, REML, ProfilePoints, VarianceProfile
+from ebglm.core.theta.hyperprior import Target
 from ebglm.exceptions import ConvergenceWarning, warn
 from ebglm.progress import progress
 
@@ -135,11 +136,8 @@ class ExactProfile(VarianceProfile):
 
         A unit with no events sets no upper bound on tau2, so a few such would have no posterior.
         """
-        if target == "units":
-            return (1 + tau2 / UNITS_TAPER) ** -3
-        if target == "new units":
-            return 1 / ((tau2 + typical) * (1 + tau2 / NEW_UNITS_TAPER))
-        return toward_jeffreys(tau2, typical, self.df_resid)
+        tapers = {"units": (1 + tau2 / UNITS_TAPER) ** 3, "new units": 1 + tau2 / NEW_UNITS_TAPER}
+        return super().hyperprior(target, tau2, typical) / tapers.get(target, 1)
 
     def units_at(self, params: Floats) -> tuple[UnitLikelihood, Floats]:
         """The likelihood of each unit's effect, and the design of those effects."""

@@ -11,7 +11,7 @@ from ebglm.arrays import Floats, Ints, blocks
 from ebglm.core.exact.family import CountFamily, RateLikelihood
 from ebglm.core.exact.quadrature import NO_SPREAD, mean_and_variance
 from ebglm.core.exact.units import ExactUnits, mixed
-from ebglm.core.posterior import Marginals, UnitPosterior, toward_limit
+from ebglm.core.posterior import Draws, Marginals, UnitPosterior, toward_limit
 
 
 class RatePosterior(UnitPosterior):
@@ -19,6 +19,8 @@ class RatePosterior(UnitPosterior):
 
     ``spread`` is the prior variance on the link's scale.
     """
+
+    signed = False
 
     def __init__(
         self, family: CountFamily, totals: tuple[Floats, Floats], fitted: Floats, spread: Any
@@ -98,7 +100,7 @@ class ExactRates(RatePosterior):
 
     def draws(
         self, size: int, rng: np.random.Generator, units: Ints | slice = slice(None)
-    ) -> Iterator[tuple[Any, Floats]]:
+    ) -> Draws:
         some = self.likelihood.take(units)
         for places, effects in self.effects.draws(size, rng, units):
             yield places, self._rates(some, (effects - some.centre).T).T

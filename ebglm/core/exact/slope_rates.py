@@ -12,7 +12,7 @@ from ebglm.core.exact.family import CountFamily
 from ebglm.core.exact.quadrature import mean_and_variance
 from ebglm.core.exact.rates import RatePosterior
 from ebglm.core.exact.units import mixed
-from ebglm.core.posterior import Marginals
+from ebglm.core.posterior import Draws, Marginals
 
 _SCORES, _CHANCES = special.roots_hermitenorm(11)
 
@@ -60,7 +60,7 @@ class SlopeRates(RatePosterior):
 
     def draws(
         self, size: int, rng: np.random.Generator, units: Ints | slice = slice(None)
-    ) -> Iterator[tuple[Any, Floats]]:
+    ) -> Draws:
         found = self._under("corrected").linked_rates
         mean, loading = found.mean[units, :, 0], found.loading[units, :, 0]
         sd = np.sqrt(np.maximum(found.covariance[units, :, 0, 0], 0))

@@ -1,23 +1,25 @@
 """The likelihood of the covariance of a unit's effects, with the coefficients maximised out."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
 from scipy import linalg
 
-from ebglm.arrays import Floats, Ints
+from ebglm.arrays import Floats, Ints, square_root
 from ebglm.core.constants import SLOPES_TAPER
-from ebglm.core.exact.effects import PriorNodes, square_root
+from ebglm.core.exact.effects import PriorNodes
 from ebglm.core.exact.grouped import GroupedRegression, pooled_params
 from ebglm.core.exact.newton import Basis, Maximum, maximise
 from ebglm.core.exact.panels import GroupedCounts
 from ebglm.core.exact.placement import product_size
 from ebglm.core.exact.profile import FAIR, FINE, ExactProfile
-from ebglm.core.matrix_nodes import MatrixNodes, place_matrix_nodes
-from ebglm.core.matrix_search import MatrixPeak, Roots, climb_from, dimension, highest_matrices
 from ebglm.core.mixture import Mixture
-from ebglm.core.profile import Target
+from ebglm.core.theta.hyperprior import Target
+from ebglm.core.theta.nodes import ThetaNodes, place_theta_nodes
+from ebglm.core.theta.parameters import Matrix, Theta, as_points, dimension
+from ebglm.core.theta.search import Peak, climb_from, highest_theta
+from ebglm.core.theta.summaries import Profile
 
 # By the number of effects, the nodes in each dimension: the first for searching and for the
 # posterior of the covariance; later ones for the estimate, until the log-likelihood settles.
@@ -32,36 +34,37 @@ _WELL_KNOWN = 60  # units' worth of information on each variance, past which few
 class SlopeLikelihood:
     """Counts whose units have effects on ``random`` (n x q), independent in blocks of ``sizes``.
 
-    Roots, as the search takes them, are for columns scaled so that the error in a typical unit's
-    own effects has the covariance I. Factors are for the columns as given.
+    Theta and the factors here are for the columns times ``noise``, in which the error in a typical
+    unit's own effects has the covariance I.
     """
 
     def __init__(
         self, counts: GroupedCounts, exog: Floats, random: Floats, sizes: list[int]
     ) -> None:
-        self.counts, self.random, self.sizes = counts, random, sizes
+        self.counts, self.sizes = counts, sizes
+        self.parameters = [Matrix(size) for size in sizes]
         self.basis = Basis.of(exog * (counts.size > 0)[:, None])
-        self.regression = GroupedRegression(
-            counts, self.basis.columns, random, RULES[sum(sizes)][0]
-        )
         self._latest = pooled_params(counts, self.basis.columns)
         eta = self.basis.columns @ self._latest[0] + counts.offset
-        information = random.T * counts.information(eta) @ random / counts.k
-        ends = np.cumsum([0, *sizes])
-        blocks = [information[a:b, a:b] for a, b in pairwise(ends)]
-        self.noise = linalg.block_diag(*(np.linalg.inv(np.linalg.cholesky(b)).T for b in blocks))
-        self._squares = random.T @ random / len(random)
+        weighted = random * np.sqrt(counts.information(eta) / counts.k)[:, None]
+        parts = np.split(weighted, np.cumsum(sizes)[:-1], axis=1)
+        self.noise = linalg.block_diag(*(np.linalg.inv(square_root(part.T)).T for part in parts))
+        self.random = random @ self.noise
+        self.regression = GroupedRegression(
+            counts, self.basis.columns, self.random, RULES[sum(sizes)][0]
+        )
+        self._squares = self.random.T @ self.random / len(random)
 
-    def factor(self, roots: Roots) -> Floats:
+    def factor(self, roots: Theta) -> Floats:
         """T x q x q. Each root is made triangular, so that the rule is the same for all of them."""
         whole, start = np.zeros((len(roots[0]), *self.noise.shape)), 0
         for root in roots:
             part = slice(start, start := start + root.shape[1])
             whole[:, part, part] = square_root(root)
-        return self.noise @ whole
+        return whole
 
-    def factor_at(self, peak: MatrixPeak) -> Floats:
-        return self.factor([root[None] for root in peak.roots])
+    def factor_at(self, peak: Peak) -> Floats:
+        return self.factor(as_points(peak.theta))
 
     def spread(self, factor: Floats) -> Floats:
         """The mean over the rows of the effects' variance (T)."""
@@ -88,48 +91,71 @@ class SlopeLikelihood:
         Started from the first one's maximum, the others need one step, whose gain is added.
         """
         covariance = factor @ factor.swapaxes(1, 2)
-        whole = covariance[0] + self.noise @ self.noise.T
+        whole = covariance[0] + np.eye(len(self.noise))
         if np.abs(np.linalg.solve(whole, covariance - covariance[0])).max() > 0.05:
             return self.solve(factor, _LOOSE)
         first = self.solve(factor[:1], FAIR if is_exact else _LOOSE)
         return first if len(factor) == 1 else self.solve(factor, _LOOSE)
 
-    def height(self, roots: Roots, method: str) -> Floats:
+    def height(self, roots: Theta, method: str) -> Floats:
         """The log-likelihood, or by Laplace's method its integral over the coefficients."""
         factor = self.factor(roots)
         return (
             self.solve(factor).restricted if method == "reml" else self.near(factor, True).loglike
         )
 
-    def peak(self, method: str, start: Roots | None = None) -> MatrixPeak:
+    @property
+    def _may_have_rivals(self) -> bool:
+        """Rival peaks come with few units, but cannot be told apart under the coarse rule.
+
+        That is so if most units have no events or nothing but events: the effects are then vast.
+        """
+        counts = self.counts
+        rises, falls = counts.family.falls(counts.total(counts.events), counts.total(counts.size))
+        return counts.k < _MANY_UNITS and 2 * int(np.sum(rises & falls)) > counts.k
+
+    def peak(self, method: str, start: Theta | None = None) -> Peak:
         """The maximum, under a rule that has been refined until it no longer matters."""
-
-        def height(roots: Roots) -> Floats:
-            return self.height(roots, method)
-
-        rules = RULES[sum(self.sizes)]
+        height, rules = partial(self.height, method=method), RULES[sum(self.sizes)]
         self.regression.nodes = rules[0]
         if start is None:
-            peak = highest_matrices(height, self.sizes, self.counts.k < _MANY_UNITS)
+            peak = highest_theta(height, self.parameters, self._may_have_rivals)
         else:
-            peak = climb_from(height, start)
+            peak = climb_from(height, self.parameters, start)
         value = peak.value
         for finer in rules[1:]:
             if len(self.random) * product_size(finer, sum(self.sizes)) > _MOST_CELLS:
                 break
             coarser, self.regression.nodes = self.regression.nodes, finer
-            before, value = value, height([root[None] for root in peak.roots])[0]
+            before, value = value, height(as_points(peak.theta))[0]
             if abs(value - before) < _SETTLED * self.counts.k:
                 self.regression.nodes = coarser
                 break
-        return peak if self.regression.nodes == rules[0] else climb_from(height, peak.roots)
+        return (
+            peak
+            if self.regression.nodes == rules[0]
+            else climb_from(height, self.parameters, peak.theta)
+        )
+
+    def theta_of(self, factor: Floats) -> Theta:
+        """From a factor for the columns as they were given."""
+        whole, ends = np.linalg.solve(self.noise, factor), np.cumsum([0, *self.sizes])
+        return [whole[start:end, start:end] for start, end in pairwise(ends)]
+
+    def profile(self, factor: Floats, method: str, effect: int) -> Profile:
+        """That of one effect's variance, given the factor at the maximum."""
+        ends = np.cumsum([0, *self.sizes])
+        place = int(np.searchsorted(ends, effect, "right")) - 1
+        direction = self.noise[effect, ends[place] : ends[place + 1]]
+        height = partial(self.height, method=method)
+        return Profile(height, self.parameters, self.theta_of(factor), place, direction)
 
     def observed_root(self, top: Maximum, factor: Floats) -> Floats:
         """The root of the inverse observed information, the covariance's own error included."""
         found = self.regression.derivatives(top.params, factor[None])
         # The directions in which the factor can move: those of each block's triangle.
         free = np.tril(linalg.block_diag(*(np.ones((size, size)) for size in self.sizes))).ravel()
-        moves = np.kron(self.noise, np.eye(len(factor)))[:, free > 0]
+        moves = np.eye(factor.size)[:, free > 0]
         drift = top.inverse[0] @ found.cross[0].T @ moves
         bend = moves.T @ (found.bend[0] @ moves + found.cross[0] @ drift)
         values, axes = np.linalg.eigh(-bend)
@@ -137,12 +163,12 @@ class SlopeLikelihood:
         more = drift @ axes[:, kept] / np.sqrt(values[kept])
         return self.basis.to_params @ np.column_stack([np.linalg.cholesky(top.inverse[0]), more])
 
-    def posterior(self, peak: MatrixPeak) -> "SlopePosterior":
+    def posterior(self, peak: Peak) -> "SlopePosterior":
         """Nodes that follow the covariance's posterior, under the coarsest rule."""
         finest, self.regression.nodes = self.regression.nodes, RULES[sum(self.sizes)][0]
         latest: list[Maximum] = []
 
-        def restricted(roots: Roots) -> Floats:
+        def restricted(roots: Theta) -> Floats:
             factor = self.factor(roots)
             # Units with no events set no upper bound, and far out no rule is accurate.
             excess = np.maximum(self.spread(factor) / ExactProfile.most_tau2, 1)
@@ -150,28 +176,35 @@ class SlopeLikelihood:
             taper = 3 * np.log1p(self.spread(factor) / SLOPES_TAPER)
             return latest[0].restricted - taper - self.counts.k * np.log(excess)
 
-        nodes = place_matrix_nodes(restricted, peak.roots, most=self._node_count(peak))
+        nodes = place_theta_nodes(
+            restricted, self.parameters, peak.theta, most=self._node_count(peak)
+        )
         self.regression.nodes = finest
         return SlopePosterior(self, nodes, latest[0])
 
-    def _node_count(self, peak: MatrixPeak) -> int:
+    def _node_count(self, peak: Peak) -> int:
         """A variance that is small beside the noise has a skewed posterior, however many units."""
-        least = min(np.linalg.eigvalsh(root @ root.T)[0] for root in peak.roots)
+        least = min(np.linalg.eigvalsh(root @ root.T)[0] for root in peak.theta)
         if self.counts.k * (least / (1 + least)) ** 2 > _WELL_KNOWN:
-            return 5 * dimension(self.sizes)
-        return (32 if self.counts.k < 200 else 16) * dimension(self.sizes)
+            return 5 * dimension(self.parameters)
+        return (32 if self.counts.k < 200 else 16) * dimension(self.parameters)
 
 
 class SlopePosterior:
     """The posterior of the covariance and the coefficients, under each target's hyperprior."""
 
-    def __init__(self, likelihood: SlopeLikelihood, nodes: MatrixNodes, top: Maximum) -> None:
+    def __init__(self, likelihood: SlopeLikelihood, nodes: ThetaNodes, top: Maximum) -> None:
         self._nodes, self._to_params, self._top = nodes, likelihood.basis.to_params, top
-        self.factor = likelihood.factor(nodes.roots)
+        self.factor = likelihood.noise @ likelihood.factor(nodes.theta)
 
     @cached_property
     def _root(self) -> Floats:
         return self._to_params @ np.linalg.cholesky(self._top.inverse)
+
+    def coefficient_nodes(self, params: Floats) -> tuple[Floats, Floats, Floats]:
+        """On the basis, the nodes' weights, distances from an estimate, and covariance roots."""
+        weights, top = self._nodes.weights("coefficients"), self._top
+        return weights, top.params - params, np.linalg.cholesky(top.inverse).astype(float)
 
     def priors(self, target: Target) -> PriorNodes:
         first = np.sum(self.factor[:, 0] ** 2, axis=1)
@@ -182,25 +215,3 @@ class SlopePosterior:
             self._root,
         )
         return PriorNodes(Mixture(*(array[None] for array in values)), self.factor)
-
-    def corrected(self, params: Floats) -> tuple[Floats, Floats]:
-        """What `Analysis.corrected` gives, from the mean and the variation of the precision."""
-        weights, top = self._nodes.weights("coefficients"), self._top
-        precisions = np.linalg.inv(top.inverse)
-        precision = np.tensordot(weights, precisions, 1)
-        centre = np.linalg.solve(
-            precision, np.einsum("t,tpq,tq->p", weights, precisions, top.params)
-        )
-        plain = np.linalg.cholesky(np.linalg.inv(precision))
-        changes = plain.T @ precisions @ plain - np.eye(len(plain))
-        values, axes = np.linalg.eigh(np.tensordot(weights, changes @ changes, 1) / 2)
-        slope = axes * np.sqrt(np.maximum(values, 0)) @ axes.T
-        # The coefficients' spread over the nodes counts as far as each node's precision does.
-        tilted = weights * np.trace(changes + np.eye(len(plain)), axis1=1, axis2=2) / len(plain)
-        moved = np.linalg.solve(plain, (top.params - centre).T) * np.sqrt(tilted)
-        growth = np.linalg.cholesky(np.eye(len(plain)) + moved @ moved.T)
-        shrink = np.linalg.inv(growth)
-        root = np.column_stack(
-            [self._to_params @ plain @ growth, self._to_params @ centre - params]
-        )
-        return root, shrink @ slope @ shrink.T

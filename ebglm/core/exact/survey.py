@@ -17,8 +17,9 @@ from ebglm.core.exact.profile import FINE, ROUGH, ExactFit, ExactPoints, ExactPr
 from ebglm.core.exact.tabulated import horner, quintics
 from ebglm.core.mixture import Mixture
 from ebglm.core.nodes import DEPTH
-from ebglm.core.profile import ML, REML, Target, VarianceProfile
+from ebglm.core.profile import ML, REML, VarianceProfile
 from ebglm.core.roots import solve
+from ebglm.core.theta.hyperprior import Target
 
 _MOST_ON_GRID = 300  # rows, up to which the knots are the whole grid
 PILOT = 200  # units whose profile is scanned whole, to show where peaks may lie

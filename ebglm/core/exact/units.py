@@ -1,7 +1,7 @@
 """The posterior of units with an exact likelihood, with the prior integrated out."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from ebglm.arrays import Floats, Ints, blocks
 from ebglm.core.exact.likelihood import UnitLikelihood
 from ebglm.core.exact.quadrature import NO_SPREAD, NODES, Densities, marginal
 from ebglm.core.mixture import Mixture
-from ebglm.core.posterior import SCORES, Marginals, UnitPosterior, at_scores
+from ebglm.core.posterior import SCORES, Draws, Marginals, UnitPosterior, at_scores
 from ebglm.progress import progress
 
 LEAST_WEIGHT = 1e-6  # of a node of tau2 that is worth its cost
@@ -85,6 +85,9 @@ class ExactUnits(UnitPosterior):
             mean = mean - pull * error
         return Priors(mean, error, tau2, weights, tilt)
 
+    def with_beliefs(self, beliefs: Mixture) -> "ExactUnits":
+        return replace(self, beliefs=lambda: beliefs)
+
     def priors(self, interval: str) -> Priors:
         return self._priors if interval == "corrected" else self._fitted_prior
 
@@ -153,7 +156,7 @@ class ExactUnits(UnitPosterior):
 
     def draws(
         self, size: int, rng: np.random.Generator, units: Ints | slice = slice(None)
-    ) -> Iterator[tuple[Any, Floats]]:
+    ) -> Draws:
         """Given tau2 each unit's law is exact, and their shared regression is a normal copula."""
         mixture, priors, likelihood = self._mixture, self._priors, self.likelihood.take(units)
         nodes = rng.choice(len(priors.weights), size, p=priors.weights)

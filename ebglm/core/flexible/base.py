@@ -1,6 +1,7 @@
 """What a prior beyond the normal is fitted to, and what it must supply."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -46,38 +47,57 @@ class ErrorLaw:
 
 @dataclass(frozen=True)
 class NormalStage:
-    """Some units as the normal fit leaves them, and the law of their errors."""
+    """Some units as the normal fit leaves them, and the law of their errors.
 
-    units: GaussianUnits
+    Attributes
+    ----------
+    fitted, tau2 : the mean and the variance of each true effect, given all the other units. With
+        random terms the mean has the groups' effects in it.
+    coefficients : how many the regression has.
+    find_regression_variance : gives that of its value at each unit.
+    """
+
+    units: UnitPosterior
     errors: ErrorLaw
+    fitted: Floats
+    tau2: Floats
+    coefficients: int
+    find_regression_variance: Callable[[], Floats]
 
-    observed = property(lambda self: self.units.observed[0])
-    fitted = property(lambda self: self.units.fitted[0])
-    tau2 = property(lambda self: self.units.tau2.item())
-    coefficients = property(lambda self: self.units.exog.shape[1])
+    @classmethod
+    def of(cls, units: GaussianUnits, errors: ErrorLaw) -> "NormalStage":
+        """With one variance. The regression's is taken at its likeliest node."""
+
+        def regression_variance() -> Floats:
+            beliefs = units.beliefs(False)
+            along = units.exog @ beliefs.root[0, beliefs.weights.argmax()]
+            return np.einsum("kp,kp->k", along, along)
+
+        tau2 = np.broadcast_to(units.tau2.item(), len(units.exog))
+        return cls(units, errors, units.fitted[0], tau2, units.exog.shape[1], regression_variance)
+
+    @property
+    def observed(self) -> Floats:
+        return np.ravel(self.units.observed)
 
     @cached_property
     def total(self) -> Floats:
-        """The variance of each estimate about the regression."""
-        return self.units.variance[0] + self.tau2
+        """The variance of each estimate about ``fitted``."""
+        return np.ravel(self.units.variance) + self.tau2
 
     @cached_property
     def regression_variance(self) -> Floats:
-        """The variance of each fitted value, at the likeliest node of tau2."""
-        beliefs = self.units.beliefs(False)
-        along = self.units.exog @ beliefs.root[0, beliefs.weights.argmax()]
-        return np.einsum("kp,kp->k", along, along)
+        return self.find_regression_variance()
 
 
 class FlexibleUnits(UnitPosterior):
     """A posterior under such a prior. Other packages' intervals stay those of the normal one."""
 
-    intervals = GaussianUnits.intervals
-
     def __init__(self, stage: NormalStage) -> None:
-        self.stage, self.tau2 = stage, stage.tau2
-        self.observed, self.fitted = stage.observed, stage.fitted
-        self.variance = stage.units.variance[0]
+        normal = stage.units
+        self.stage, self.tau2, self.intervals = stage, np.ravel(normal.tau2), normal.intervals
+        self.observed, self.fitted = stage.observed, np.ravel(normal.fitted)
+        self.variance = np.ravel(normal.variance)
 
     def table(self, alpha: float, interval: str) -> Floats:
         if interval != "corrected":

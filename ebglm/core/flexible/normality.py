@@ -19,7 +19,7 @@ def _scores(stage: NormalStage) -> Floats:
         return scores / np.sqrt(stage.total)
     for part in blocks(len(scores), cells=2**12):
         variances, weights = stage.errors.take(part).nodes()
-        each = special.ndtr(-np.abs(scores[part]) / np.sqrt(stage.tau2 + variances))
+        each = special.ndtr(-np.abs(scores[part]) / np.sqrt(stage.tau2[part] + variances))
         tail = np.maximum(np.sum(weights * each, axis=0), 1e-300)
         scores[part] = -np.sign(scores[part]) * special.ndtri(tail)
     return scores

@@ -100,7 +100,7 @@ class _Sample:
     fitted: Floats
     errors: ErrorLaw
     counts: Floats
-    tau2: float
+    tau2: Floats
     unit: float
     noise: float
     power: float = 0.0
@@ -118,7 +118,7 @@ class _Sample:
             stage.fitted[kept] / unit,
             stage.errors.take(kept, unit),
             runs * np.maximum(1 - leverage, 1e-9),
-            stage.tau2 / unit**2,
+            (stage.tau2[kept] if np.ptp(stage.tau2) else stage.tau2[:1]) / unit**2,
             unit,
             float(np.sqrt(runs.mean())),
         )
@@ -136,7 +136,7 @@ class _Sample:
         """The mass at zero, components with these means and widths, and last the normal prior."""
         all_means = np.zeros((len(sd) + 2, len(self.observed)))
         all_means[1:-1], all_means[-1] = means, self.fitted
-        scaled, fixed = np.zeros((2, len(sd) + 2, 1))
+        scaled, fixed = np.zeros((len(sd) + 2, 1)), np.zeros((len(sd) + 2, len(self.tau2)))
         scaled[1:-1, 0], fixed[-1] = sd**2, self.tau2
         return update(self.observed, all_means, Spreads(scaled, fixed, self.power), self.errors)
 

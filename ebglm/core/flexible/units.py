@@ -17,7 +17,7 @@ from ebglm.core.flexible.components import (
     relative_scale,
     update,
 )
-from ebglm.core.posterior import Marginals
+from ebglm.core.posterior import Draws, Marginals
 from ebglm.progress import progress
 from ebglm.storage import stored
 
@@ -76,7 +76,7 @@ class MixtureUnits(FlexibleUnits):
             some = chosen[part]
             errors = stage.errors.take(some, parts.unit)
             scale = relative_scale(errors.variance, parts.power) if parts.power else 1.0
-            means = places[:, None] * scale + parts.centre(self.fitted[some])
+            means = places[:, None] * scale + parts.centre(stage.fitted[some])
             doubt = np.outer(
                 squares > 0, parts.doubt / parts.unit**2 * stage.regression_variance[some]
             )
@@ -152,7 +152,7 @@ class MixtureUnits(FlexibleUnits):
 
     def draws(
         self, size: int, rng: np.random.Generator, units: Ints | slice = slice(None)
-    ) -> Iterator[tuple[Any, Floats]]:
+    ) -> Draws:
         k = len(self.observed[units])
         for some in blocks(size, k, cells=2**23):
             values = np.empty((some.stop - some.start, k))

@@ -14,7 +14,7 @@ from ebglm.core.gaussian.sums import Sums, make_sums
 from ebglm.core.gaussian.tau2 import moment_estimate, q_profile_interval
 from ebglm.core.gaussian.units import GaussianUnits
 from ebglm.core.mixture import Mixture
-from ebglm.core.profile import Target
+from ebglm.core.theta.hyperprior import Target
 
 METHODS = ("ml", "reml", "dl", "pm")
 LEAST_SHARE_LEFT = 1e-12  # of any contrast's information, for a fit without some units

@@ -15,7 +15,7 @@ from ebglm.arrays import WIDE, Floats, Ints, blocks
 from ebglm.core.gaussian.condensing import BIN_NODES, BIN_WIDTH, condense
 from ebglm.core.gaussian.regression import OneAtATime, WeightedFit
 from ebglm.core.gaussian.whitening import whiten
-from ebglm.core.profile import REML, RESTRICTED, Target, VarianceProfile, toward_jeffreys
+from ebglm.core.profile import REML, RESTRICTED, VarianceProfile
 from ebglm.progress import progress
 
 LEAST_TRACE = 1e-9  # of P, beside the largest weight: seven digits survive
@@ -133,18 +133,6 @@ class Sums(VarianceProfile):
 
     def typical_variance(self, top: WeightedFit) -> Floats:
         return top.typical_variance[:, REML:]
-
-    def hyperprior(self, target: Target, tau2: Floats, typical: Floats) -> Floats:
-        """Flat for the units. For new units Jeffreys', which gives Student's t if tau2 is large.
-
-        For the coefficients, most of Jeffreys' is moved toward zero, which shortens the intervals
-        as far as their simulated coverage allows.
-        """
-        if target == "units":
-            return np.ones_like(tau2)
-        if target == "new units":
-            return (tau2[:, :1] + typical) / (tau2 + typical)
-        return toward_jeffreys(tau2, typical, self.df_resid)
 
     def log_det_design(self) -> Floats:
         """log det X'X (m)."""

@@ -1,9 +1,8 @@
 """The posterior of normal units: normal given tau2, and so a mixture of normals over it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import special
@@ -11,7 +10,7 @@ from scipy import special
 from ebglm.arrays import Floats, Ints, blocks
 from ebglm.core.gaussian.classical import CLASSICAL, Classical
 from ebglm.core.mixture import Mixture
-from ebglm.core.posterior import Marginals, UnitPosterior
+from ebglm.core.posterior import Draws, Marginals, UnitPosterior
 
 
 @dataclass
@@ -24,7 +23,6 @@ class GaussianUnits(UnitPosterior):
     classical : the other packages' intervals, if the data behind the fit are at hand.
     weight : replaces the normal prior's weights on the units' own estimates.
     widening : from the weights and alpha, a factor on each interval for the error in its variance.
-    offset : how far ``observed`` is from the linear model's response, which matters under a link.
     """
 
     intervals = ("corrected", *CLASSICAL)
@@ -38,23 +36,22 @@ class GaussianUnits(UnitPosterior):
     classical: Classical | None = None
     weight: Floats | None = None
     widening: Callable[[Floats, float], Floats] | None = None
-    offset: Floats | None = None
 
     def __post_init__(self) -> None:
-        self._endog = self.observed if self.offset is None else self.observed - self.offset
         self.fitted = self.params @ self.exog.T
-        if self.offset is not None:
-            self.fitted += self.offset
 
     @cached_property
     def _mixture(self) -> Mixture:
         return self.beliefs(False)
 
+    def with_beliefs(self, beliefs: Mixture) -> "GaussianUnits":
+        return replace(self, beliefs=lambda _: beliefs)
+
     def _given_tau2(self, mixture: Mixture) -> Iterator[tuple[slice, Floats, Floats, Floats]]:
         """In blocks, the shrinkage, the residual and the regression's variance (m x T x n)."""
         for part, fitted, error in mixture.regression(self.exog):
             own = np.minimum(self.variance[:, None, part], 1e300)  # a missing cell's is infinite
-            resid = np.subtract(self._endog[:, None, part], fitted, out=fitted)
+            resid = np.subtract(self.observed[:, None, part], fitted, out=fitted)
             yield part, own / (own + mixture.tau2[..., None]), resid, error
 
     def _components(self, mixture: Mixture) -> Iterator[tuple[slice, Floats, Floats]]:
@@ -131,32 +128,32 @@ class GaussianUnits(UnitPosterior):
 
     def draws(
         self, size: int, rng: np.random.Generator, units: Ints | slice = slice(None)
-    ) -> Iterator[tuple[Any, Floats]]:
+    ) -> Draws:
         """Draws of tau2, then of the coefficients, then of the effects."""
         nodes, params = self._mixture.draw(size, rng)
-        observed, endog, exog = self.observed[0, units], self._endog[0, units], self.exog[units]
+        observed, exog = self.observed[0, units], self.exog[units]
         variance, (shift, factor) = self.variance[0, units], self._stretch
         for part in blocks(size, len(exog)):
             tau2 = self._mixture.tau2[0, nodes[part], None]
             shrink = variance / (variance + tau2)
             noise = rng.standard_normal(shrink.shape) * np.sqrt(tau2 * shrink)
-            effects = observed + shrink * (params[part] @ exog.T - endog) + noise
+            effects = observed + shrink * (params[part] @ exog.T - observed) + noise
             yield part, shift[units] + factor[units] * effects
 
-    def deviation_draws(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Any, Floats]]:
+    def deviation_draws(self, size: int, rng: np.random.Generator) -> Draws:
         nodes, params = self._mixture.draw(size, rng)
         variance, factor = self.variance[0], self._stretch[1]
         for part in blocks(size, len(variance)):
             tau2 = self._mixture.tau2[0, nodes[part], None]
             weight = tau2 / (variance + tau2)
             noise = rng.standard_normal(weight.shape) * np.sqrt(weight * variance)
-            yield part, weight * (self._endog[0] - params[part] @ self.exog.T) + factor * noise
+            yield part, weight * (self.observed[0] - params[part] @ self.exog.T) + factor * noise
 
     def difference(self, pair: Ints, alpha: float) -> tuple[float, ...]:
         mixture, (shift, factor) = self._mixture, self._stretch
         signs, tau2 = np.array([1.0, -1.0]), mixture.tau2[0, :, None]
         shrink = self.variance[0, pair] / (self.variance[0, pair] + tau2)
-        resid = self._endog[0, pair] - mixture.params[0] @ self.exog[pair].T
+        resid = self.observed[0, pair] - mixture.params[0] @ self.exog[pair].T
         means = (shift[pair] + factor[pair] * (self.observed[0, pair] - shrink * resid)) @ signs
         shared = (shrink * factor[pair] * signs) @ self.exog[pair]
         variances = (tau2 * shrink) @ factor[pair] ** 2

@@ -1,15 +1,15 @@
-"""What each independent cluster of rows says about the coefficients."""
+"""What the rows say about the coefficients once the effects are allowed for, by cluster."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ebglm.arrays import Floats, Ints, blocks
-from ebglm.core.matrix_search import Roots
 from ebglm.core.multilevel.elimination import Combinations, Elimination
+from ebglm.core.multilevel.likelihood import MixedPoints
 from ebglm.core.multilevel.system import System
-from ebglm.core.multilevel.terms import totals
+from ebglm.core.multilevel.terms import parents, totals
+from ebglm.core.sandwich import ClusterSums
 
 
 def unexplained(eliminated: Elimination, leverage: bool = False) -> tuple[Floats, Floats]:
@@ -28,68 +28,92 @@ def unexplained(eliminated: Elimination, leverage: bool = False) -> tuple[Floats
     return left.T, variance
 
 
-def weights_in_mean(system: System, roots: Roots, tau2: Floats) -> Floats:
+def left_out(system: System, top: MixedPoints) -> tuple[Floats, Floats, Floats]:
+    """At one node, what the other rows say of each row, whose errors must be independent.
+
+    Returns its distance from their prediction of its true effect, that effect's variance given the
+    coefficients, and the variance that the coefficients add.
+    """
+    left, effects = unexplained(top.eliminate(system), leverage=True)
+    kept = np.maximum(1 - effects / (system.errors.variance + top.tau2[0]), 1e-12)
+    left /= kept[:, None]
+    error = np.sum((left[:, :-1] @ top.root[0]) ** 2, axis=1)
+    return left[:, -1] - left[:, :-1] @ top.params[0], top.tau2[0] + effects / kept, error
+
+
+def whitened(system: System, top: MixedPoints) -> Floats:
+    """At one node, V^-1 [X y] (n x p + 1) for the rows as they were given."""
+    if system.means:
+        return system.rows[1:].T / system.means.total(top.roots[0]).T
+    errors, left = system.errors, unexplained(top.eliminate(system))[0]
+    left /= (errors.variance + top.tau2[0])[:, None]
+    return left if errors.rotation is None else errors.rotation @ left
+
+
+def weights_in_mean(system: System, top: MixedPoints) -> Floats:
     """At one node, the row sums of V^-1."""
-    errors, ones = system.errors, System(np.ones((system.nobs, 1)), system.terms, system.errors)
-    solved = unexplained(Elimination(ones, roots, tau2))[0][:, 0] / (errors.variance + tau2)
-    return solved if errors.rotation is None else errors.rotation @ solved
+    ones = System(np.ones((system.nobs, 1)), system.terms, system.errors, system.means)
+    return whitened(ones, top)[:, 0]
 
 
-@dataclass(frozen=True)
-class ClusterSums:
-    """The rows of [X r] and of V^-1 [X r] (n x p + 1 each), and their clusters.
+class RowScores:
+    """The rows of [X r] and of V^-1 [X r] at a fit, in the basis of unit plug-in covariance.
 
-    The basis makes X'V^-1 X the identity, and r is the standardised residual. So a cluster's sum
-    of their products has its block H of the hat matrix, bordered by its score.
+    ``columns`` are the system's [X y] before any rotation, and r is the standardised residual. If
+    they are means, their deviations follow them. ``variance`` is that of each row's error.
     """
 
-    plain: Floats
-    solved: Floats
-    codes: Ints
-    count: int
+    def __init__(self, system: System, columns: Floats, top: MixedPoints) -> None:
+        self._terms, self._top = system.terms_at(top.shapes[0]), top
+        turn = np.eye(columns.shape[1]) / np.sqrt(top.scale[0])
+        turn[:-1, :-1], turn[:-1, -1] = top.root[0], -top.params[0] / np.sqrt(top.scale[0])
+        self.plain, self.solved = columns @ turn, whitened(system, top) @ turn
+        self._of_means = system.means is not None
+        self.variance, self._owners = system.errors.variance, np.empty(0, np.intp)
+        if (means := system.means) and means.within[:, :-1].any():
+            self._owners = means.owners
+            deviations, variance = means.within @ turn, means.variance[means.owners]
+            self.plain = np.vstack([self.plain, deviations])
+            self.solved = np.vstack([self.solved, deviations / variance[:, None]])
+            self.variance = np.append(self.variance, variance)
 
-    @classmethod
-    def of(
-        cls, eliminated: Elimination, params: Floats, root: Floats, scale: float, codes: Ints
-    ) -> "ClusterSums":
-        system, turn = eliminated.system, np.eye(len(params) + 1) / np.sqrt(scale)
-        turn[:-1, :-1], turn[:-1, -1] = root, -params / np.sqrt(scale)
-        solved = unexplained(eliminated)[0] @ turn
-        solved /= (system.errors.variance + eliminated.tau2[0])[:, None]
-        return cls(system.rows[system.depth :].T @ turn, solved, codes, int(codes.max()) + 1)
+    def by_row(self, values: Any) -> Any:
+        """Values for the system's rows, and then for any deviations from them."""
+        return np.append(values, values[self._owners])
 
-    def _columns(self, plain: Floats, solved: Floats) -> Iterator[Floats]:
-        """Each cluster's products, a column at a time."""
-        return (totals(self.codes, self.count, values[:, None] * solved) for values in plain.T)
+    def by_cluster(self, codes: Ints) -> ClusterSums:
+        """The effects of terms that run across the clusters are first taken out of the rows."""
+        plain = self.plain
+        for term, (root,) in zip(self._terms, self._top.roots, strict=True):
+            if term.correlation is not None or parents(term.codes, term.count, codes) is None:
+                plain = plain - term.covariance_times(root, self.solved)
+        deviations = self.plain[len(codes) :, :-1]
+        if not self._of_means:
+            means = totals(codes, codes.max() + 1, self.plain[:, :-1]) / np.bincount(codes)[:, None]
+            deviations = self.plain[:, :-1] - means[codes]
+        rows = plain[:, :-1], self.solved[:, :-1], plain[:, -1]
+        return ClusterSums.of(*rows, deviations, self.by_row(codes))
 
-    def pseudo_rows(self) -> tuple[Floats, Ints]:
-        """Independent rows of [X r] that have each cluster's products, and their clusters."""
-        gram = np.stack(list(self._columns(self.plain, self.solved)), axis=1)
-        values, vectors = np.linalg.eigh(gram + gram.swapaxes(1, 2))
-        rows = vectors.swapaxes(1, 2) * np.sqrt(np.maximum(values, 0) / 2)[..., None]
-        kept = np.arange(gram.shape[1])[::-1] < np.bincount(self.codes)[:, None]
-        return rows[kept], np.nonzero(kept)[0]
 
-    def adjusted_scores(self) -> Floats:
-        """Each cluster's score s (K x p), raised for its leverage along s.
+def variance_scatter(
+    system: System, top: MixedPoints, matrix: int, noise: Floats, directions: Floats
+) -> Floats:
+    """How many times more the groups' squared effects scatter than normal ones would, at least 1.
 
-        That is (I - H)^(-1/2) s, as in CR2, if s is an axis of H, as it is in a balanced design.
-        """
-        exog, solved = self.plain[:, :-1], self.solved[:, :-1]
-        scores = totals(self.codes, self.count, exog * self.solved[:, -1:])
-        along = np.einsum("np,np->n", solved, scores[self.codes])
-        turned = totals(self.codes, self.count, exog * along[:, None])
-        leverage = np.sum(scores * turned, axis=1) / (np.sum(scores**2, axis=1) + 1e-300)
-        room = np.sqrt(np.clip(1 - leverage, 1e-6, 1))
-        return scores + turned / (room * (1 + room))[:, None]
-
-    def noise(self, directions: Floats) -> Floats:
-        """A with c'Ac = 1 / df of the sandwich, for c among orthonormal directions (p x m)."""
-        plain, solved = self.plain[:, :-1] @ directions, self.solved[:, :-1] @ directions
-        squares, trace = np.zeros((2, self.count))
-        for j, column in enumerate(self._columns(plain, solved)):
-            squares += np.sum(column**2, axis=1)
-            trace += column[:, j]
-        room = np.maximum(1 - squares / np.maximum(trace, 1e-300), 0.5)
-        total = sum((column.T / room) @ column for column in self._columns(plain, solved))
-        return directions @ total @ directions.T
+    It is the sandwich for the variances along some directions (r x q) of a term's matrix, or after
+    those of the rows' own.
+    """
+    solved = whitened(system, top) @ np.append(-top.params[0], 1)
+    if matrix == len(system.terms):
+        scores, spread = solved[:, None], np.full((1, 1), top.tau2[0])
+        information = 1 / system.errors.diagonal[:, None, None]
+    else:
+        term, (root,) = system.terms[matrix], top.roots[matrix]
+        scores, spread = totals(term.codes, term.count, term.exog * solved[:, None]), root @ root.T
+        information = top.eliminate(system).information[matrix][0].transpose(2, 0, 1)
+    along = directions @ (spread + noise)
+    precision = np.linalg.solve(np.eye(len(spread)) + information @ spread, information)
+    squares, expected = (scores @ along.T) ** 2, np.einsum("ra,kab,rb->kr", along, precision, along)
+    expected *= squares.sum(axis=0) / expected.sum(axis=0)
+    ratio = np.sum((squares - expected) ** 2, axis=0) / (2 * np.sum(expected**2, axis=0) + 1e-300)
+    return np.maximum(ratio, 1)

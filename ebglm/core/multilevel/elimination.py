@@ -13,7 +13,6 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from ebglm.arrays import Floats, Ints
-from ebglm.core.matrix_search import Roots
 from ebglm.core.multilevel.layout import Tier, merged
 from ebglm.core.multilevel.system import System
 from ebglm.core.multilevel.terms import Effects
@@ -116,6 +115,8 @@ def _forward(upper: Floats, values: Floats) -> Floats:
 class Elimination:
     """``roots`` has each term's (T x q x q), and ``tau2`` (T) is added to each error's variance.
 
+    ``shapes`` (T x s) are the parameters of the terms' structures.
+
     Attributes
     ----------
     log_det : that of V, the covariance of the rows (T).
@@ -124,7 +125,7 @@ class Elimination:
         the terms before it are allowed for.
     """
 
-    def __init__(self, system: System, roots: Roots, tau2: Floats) -> None:
+    def __init__(self, system: System, roots: list[Floats], tau2: Floats, shapes: Floats) -> None:
         self.system, self.roots, self.tau2, nodes = system, roots, tau2, len(tau2)
         sums = system.products(tau2)
         self.plain, self.information = sums.plain, dict[int, Floats]()
@@ -137,7 +138,7 @@ class Elimination:
         for depth, tier in enumerate(system.tiers):
             chain, side = self._eliminate(depth, tier, chain, side)
         if system.width:
-            self._eliminate_border()
+            self._eliminate_border(shapes)
 
     def _root_of(self, tier: Tier, chain: Floats) -> Floats:
         """The tier's block-diagonal root. Each term's information is noted on the way."""
@@ -192,17 +193,19 @@ class Elimination:
             start += count * q
         return np.concatenate(parts, axis=1)
 
-    def _eliminate_border(self) -> None:
-        m, (precision, log_det), start = self.system.width, self.system.precision, 0
+    def _eliminate_border(self, shapes: Floats) -> None:
+        m, start = self.system.width, 0
         for term in self.system.border_terms:
             count, q = self.system.terms[term].count, self.system.terms[term].size
             places = start + np.arange(count) * q + np.arange(q)[:, None]
             self.information[term] = self._border[:, places[:, None], places]
             start += count * q
         turned = self._turn_border(self._border)
-        self._lower = self._turn_border(turned[..., :m].swapaxes(1, 2)) + precision
+        self._lower = self._turn_border(turned[..., :m].swapaxes(1, 2))
         self._border = turned[..., m:].copy()
         for node, (lower, fixed) in enumerate(zip(self._lower, self._border, strict=True)):
+            precision, log_det = self.system.precision(shapes[node])
+            lower += precision
             lower[:], failed = lapack.dpotrf(lower.T, lower=1)
             fixed[:] = 0 if failed else lapack.dtrtrs(lower.T, fixed, trans=1)[0]
             self.log_det[node] += np.inf if failed else 2 * np.log(lower.diagonal()).sum() - log_det

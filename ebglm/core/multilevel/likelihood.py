@@ -1,26 +1,29 @@
 """The likelihood of a mixed model's variance parameters, its maximum, and nodes over it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from ebglm.arrays import Floats, blocks
-from ebglm.core.constants import MATRIX_HYPERPRIORS
+from ebglm.arrays import Bools, Floats, blocks
+from ebglm.core import rules
 from ebglm.core.gaussian import stacked
-from ebglm.core.matrix_nodes import place_matrix_nodes
-from ebglm.core.matrix_search import MatrixPeak, Roots, dimension, highest_matrices
 from ebglm.core.multilevel.elimination import Elimination
 from ebglm.core.multilevel.system import System
+from ebglm.core.theta.hyperprior import TARGETS
+from ebglm.core.theta.nodes import place_theta_nodes
+from ebglm.core.theta.parameters import Matrix, Parameter, Real, Theta
+from ebglm.core.theta.search import Peak, highest_theta
+from ebglm.core.theta.summaries import Profile
 from ebglm.storage import stored
 
 BATCH = 2**19  # numbers held at once by the nodes of a batch
 THOROUGH_BELOW = 50_000  # of work at a node
 NODES_WORK, FEWEST_NODES = 2**23, 32
-TARGETS = tuple(MATRIX_HYPERPRIORS)
 
 
 @stored("mixed-points")
@@ -31,6 +34,7 @@ class MixedPoints:
     Attributes
     ----------
     roots, tau2 : of each term's covariance (T x q x q), and the rows' own variance (T).
+    shapes : the parameters of the terms' structures (T x s).
     scale : a factor on every variance (T), which is 1 if the errors' variances are known.
     params, root : the coefficients (T x p), and a root of their covariance over ``scale``.
     weights : by target, the posterior's weights (T).
@@ -38,13 +42,24 @@ class MixedPoints:
         distribution has the 95% limits of the posterior at a node, which is Student's t.
     """
 
-    roots: Roots
+    roots: list[Floats]
     tau2: Floats
+    shapes: Floats
     scale: Floats
     params: Floats
     root: Floats
     weights: dict[str, Floats]
     inflation: dict[str, float]
+
+    def take(self, nodes: Bools) -> "MixedPoints":
+        """Some of the points, whose weights are then to be set."""
+        names = "tau2", "shapes", "scale", "params", "root"
+        own = {name: getattr(self, name)[nodes] for name in names}
+        return replace(self, roots=[root[nodes] for root in self.roots], **own)
+
+    def eliminate(self, system: System, nodes: slice = slice(None)) -> Elimination:
+        roots = [root[nodes] for root in self.roots]
+        return Elimination(system, roots, self.tau2[nodes], self.shapes[nodes])
 
 
 def t_inflation(df: Any) -> Any:
@@ -53,16 +68,16 @@ def t_inflation(df: Any) -> Any:
 
 
 class Generalised:
-    """The generalised least-squares fit at each node of an `Elimination`."""
+    """The generalised least-squares fit at each node, from the sums of an `Elimination`."""
 
-    def __init__(self, eliminated: Elimination) -> None:
-        self.log_det = eliminated.log_det
+    def __init__(self, log_det: Floats, gram: Floats, plain: Floats) -> None:
+        self.log_det = log_det
         # Rounding in the elimination is relative to the sums that it started from.
-        diagonal = eliminated.plain.diagonal(0, 1, 2) + 1e-200
+        diagonal = plain.diagonal(0, 1, 2) + 1e-200
         jitter = diagonal[:, None] * np.eye(diagonal.shape[1])
         for size in 10.0 ** np.arange(-15, 2, 2):
             try:
-                self._lower = np.linalg.cholesky(eliminated.gram + size * jitter)
+                self._lower = np.linalg.cholesky(gram + size * jitter)
                 break
             except np.linalg.LinAlgError:
                 continue
@@ -79,61 +94,107 @@ class Generalised:
 
 
 class MixedLikelihood:
-    """The parameters are each term's covariance and then, unless it is given, ``tau2``.
+    """Theta has each term's covariance, then the rows' own variance, then the terms' shapes.
 
-    With a ``surplus`` the errors' variances are known only up to a scale, which multiplies all the
-    other variances too. It is estimated from the residual sum of squares plus that surplus.
+    The rows' variance is left out of it if ``tau2`` is given, and the first term's if its
+    ``first`` root (1 x 1) is. With a ``surplus`` the errors' variances are known only up to a
+    scale, which multiplies all the other variances too. It is estimated from the residual sum of
+    squares plus that surplus.
     """
 
-    def __init__(self, system: System, tau2: float | None, surplus: float | None = None) -> None:
-        self.system, self.tau2, self.surplus = system, tau2, surplus
-        self.sizes = [term.size for term in system.terms] + [1] * (tau2 is None)
-        self.parameters = dimension(self.sizes)
-        self.df_resid = system.nobs - (len(system.rows) - system.depth - 1)
+    def __init__(
+        self,
+        system: System,
+        tau2: float | None,
+        surplus: float | None = None,
+        first: Floats | None = None,
+    ) -> None:
+        self.system, self.tau2, self.surplus, self.first = system, tau2, surplus, first
+        self._held = int(first is not None)
+        sizes = [term.size for term in system.terms[self._held :]] + [1] * (tau2 is None)
+        shapes = [real for term in system.terms if term.structure for real in term.structure.shapes]
+        self.parameters: Sequence[Parameter] = [*map(Matrix, sizes), *shapes]
+        self._matrices = len(sizes)
+        self._latest: tuple[Theta, list[Generalised]] | None = None
+        self.nobs = int(system.means.nobs.sum()) if system.means else system.nobs
+        self.df_resid = self.nobs - (len(system.rows) - system.depth - 1)
         self.work = system.work + system.nobs * (tau2 is None)
 
-    def _split(self, roots: Roots) -> tuple[Roots, Floats]:
-        if self.tau2 is None:
-            return roots[:-1], roots[-1][:, 0, 0] ** 2
-        return roots, np.full(len(roots[0]) if roots else 1, self.tau2)
+    def _split(self, theta: Theta) -> tuple[list[Floats], Floats, Floats]:
+        count, roots = len(theta[0]) if theta else 1, theta[: self._matrices]
+        shapes = np.reshape(theta[self._matrices :], (-1, count)).T
+        tau2 = roots.pop()[:, 0, 0] ** 2 if self.tau2 is None else np.full(count, self.tau2)
+        held = [] if self.first is None else [np.tile(self.first, (count, 1, 1))]
+        return held + roots, tau2, shapes
 
-    def _fits(self, roots: Roots) -> list[Generalised]:
-        terms, tau2 = self._split(roots)
-        return [
-            Generalised(Elimination(self.system, [root[part] for root in terms], tau2[part]))
-            for part in blocks(len(tau2), self.work, BATCH)
-        ]
+    def theta_at(self, top: MixedPoints) -> Theta:
+        """The inverse of `at`, for one point."""
+        own = [np.sqrt(top.tau2)[None]] * (self.tau2 is None)
+        return [*(root[0] for root in top.roots[self._held :]), *own, *top.shapes[0]]
 
-    def _value(self, fit: Generalised, restricted: bool) -> Floats:
-        df = self.df_resid if restricted else self.system.nobs
-        misfit = fit.rss
-        if self.surplus is not None:
-            misfit = df * (1 + np.log(self._scale(fit, df)))
-        log_det = fit.log_det + restricted * fit.log_det_exog
-        return -(df * math.log(2 * math.pi) + log_det + misfit) / 2
+    def _fits(self, theta: Theta) -> list[Generalised]:
+        if self._latest and self._latest[0] is theta:
+            return self._latest[1]
+        roots, tau2, shapes = self._split(theta)
 
-    def _scale(self, fit: Generalised, df: int) -> Floats:
+        def fit(part: slice) -> Generalised:
+            if self.system.means:
+                log_det, gram = self.system.means.sums(roots[0][part])
+                return Generalised(log_det, gram, gram)
+            done = Elimination(
+                self.system, [root[part] for root in roots], tau2[part], shapes[part]
+            )
+            return Generalised(done.log_det, done.gram, done.plain)
+
+        self._latest = theta, [fit(part) for part in blocks(len(tau2), self.work, BATCH)]
+        return self._latest[1]
+
+    def count(self, method: str) -> int:
+        """How many values the likelihood is the density of."""
+        return self.df_resid if method == "reml" else self.nobs
+
+    def _squares(self, fits: list[Generalised]) -> Floats:
+        rss = np.concatenate([fit.rss for fit in fits])
+        return np.maximum(rss + (self.surplus or 0), rss / 2)
+
+    def loglike(self, theta: Theta, method: str = "reml", scale: Floats | None = None) -> Floats:
+        """REML's is that of orthonormal error contrasts. The ``scale`` is by default the best."""
+        fits, count = self._fits(theta), self.count(method)
+        squares, restricted = self._squares(fits), method == "reml"
+        log_det = np.concatenate([fit.log_det + restricted * fit.log_det_exog for fit in fits])
+        scale = self._best_scale(squares, method) if scale is None else scale
+        log_det += count * np.log(2 * math.pi * scale)
+        return -(log_det + squares / scale) / 2
+
+    def _best_scale(self, squares: Floats, method: str) -> Floats:
+        return np.ones_like(squares) if self.surplus is None else squares / self.count(method)
+
+    def maximise(self, method: str) -> Peak:
+        loglike = partial(self.loglike, method=method)
+        return highest_theta(loglike, self.parameters, self.work < THOROUGH_BELOW)
+
+    def profile(self, top: MixedPoints, method: str, matrix: int, direction: Floats) -> Profile:
+        """That of the variance along a direction of a matrix, in units of the scale at ``top``."""
+        theta, place = self.theta_at(top), matrix - self._held
         if self.surplus is None:
-            return np.ones_like(fit.rss)
-        return np.maximum(fit.rss + self.surplus, fit.rss / 2) / df
+            loglike = partial(self.loglike, method=method)
+            return Profile(loglike, self.parameters, theta, place, direction)
 
-    def loglike(self, roots: Roots) -> Floats:
-        return np.concatenate([self._value(fit, False) for fit in self._fits(roots)])
+        def with_scale(points: Theta) -> Floats:
+            growth, matrices = np.exp(points[-1]), points[: self._matrices]
+            relative = [root / np.sqrt(growth)[:, None, None] for root in matrices]
+            shapes = points[self._matrices : -1]
+            return self.loglike(relative + shapes, method, top.scale * growth)
 
-    def restricted(self, roots: Roots) -> Floats:
-        """That of orthonormal error contrasts."""
-        return np.concatenate([self._value(fit, True) for fit in self._fits(roots)])
+        parameters = [*self.parameters, Real()]
+        return Profile(with_scale, parameters, [*theta, np.zeros(())], place, direction)
 
-    def maximise(self, method: str) -> MatrixPeak:
-        function = self.restricted if method == "reml" else self.loglike
-        return highest_matrices(function, self.sizes, self.work < THOROUGH_BELOW)
-
-    def at(self, roots: Roots, method: str) -> MixedPoints:
+    def at(self, theta: Theta, method: str) -> MixedPoints:
         """The model at some points, with the weights of a single one."""
-        fits, df = self._fits(roots), self.df_resid if method == "reml" else self.system.nobs
+        fits = self._fits(theta)
         return MixedPoints(
-            *self._split(roots),
-            np.concatenate([self._scale(fit, df) for fit in fits]),
+            *self._split(theta),
+            self._best_scale(self._squares(fits), method),
             np.concatenate([fit.params for fit in fits]),
             np.concatenate([fit.root for fit in fits]),
             dict.fromkeys(TARGETS, np.ones(1)),
@@ -141,33 +202,45 @@ class MixedLikelihood:
         )
 
     def noise(self, top: MixedPoints) -> list[Floats]:
-        """For each parameter's matrix, the covariance of the error in a typical group's effects."""
-        information = Elimination(self.system, top.roots, top.tau2).information
-        own = [information[term][0].transpose(2, 0, 1) for term in range(len(top.roots))]
-        own += [1 / self.system.errors.variance[:, None, None]] * (self.tau2 is None)
-        return [_typical_noise(*pair) for pair in zip(own, self._joined(top), strict=True)]
+        """For each term, and then the rows, the covariance of the error in a typical group."""
+        information = top.eliminate(self.system).information
+        pairs = [(information[i][0].transpose(2, 0, 1), r[0]) for i, r in enumerate(top.roots)]
+        if self.tau2 is None:
+            pairs.append((1 / self.system.errors.variance[:, None, None], np.sqrt(top.tau2)[None]))
+        return [_typical_noise(*pair) for pair in pairs]
 
-    def _joined(self, top: MixedPoints) -> Roots:
-        return [root[0] for root in top.roots] + [np.sqrt(top.tau2)[None]] * (self.tau2 is None)
+    def nodes(self, top: MixedPoints, odds_of_none: float = 0.0) -> MixedPoints:
+        """Nodes over the posterior of theta, given either likelihood's maximum.
 
-    def nodes(self, top: MixedPoints) -> MixedPoints:
-        """Nodes over the posterior of the parameters, given either likelihood's maximum."""
-        if not self.sizes:
+        For the coefficients, a lone variance may be given prior odds of being exactly 0. Its
+        likelihood there is set against the posterior mean of the likelihood elsewhere.
+        """
+        if not self.parameters:
             return self.at([], "reml")
         most = max(NODES_WORK // (self.system.work + self.system.nobs), FEWEST_NODES)
-        placed = place_matrix_nodes(self.restricted, self._joined(top), self.noise(top), most)
-        masses = {target: placed.weights(target) for target in TARGETS}
-        kept = np.max(list(masses.values()), axis=0) > 1e-7
-        points, weights, inflation = self.at([root[kept] for root in placed.roots], "reml"), {}, {}
+        theta, noise = self.theta_at(top), self.noise(top)[self._held :]
+        placed = place_theta_nodes(
+            self.loglike, self.parameters, theta, noise, most, bool(odds_of_none)
+        )
+        points, weights, inflation = self.at(placed.theta, "reml"), {}, dict[str, float]()
         for target in TARGETS:
             # The hyperprior is meant for the variances themselves, and not for their ratios to the
             # scale. The difference is a power of the scale, which takes as many of its df.
             df = np.inf if self.surplus is None else self.df_resid
             power = min(placed.hyperprior.degree(target), df - 1)
-            mass = masses[target][kept] * (points.scale / points.scale.max()) ** (power / 2)
-            weights[target] = mass / mass.sum()
+            weights[target] = placed.weights(target) * (points.scale / points.scale.max()) ** (
+                power / 2
+            )
             inflation[target] = float(t_inflation(df - power) / (1 - power / df))
-        return replace(points, weights=weights, inflation=inflation)
+        if odds_of_none:
+            likelihood = rules.masses(self.loglike(placed.theta), np.ones(1))
+            weights["coefficients"] *= (
+                weights["coefficients"] @ likelihood / weights["coefficients"].sum() ** 2
+            )
+            weights["coefficients"][-1] = odds_of_none * likelihood[-1]
+        kept = np.any([mass > 1e-7 * mass.sum() for mass in weights.values()], axis=0)
+        masses = {str(target): mass[kept] / mass[kept].sum() for target, mass in weights.items()}
+        return replace(points.take(kept), weights=masses, inflation=inflation)
 
 
 def _typical_noise(information: Floats, root: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """The posterior of the rows' own true effects."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,6 +33,12 @@ class RowUnits(MixedUnits):
     def _order(self) -> Ints:
         codes = self.solution.system.errors.blocks
         return np.arange(len(self.offset)) if codes is None else np.argsort(codes, kind="stable")
+
+    def _normals(self, interval: str, units: Ints) -> Iterator[tuple[slice, NodeNormals]]:
+        """A row's ``ratio`` applies to its own deviation too."""
+        stretch = self._stretch[units] if interval == "corrected" and self.ratio is not None else 1
+        for nodes, found in super()._normals(interval, units):
+            yield nodes, found._replace(own=found.own * stretch**2)
 
     def _given(
         self, points: MixedPoints, batch: Batch, units: Ints, errors: bool = True

@@ -1,6 +1,6 @@
 """Henderson's equations of a mixed model, as sums that need the rows only if tau2 changes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from scipy import linalg, sparse
 from ebglm.arrays import Floats, Ints
 from ebglm.core.multilevel.errors import Errors
 from ebglm.core.multilevel.layout import Pairs, arrange, merged
+from ebglm.core.multilevel.means import Means
 from ebglm.core.multilevel.terms import Effects
 
 
@@ -37,10 +38,15 @@ class CrossProducts:
 
 
 class System:
-    """Working columns [X y] (n x p + 1), random terms and errors. It holds the rows rotated."""
+    """Working columns [X y] (n x p + 1), random terms and errors. It holds the rows rotated.
 
-    def __init__(self, columns: Floats, terms: list[Effects], errors: Errors) -> None:
-        self.terms, self.errors = terms, errors
+    If the rows are groups' ``means``, and the term their levels, that solver has the likelihood.
+    """
+
+    def __init__(
+        self, columns: Floats, terms: list[Effects], errors: Errors, means: Means | None = None
+    ) -> None:
+        self.terms, self.errors, self.means = terms, errors, means
         self.tiers, self.border_terms = arrange(terms, errors.blocks)
         own = [terms[term].exog.T for tier in self.tiers for term in tier.terms]
         self.rows = errors.rotated(np.vstack([*own, columns.T]).T).T  # w + p + 1 x n
@@ -65,11 +71,27 @@ class System:
             codes = tier.above
         return found
 
-    @cached_property
-    def precision(self) -> tuple[Floats, float]:
+    def terms_at(self, shapes: Floats) -> list[Effects]:
+        """The terms, with the correlations that their structures have at some shapes (s)."""
+        found, start = [], 0
+        for term in self.terms:
+            if term.structure:
+                own = shapes[start : (start := start + len(term.structure.shapes))]
+                term = replace(term, correlation=term.structure.correlation(own))
+            found.append(term)
+        return found
+
+    def precision(self, shapes: Floats) -> tuple[Floats, float]:
         """The inverse correlation of the border's standardised effects, and its log determinant."""
+        return self._invert(self.terms_at(shapes)) if shapes.size else self._fixed_precision
+
+    @cached_property
+    def _fixed_precision(self) -> tuple[Floats, float]:
+        return self._invert(self.terms)
+
+    def _invert(self, terms: list[Effects]) -> tuple[Floats, float]:
         parts, log_det = [], 0.0
-        for term in (self.terms[term] for term in self.border_terms):
+        for term in (terms[term] for term in self.border_terms):
             inverse = np.eye(term.count)
             if term.correlation is not None:
                 factor = linalg.cho_factor(term.correlation)

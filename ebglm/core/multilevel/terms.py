@@ -1,14 +1,23 @@
 """A mixed model's arrays, and the coordinates in which they are well conditioned."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
 from ebglm.arrays import Floats, Ints
+from ebglm.core.theta.parameters import Real
 from ebglm.storage import stored
+
+
+class Structure(NamedTuple):
+    """The correlation between a term's groups, as a function of its ``shapes`` in theta."""
+
+    shapes: list[Real]
+    correlation: Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True)
@@ -16,12 +25,14 @@ class Effects:
     """One random term: each row's group, of ``count``, and its columns (n x q).
 
     ``correlation`` (count x count) is that between the groups, if they are not independent.
+    With a ``structure``, it is that at one value of the shapes.
     """
 
     codes: Ints
     count: int
     exog: Floats
     correlation: Floats | None = None
+    structure: Structure | None = None
 
     @property
     def size(self) -> int:
@@ -35,6 +46,15 @@ class Effects:
         starts = np.arange(0, entries.size + 1, self.size)
         shape = len(self.codes), self.count * self.size
         return sparse.csr_array((entries.ravel(), columns.ravel(), starts), shape=shape)
+
+    def covariance_times(self, root: Floats, values: Floats) -> Floats:
+        """The covariance that the term gives the rows, times some values (n x c)."""
+        product = np.zeros_like(values)
+        for column in (self.exog @ root).T[:, :, None]:
+            sums = totals(self.codes, self.count, column * values)
+            sums = sums if self.correlation is None else self.correlation @ sums
+            product += column * sums[self.codes]
+        return product
 
     def take(self, rows: Ints | slice) -> "Effects":
         return replace(self, codes=self.codes[rows], exog=self.exog[rows])

@@ -13,7 +13,7 @@ from ebglm.core.mixture import Mixture
 from ebglm.core.multilevel.elimination import Combinations, Elimination, Loading
 from ebglm.core.multilevel.likelihood import BATCH, MixedPoints
 from ebglm.core.multilevel.system import System
-from ebglm.core.posterior import Marginals, UnitPosterior
+from ebglm.core.posterior import Draws, Marginals, UnitPosterior
 from ebglm.progress import progress
 
 NEARLY_NORMAL = 1e-3  # the variance, over the nodes, of a unit's relative mean square
@@ -28,7 +28,7 @@ class Solution:
 
     def _eliminate(self, points: MixedPoints) -> list[Batch]:
         return [
-            (part, Elimination(self.system, [r[part] for r in points.roots], points.tau2[part]))
+            (part, points.eliminate(self.system, part))
             for part in blocks(len(points.tau2), self.system.work + self.system.nobs, BATCH)
         ]
 
@@ -152,10 +152,8 @@ class MixedUnits(UnitPosterior):
     @cached_property
     def _stretch(self) -> Floats:
         """The ratio, as far as a unit rests on its own data."""
-        prior = np.maximum(self.tau2, 1e-300)
-        return 1 + (1 - np.clip(self._plugin_variance, 0, prior) / prior) * (
-            np.asarray(self.ratio) - 1
-        )
+        removed = np.clip(self.tau2 - self._plugin_variance, 0, self.tau2)
+        return 1 + removed / np.maximum(self.tau2, 1e-300) * (np.asarray(self.ratio) - 1)
 
     def _parts(self, interval: str) -> Iterator[Ints]:
         system, nodes = self.solution.system, len(self.solution.points(interval).tau2)
@@ -231,7 +229,7 @@ class MixedUnits(UnitPosterior):
 
     def draws(
         self, size: int, rng: np.random.Generator, units: Ints | slice = slice(None)
-    ) -> Iterator[tuple[Any, Floats]]:
+    ) -> Draws:
         """Draws of the node, and then of the independent normals that the errors load on."""
         points = self.solution.points("corrected")
         scale = _scale(points, self.target)
@@ -244,10 +242,6 @@ class MixedUnits(UnitPosterior):
                     errors = _draw_errors(normals, own, len(places[part]), rng)
                     values = normals.mean[own] + np.sqrt(scale[node]) * errors
                     yield places[part], self.offset[chosen] + self.unit * values
-
-    def deviation_draws(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Any, Floats]]:
-        """For units that are deviations already."""
-        return self.draws(size, rng)
 
 
 def _scale(points: MixedPoints, target: str) -> Floats:

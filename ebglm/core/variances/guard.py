@@ -36,27 +36,16 @@ class Guard:
     ----------
     level_score : the normal score of spread rising with level; None if it was not tested.
     within_score : the size of that score for the effects within groups.
-    effects_pvalue : of the test that those effects are the same in all groups, if it rejected.
+    effects_score : that against those effects' being the same in all groups.
     tied : the number of groups with no spread.
-    blocked : whether effects are estimated within groups, and may vary by less than shows.
     """
 
     share: float = 1.0
     trend: Trend | None = None
     level_score: float | None = None
     within_score: float = 0.0
-    effects_pvalue: float | None = None
+    effects_score: float = -np.inf
     tied: int = 0
-    blocked: bool = False
-
-    @property
-    def effects_vary(self) -> bool:
-        return self.effects_pvalue is not None
-
-    @property
-    def acts(self) -> bool:
-        """Whether the model's covariance is in doubt, and is checked against the sandwich."""
-        return self.share < 1 or self.trend is not None or self.effects_vary or self.blocked
 
     def relative_variances(self, exog: Floats) -> Floats | float:
         """The trend at each row of a design."""
@@ -85,32 +74,32 @@ class Guard:
 
     def _findings(self, noun: str) -> list[str]:
         score, findings = self.level_score or 0.0, []
-        if abs(score) > constants.TRUSTED_SCORE:
+        if own_share(abs(score)) < 1:
             way = "rises" if score > 0 else "falls"
             findings.append(f"spread {way} with level, as with skewed errors (z = {score:.2f})")
-        if self.within_score - constants.WITHIN_SCORE_DISCOUNT > constants.TRUSTED_SCORE:
+        if own_share(self.within_score - constants.WITHIN_SCORE_DISCOUNT) < 1:
             findings.append(f"spread goes with the {noun}s' effects (z = {self.within_score:.2f})")
         if self.tied:
             findings.append(
                 f"{self.tied:,} {noun}{' has' if self.tied == 1 else 's have'} no spread"
             )
-        if self.effects_vary:
-            findings.append(f"effects vary from {noun} to {noun} (p = {self.effects_pvalue:.2g})")
+        if own_share(self.effects_score + constants.EFFECTS_SCORE_PREMIUM) < 1:
+            findings.append(f"effects vary from {noun} to {noun} (z = {self.effects_score:.2f})")
         return findings or [f"spread and level look unrelated (z = {score:.2f})"]
 
 
 def own_share(score: float, tied: Bools | None = None) -> float:
     """The share of own variances, given the strongest normal score against them.
 
-    Normal errors never tie, so one tied group is enough to cap every weight. Many count as a score
-    of their own, since the bias that they bring is about their number over the root of k.
+    Normal errors never tie, so tied groups count as a score of their own. The bias that they bring
+    is about their number over the root of k.
     """
-    if tied is not None and tied.any():
-        score = max(score, constants.TRUSTED_SCORE + 2 * tied.sum() / np.sqrt(len(tied)))
-    if score <= constants.TRUSTED_SCORE:
-        return 1.0
-    share = constants.FIRST_SHARE * (constants.TRUSTED_SCORE / score) ** constants.SHARE_POWER
-    return float(share) if share >= constants.LEAST_SHARE else 0.0
+    share = max(score / constants.TRUSTED_SCORE, 1.0) ** -constants.SHARE_POWER
+    share = max(share - constants.LEAST_SHARE, 0) / (1 - constants.LEAST_SHARE)
+    if tied is None or not tied.any():
+        return float(share)
+    # One such group is enough to keep every weight within twice the pooled one.
+    return min(share, own_share(constants.TRUSTED_SCORE + 2 * tied.sum() / np.sqrt(len(tied))), 0.5)
 
 
 def quietness(variances: Floats) -> Floats:

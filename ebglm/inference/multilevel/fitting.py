@@ -1,6 +1,6 @@
 """The fit of a multilevel model, its record, and the covariances of its coefficients."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -8,23 +8,27 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
-from ebglm.core.multilevel.clusters import ClusterSums
-from ebglm.core.multilevel.elimination import Elimination
+from ebglm.core.multilevel.clusters import RowScores
 from ebglm.core.multilevel.likelihood import MixedLikelihood, MixedPoints
-from ebglm.core.multilevel.summaries import coefficient_errors
 from ebglm.core.multilevel.terms import Coordinates
+from ebglm.core.theta.parameters import as_points
 from ebglm.design import Labels
-from ebglm.inference.cluster import cluster_covariance, name_lone_cluster
-from ebglm.inference.covariance import Covariance, FixedCovariance, WeightsCovariance
+from ebglm.inference.cluster import cluster_sums_covariance
+from ebglm.inference.covariance import Covariance, FixedCovariance, RaisedCovariance, over_nodes
 from ebglm.inference.multilevel.problem import Problem
 from ebglm.storage import stored
+
+
+def criterion_of(method: str) -> str:
+    """The likelihood that theta maximises under each method."""
+    return "ml" if method == "ml" else "reml"
 
 
 def check_offered(keyword: str, value: Any, choices: tuple[Any, ...]) -> None:
     """Refuse a choice that only a model with one level has."""
     if value not in choices:
         raise ValueError(
-            f"{keyword}={value!r} is not for a model with random terms or covariance=. Use "
+            f"{keyword}={value!r} is not for a model with random terms or correlated errors. Use "
             f"{' or '.join(map(repr, choices))}."
         )
 
@@ -39,7 +43,8 @@ class MixedFit:
     scale_df : the df of the errors' scale; infinite if their variances are known.
     tau2 : the rows' own variance if it was not estimated.
     errors : the model's own record of the rows' errors.
-    nodes : over the variance parameters. With ``noise``, each one's typical error, and
+    prior, choice : the prior that was asked for the rows, and what was found about it.
+    nodes : over theta. With ``noise`` and ``scatter``, for the variances' limits, and
         ``in_regression``, from `Problem`, they are worked out at the latest when the data go.
     """
 
@@ -59,21 +64,34 @@ class MixedFit:
     nodes: MixedPoints | None = None
     noise: list[Floats] | None = None
     in_regression: list[Floats] | None = None
+    scatter: list[Floats] | None = None
+    prior: str = "normal"
+    choice: Any = None
+
+    @property
+    def criterion(self) -> str:
+        return criterion_of(self.method)
 
 
 class Fitting:
-    """One fit in the making."""
+    """One fit in the making. See `MixedLikelihood.nodes` for ``odds_of_none``."""
+
+    odds_of_none = 0.0
 
     def __init__(self, problem: Problem, likelihood: MixedLikelihood, method: str) -> None:
         self.problem, self.likelihood, self.method = problem, likelihood, method
-        self.peak = likelihood.maximise(method)
-        self.top = likelihood.at([root[None] for root in self.peak.roots], method)
+        self.peak = likelihood.maximise(criterion_of(method))
+        self.top = likelihood.at(as_points(self.peak.theta), criterion_of(method))
         self.scale_df = np.inf if likelihood.surplus is None else float(likelihood.df_resid)
         self._basis = problem.coordinates.unit * problem.coordinates.basis
 
     @cached_property
     def nodes(self) -> MixedPoints:
-        return self.likelihood.nodes(self.top)
+        return self.likelihood.nodes(self.top, self.odds_of_none)
+
+    @property
+    def params(self) -> Floats:
+        return self.problem.coordinates.params(self.top.params[0])
 
     @property
     def root(self) -> Floats:
@@ -82,7 +100,7 @@ class Fitting:
 
     @property
     def llf(self) -> float:
-        count = self.likelihood.df_resid if self.method == "reml" else self.likelihood.system.nobs
+        count = self.likelihood.count(criterion_of(self.method))
         return self.peak.value - count * float(np.log(self.problem.coordinates.unit))
 
     def plugin(self) -> Covariance:
@@ -90,13 +108,24 @@ class Fitting:
         return FixedCovariance(self.root, note)
 
     def corrected(self) -> Covariance:
-        if not self.likelihood.sizes:
+        if not self.likelihood.parameters:
             return FixedCovariance(self.root, "The variances are taken as known.", self.scale_df)
-        root, basis, shared = coefficient_errors(self.nodes, self.top.params[0], self.scale_df)
-        note = "Standard errors and degrees of freedom allow for having estimated the variances."
-        return WeightsCovariance(
-            self._basis @ root, note, self._basis @ basis, np.zeros(len(root)), tuple(shared), 1.0
-        )
+        nodes = self.nodes
+        roots = nodes.root * np.sqrt(nodes.scale)[:, None, None]
+        moves, weights = nodes.params - self.top.params, nodes.weights["coefficients"]
+        return over_nodes(self._basis, weights, moves, roots, self.scale_df)
+
+    @cached_property
+    def scores(self) -> RowScores:
+        return RowScores(self.likelihood.system, self.problem.columns, self.top)
+
+    def raised(self, model: Covariance) -> Covariance:
+        """Raised to the sandwich over each grouping whose groups are independent."""
+        terms = self.problem.design.random
+        groupings = {term.name: term.groups.codes for term in terms if not term.correlation}
+        if not groupings:
+            return model
+        return RaisedCovariance.of(model, self.root, groupings, self.scores.by_cluster)
 
     def top_level(self) -> Labels | None:
         """The finest clusters that are independent, if a term or the errors' blocks form them."""
@@ -105,11 +134,6 @@ class Fitting:
         own = rows if blocks is None else Labels(blocks, pd.RangeIndex(blocks.max() + 1))
         candidates = filter(None, [self.problem.coarsest, own])
         return next((each for each in candidates if self.problem.holds(each, blocks)), None)
-
-    def cluster_sums(self, clusters: Labels) -> ClusterSums:
-        top = self.top
-        eliminated = Elimination(self.likelihood.system, top.roots, top.tau2)
-        return ClusterSums.of(eliminated, top.params[0], top.root[0], top.scale[0], clusters.codes)
 
     def clustered(self, groups: Any = None) -> Covariance:
         """CR2 over the clusters that ``groups`` names, or else over the top level."""
@@ -120,25 +144,19 @@ class Fitting:
                 'cov_type="cluster" needs independent clusters, and a random term or covariance= '
                 "links rows of different ones. Use the default cov_type."
             )
-        rows, codes = self.cluster_sums(clusters).pseudo_rows()
-        root = self.root
-
-        def blame(code: int, along: Floats) -> str:
-            return name_lone_cluster(design, clusters.levels, code, root @ along)
-
-        whitened = cluster_covariance(rows[:, :-1], rows[:, -1], codes, blame=blame)
-        return replace(whitened, root=root @ whitened.root, basis=root @ whitened.basis)
+        sums = self.scores.by_cluster(clusters.codes)
+        return cluster_sums_covariance(sums, self.root, design, clusters.levels)
 
     def covariance(self, cov_type: str, groups: Any = None) -> Covariance:
         if cov_type == "cluster":
             return self.clustered(groups)
-        return self.plugin() if cov_type == "plugin" else self.corrected()
+        return self.plugin() if cov_type == "plugin" else self.raised(self.corrected())
 
     def record(self, cov_type: str, covariance: Covariance, **own: Any) -> MixedFit:
         """``own`` has the fields that only the model knows."""
         fields: dict[str, Any] = {
-            "nobs": self.likelihood.system.nobs,
-            "params": self.problem.coordinates.params(self.top.params[0]),
+            "nobs": self.likelihood.nobs,
+            "params": self.params,
             "llf": self.llf,
             "converged": self.peak.converged,
             "counts": [term.count for term in self.problem.terms],

@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from ebglm.arrays import Floats, Ints
-from ebglm.core.matrix_search import dimension
 from ebglm.core.multilevel.errors import Errors
 from ebglm.core.multilevel.likelihood import FEWEST_NODES
+from ebglm.core.multilevel.means import Means
 from ebglm.core.multilevel.system import System
-from ebglm.core.multilevel.terms import Coordinates, Effects, first_redundant, parents
+from ebglm.core.multilevel.terms import Coordinates, Effects, Structure, first_redundant, parents
 from ebglm.design import Design, Labels, RandomTerm
+from ebglm.inference.nested import count_parameters
 from ebglm.memory import check_memory
 
 MOST_PARAMETERS = 56  # an unstructured covariance of ten effects, and tau2
@@ -19,9 +20,12 @@ MOST_DENSE = 5000  # effects outside the chain of nested terms
 
 
 def effects_of(term: RandomTerm) -> Effects:
-    levels = term.groups.levels
-    correlation = term.correlation.between(levels) if term.correlation else None
-    return Effects(term.groups.codes, len(levels), term.exog, correlation)
+    levels, known = term.groups.levels, term.correlation
+    if known is None:
+        return Effects(term.groups.codes, len(levels), term.exog)
+    structure = Structure(list(known.shapes.values()), lambda at: known.at(at).between(levels))
+    varying = structure if known.shapes else None
+    return Effects(term.groups.codes, len(levels), term.exog, known.between(levels), varying)
 
 
 @dataclass(frozen=True)
@@ -43,9 +47,9 @@ class Problem:
         columns = coordinates.columns(design.endog, design.exog)
         return cls(design, coordinates, columns, coordinates.effects(terms))
 
-    def system(self, errors: Errors) -> System:
+    def system(self, errors: Errors, means: Means | None = None) -> System:
         """The equations for errors in the response's own units, if they are not too large."""
-        system = System(self.columns, self.terms, errors.scaled(self.coordinates.unit**-2))
+        system = System(self.columns, self.terms, errors.scaled(self.coordinates.unit**-2), means)
         if system.width > MOST_DENSE:
             names = dict.fromkeys(self.design.random[term].written for term in system.border_terms)
             raise ValueError(
@@ -59,7 +63,7 @@ class Problem:
     def absorbs_rows(self) -> RandomTerm | None:
         """Refuse terms that cannot be estimated. Returns any that holds the rows' own variance."""
         random, exog = self.design.random, self.columns[:, :-1]
-        if dimension([1, *(term.size for term in self.terms)]) > MOST_PARAMETERS:
+        if count_parameters([1, *(term.size for term in self.terms)]) > MOST_PARAMETERS:
             widest = max(random, key=lambda term: len(term.exog_names))
             raise ValueError(
                 f"The random terms have more than {MOST_PARAMETERS - 1} variances and covariances. "

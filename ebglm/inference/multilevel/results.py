@@ -2,45 +2,38 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from ebglm.arrays import Floats
-from ebglm.core.matrix_search import dimension
-from ebglm.core.multilevel.likelihood import MixedPoints
+from ebglm.arrays import Floats, Ints
 from ebglm.core.multilevel.units import Fresh, MixedUnits, fresh_limits
 from ebglm.design import Design, RandomTerm
 from ebglm.exceptions import ConvergenceWarning, warn
 from ebglm.inference.base import NOT_CONVERGED
 from ebglm.inference.influence import Influence
-from ebglm.inference.multilevel.comparison import check_random_nested, group_influence
+from ebglm.inference.latent import ROWS
 from ebglm.inference.multilevel.fitting import Fitting, MixedFit
-from ebglm.inference.multilevel.groups import ROWS, GroupResults
+from ebglm.inference.multilevel.groups import GroupResults
+from ebglm.inference.multilevel.influence import group_influence
 from ebglm.inference.multilevel.targets import known_groups
-from ebglm.inference.nested import NOT_NESTED, nested_constraints
+from ebglm.inference.nested import count_parameters
 from ebglm.inference.prediction import Prediction
-from ebglm.inference.results import EBResults
 from ebglm.inference.summary import Summary
 from ebglm.inference.transforms import Transform
 
 
-class EBMultilevelResults(GroupResults, EBResults):
+class EBMultilevelResults(GroupResults):
     """What both normal models return for a formula with random terms.
 
     ``fittedvalues``, ``resid`` and predictions hold the effects of every group that the fit knows.
     The coefficients and their tests are those of the regression.
     """
 
-    predicts: ClassVar[str]  # what the ``obs`` limits of a prediction are for
-    _fit: MixedFit
-
     def __init__(self, model: Any, fit: MixedFit) -> None:
         super().__init__(model, fit)
-        self._prior_parameters = dimension([root.shape[1] for root in fit.top.roots])
-        self._prior_parameters += fit.tau2 is None
+        self._prior_parameters = count_parameters(self._theta_sizes) + fit.top.shapes.shape[1]
 
     @classmethod
     def _of(cls, model: Any, fitting: Fitting, fit: MixedFit) -> Any:
@@ -59,12 +52,20 @@ class EBMultilevelResults(GroupResults, EBResults):
     @cached_property
     def row_weights(self) -> Floats:
         """One over each row's variance about the regression."""
-        top, terms = self._fit.top, enumerate(self._problem.terms)
-        effects = Fresh({i: term.exog for i, term in terms}, row=True)
+        top, effects = self._fit.top, self._fresh(self._terms)
         between = effects.variance(top.roots, top.tau2, slice(None))[0]
         return 1 / (self._error_variance + self._fit.coordinates.unit**2 * top.scale * between)
 
-    def _refit(self, design: Design) -> Fitting:
+    def _fresh(self, random: tuple[RandomTerm, ...], error: Floats | None = None) -> Fresh:
+        """Rows' effects, were all their groups new."""
+        bases = zip(random, self._fit.coordinates.bases, strict=True)
+        return Fresh({i: term.exog @ basis for i, (term, basis) in enumerate(bases)}, error, True)
+
+    def _linearised(self, exog: Floats) -> tuple[Floats, Floats | float]:
+        """Rows of the design as the linear model has them, and what its mean then lacks."""
+        return exog, 0.0
+
+    def _fitting_of(self, design: Design) -> Fitting:
         """A fit to some of the rows, under the choices that this one made."""
         raise NotImplementedError
 
@@ -75,57 +76,25 @@ class EBMultilevelResults(GroupResults, EBResults):
         """
         return None, None
 
-    def shrunken(
-        self,
-        alpha: float = 0.05,
-        interval: str = "corrected",
-        transform: Transform = None,
-        *,
-        data: Any = None,
-        covariance: Any = None,
-    ) -> pd.DataFrame:
-        """Each unit's shrunken estimate, with an interval for its true value.
-
-        The units are the rows of `EBNormalRegression`, and the means of the first term's groups in
-        `EBVarianceWLS`. ``fitted`` is the regression alone.
-
-        Parameters
-        ----------
-        alpha, transform
-            As for every model; see `ShrinkageResults.shrunken`.
-        interval : {"corrected", "blup", "plugin"}
-            As for `deviations`.
-        data : DataFrame, optional
-            Newly observed rows, to be scored with no refit. All their groups count as new ones.
-        covariance : optional
-            That of the new rows' errors, if the model was given one.
-        """
-        new = self._read(data, covariance)
-        return self._shrunken(self._units(new), alpha, interval, transform, new)
-
     @cached_property
     def fittedvalues(self) -> Floats:
         """The regression at each row, plus the shrunken effects of its groups."""
-        return self._whole.units(self._design.exog, dict(enumerate(self._problem.terms))).estimate
+        return np.asarray(self.predict())
 
     def _rows_of(self, data: Any, transform: bool) -> tuple[Floats, Any, tuple[RandomTerm, ...]]:
         """The design, the labels and the random terms of rows to be predicted."""
         exog, index = self._new_rows(data, transform)
-        design = self.model.design
         if data is None:
-            return exog, index, design.random
+            return exog, index, self._terms
         if transform:
-            return exog, index, design.new_random(data) if design.random else ()
-        ungrouped = (
-            term.ungrouped(exog @ mixed)
-            for term, mixed in zip(design.random, self._in_regression, strict=True)
-        )
-        return exog, index, tuple(ungrouped)
+            return exog, index, self.model.design.new_random(data) if self._terms else ()
+        pairs = zip(self._terms, self._in_regression, strict=True)
+        return exog, index, tuple(term.ungrouped(exog @ mixed) for term, mixed in pairs)
 
-    def _informed(self, exog: Floats, random: tuple[RandomTerm, ...]) -> Any:
+    def _informed(self, exog: Floats, random: tuple[RandomTerm, ...]) -> Ints:
         """The positions of the complete rows that the fit's groups say something about."""
         known, complete = np.zeros(len(exog), dtype=bool), ~np.isnan(exog).any(axis=1)
-        for new, old in zip(random, self.model.design.random, strict=True):
+        for new, old in zip(random, self._terms, strict=True):
             if not self._has_rows and (new.groups.codes >= 0).any():
                 raise ValueError(
                     f"The groups' effects went with remove_data(). Drop {new.name!r} from the rows "
@@ -134,9 +103,12 @@ class EBMultilevelResults(GroupResults, EBResults):
             known |= known_groups(new, old) >= 0
         return np.flatnonzero(known & complete)
 
-    def _known_means(self, exog: Floats, random: Any, rows: Any, **options: Any) -> MixedUnits:
-        some = tuple(term.take(rows) for term in random)
-        return self._whole.at_rows(exog[rows], some, **options)
+    def _known_means(
+        self, exog: Floats, random: tuple[RandomTerm, ...], rows: Ints, ratio: Floats | None = None
+    ) -> MixedUnits:
+        some, (linear, shift) = tuple(t.take(rows) for t in random), self._linearised(exog[rows])
+        units = self._whole.at_rows(linear, some, ratio=None if ratio is None else ratio[rows])
+        return replace(units, offset=units.offset + shift)
 
     def predict(self, exog: Any = None, transform: bool = True) -> Any:
         """The mean at new rows, on their labels; NaN where a covariate is missing.
@@ -144,7 +116,7 @@ class EBMultilevelResults(GroupResults, EBResults):
         A row that names a group of the fit gets that group's effects. Any other is a new group's.
         """
         matrix, index, random = self._rows_of(exog, transform)
-        mean = matrix @ self.params
+        mean = self._mean(matrix)
         if (rows := self._informed(matrix, random)).size:
             mean[rows] = self._known_means(matrix, random, rows).estimate
         return mean if index is None else pd.Series(mean, index=index)
@@ -158,9 +130,7 @@ class EBMultilevelResults(GroupResults, EBResults):
             raise ValueError("Pass a function to summary_frame(transform=...), not here.")
         matrix, index, random = self._rows_of(exog, transform)
         error, ratio = self._new_errors(matrix, exog if transform or exog is None else False)
-        plain = self._prediction(matrix, index)
-        bases = zip(random, self._fit.coordinates.bases, strict=True)
-        fresh = Fresh({i: term.exog @ basis for i, (term, basis) in enumerate(bases)}, error, True)
+        plain, fresh = self._prediction(matrix, index), self._fresh(random, error)
         plain = replace(
             plain, _new_limits=lambda alpha: self._fresh_limits(matrix, fresh, plain, alpha)
         )
@@ -168,9 +138,7 @@ class EBMultilevelResults(GroupResults, EBResults):
             return plain
 
         interval = "corrected" if self.cov_type == "corrected" else "blup"
-        values = self._known_means(
-            matrix, random, rows, ratio=None if ratio is None else ratio[rows]
-        )
+        values = self._known_means(matrix, random, rows, ratio)
         means = replace(values, fresh=Fresh())
         own = None if error is None else error[rows]
         values = replace(values, fresh=replace(values.fresh, error=own, row=True))
@@ -201,81 +169,46 @@ class EBMultilevelResults(GroupResults, EBResults):
         if self.cov_type != "corrected":
             variance = fresh.variance(fit.top.roots, fit.top.tau2, slice(None))[0]
             return plain.limits_with(variance * fit.top.scale * coordinates.unit**2, alpha)
-        working = fresh_limits(self._nodes, exog @ coordinates.basis, fresh, alpha)
-        return tuple(exog @ coordinates.origin + coordinates.unit * working)
-
-    def compare_lr_test(self, restricted: Any) -> tuple[float, float, int]:
-        """The likelihood-ratio test of a nested fit: the statistic, its p-value and its df.
-
-        ``restricted`` may lack fixed terms, random ones or both. REML fits must have the same
-        fixed terms. The chi-square reference rejects a coefficient too often with few groups,
-        which `f_test` does not, and a variance too seldom.
-        """
-        constraints = nested_constraints(self, restricted, allow_reml=True)
-        check_random_nested(self._design, restricted._design)
-        llf, dropped = self._restricted_fit(restricted)
-        if dropped < 0 or (df := len(constraints) + dropped) < 1:
-            raise ValueError(NOT_NESTED)
-        statistic = max(2 * (self.llf - llf), 0.0)
-        return statistic, self._lr_pvalue(statistic, df, constraints), df
-
-    def _restricted_fit(self, restricted: Any) -> tuple[float, int]:
-        """The smaller model's log-likelihood, and how many variance parameters it lacks."""
-        raise NotImplementedError
-
-    def _lr_pvalue(self, statistic: float, df: int, constraints: Floats) -> float:
-        return float(special.chdtrc(df, statistic))
+        linear, shift = self._linearised(exog)
+        working = fresh_limits(self._nodes, linear @ coordinates.basis, fresh, alpha)
+        return tuple(shift + linear @ coordinates.origin + coordinates.unit * working)
 
     def get_influence(self) -> Influence:
-        """Refit without each group of the first random term in turn, or each row if there is none.
-
-        A group's residual and leverage are those of its rows' weighted mean, and its ``tau2`` is
-        the variance of the first effect. Time grows with the square of the number of groups.
-        """
-        groups = self._grouping(self._levels[0], self._design)
-        return group_influence(self._whole, groups, self._refit)
+        groups = self._terms[0].groups if self._terms else self._grouping(ROWS, self._design)
+        return group_influence(self._whole, self._design, groups, self._fitting_of)
 
     def _variance_facts(self) -> dict[str, Any]:
-        facts, counts = {}, {}
-        for term, count in zip(self.model.design.random, self._fit.counts, strict=True):
-            counts[f"No. {term.name}"] = count
-        for group in self._levels:
-            matrix = self.random_covariance(group)
-            for name in matrix.index:
-                label = group if name == "Intercept" else f"{group}, {name}"
-                facts[ROWS if group == ROWS else f"Var({label})"] = matrix.loc[name, name]
-        return facts | counts
+        facts = {}
+        for group, name, variance in self._variances().to_numpy():
+            label = group if name == "Intercept" else f"{group}, {name}"
+            facts[ROWS if group == ROWS else f"Var({label})"] = variance
+        counts = zip(self._terms, self._fit.counts, strict=True)
+        return facts | {f"No. {term.name}": count for term, count in counts}
 
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
-        table = self.variance_components(alpha).set_index(["group", "term"])
-        summary.add_frame("Variance components", table.assign(sd=np.sqrt(table["variance"])))
-        for term, root in zip(self.model.design.random, self._roots(self._fit.top), strict=True):
-            if len(term.exog_names) > 1:
-                lengths = np.linalg.norm(root[0], axis=1)
-                rows = root[0] / np.where(lengths > 0, lengths, np.nan)[:, None]
-                names = pd.Index(term.exog_names)
-                summary.add_frame(
-                    f"Correlations: {term.name}", pd.DataFrame(rows @ rows.T, names, names)
-                )
-        if names := _on_boundary(self.model.design, self._fit.top, self._fit.tau2 is None):
+        self._add_variance_tables(summary, alpha)
+        if self._fit.top.shapes.size:
+            summary.add_frame(
+                "Structure", self.structure_parameters(alpha).set_index(["group", "term"])
+            )
+        if names := self._on_boundary():
             summary.add_note(
                 f"A variance is 0, or a correlation is perfect, for {', '.join(names)}. That is a "
                 "valid estimate, and the default intervals allow for other values."
             )
-        if not self._has_rows:
-            return
-        for group in (group for group in self._levels if group != ROWS):
-            tables = {
-                term: self.deviations(group, term, alpha=alpha) for term in self._effects(group)
-            }
-            for term, table in tables.items():
-                summary.add_frame(f"Deviations: {group}, {term}", table)
+        for term in self.model.design.random if self._has_rows else ():
+            for name in term.exog_names:
+                table = self.deviations(term.name, name, alpha=alpha)
+                summary.add_frame(f"Deviations: {term.name}, {name}", table)
+
+    def _on_boundary(self) -> list[str]:
+        """The groupings whose estimated covariance is singular."""
+        top = self._fit.top
+        terms = zip(self._terms, top.roots, strict=True)
+        names = [t.name for t, (root,) in terms if np.linalg.matrix_rank(root) < len(root)]
+        names += [ROWS] * int(self._has_row_level and top.tau2[0] == 0)
+        given = None if self._known_tau2 is None else self._tau2_effect[0]
+        return [name for name in dict.fromkeys(names) if name != given]
 
     def _fit_without_rows(self) -> MixedFit:
         return self._with_all_kept(super()._fit_without_rows())
-
-
-def _on_boundary(design: Design, top: MixedPoints, has_tau2: bool) -> list[str]:
-    terms = zip(design.random, top.roots, strict=True)
-    names = [term.name for term, root in terms if np.linalg.matrix_rank(root[0]) < root.shape[1]]
-    return list(dict.fromkeys(names)) + [ROWS] * int(has_tau2 and top.tau2[0] == 0)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
 from ebglm.arrays import Floats, Ints
@@ -12,6 +13,7 @@ from ebglm.core.multilevel.row_units import RowUnits
 from ebglm.core.multilevel.terms import Effects, parents, totals
 from ebglm.core.multilevel.units import Fresh, MixedUnits, Solution
 from ebglm.design import Labels, RandomTerm
+from ebglm.design.known import KnownCorrelation
 from ebglm.inference.multilevel.problem import Problem
 
 
@@ -53,7 +55,7 @@ class Solved:
     def row_deviations(self) -> RowUnits:
         """Each row's true effect, less the regression and its groups' effects."""
         rows = self.rows(np.array(np.inf))
-        return replace(rows, offset=0 * rows.offset, whole=False, target="deviations")
+        return replace(rows, offset=0 * rows.offset, whole=False, target="new units")
 
     def holding(self, groups: Labels) -> dict[int, Ints]:
         """For each term whose groups hold these groups whole, which one holds each."""
@@ -101,7 +103,7 @@ class Solved:
         """What some terms add to the variance of each group's weighted sum of rows."""
         top, total = self.solution.top, np.zeros(len(groups.levels))
         for i in terms:
-            term = self.problem.terms[i]
+            term = self.solution.system.terms_at(top.shapes[0])[i]
             for column in (term.exog @ top.roots[i][0]).T:
                 own = replace(term, exog=(column * weights)[:, None]).matrix
                 sums: Any = totals(groups.codes, len(total), own)
@@ -111,7 +113,7 @@ class Solved:
 
     def at_rows(self, exog: Floats, random: tuple[RandomTerm, ...], **options: Any) -> MixedUnits:
         """The means of rows with their own labels. A group that the fit lacks has fresh effects."""
-        parts, blends, fresh = {}, {}, {}
+        parts, blends, fresh, shapes = {}, {}, {}, self.solution.top.shapes[0]
         for i, (new, old) in enumerate(zip(random, self.problem.design.random, strict=True)):
             rows = new.exog @ self.problem.coordinates.bases[i]
             codes = known_groups(new, old)
@@ -119,7 +121,8 @@ class Solved:
             left = (codes < 0).astype(float)
             if old.correlation:
                 used, codes = np.unique(codes, return_inverse=True)
-                blends[i], explained = _kriging(old, used)
+                own, shapes = np.split(shapes, [len(old.correlation.shapes)])
+                blends[i], explained = _kriging(old.correlation.at(own), old.groups.levels, used)
                 parts[i], left = Effects(codes, len(used), rows), 1 - explained[codes]
             fresh[i] = rows * np.sqrt(np.maximum(left, 0))[:, None]
         return self.units(exog, parts, blends, fresh=Fresh(fresh), **options)
@@ -130,11 +133,10 @@ def known_groups(new: RandomTerm, old: RandomTerm) -> Ints:
     return new.groups.among(old.correlation.levels if old.correlation else old.groups.levels)
 
 
-def _kriging(term: RandomTerm, places: Ints) -> tuple[Floats, Floats]:
+def _kriging(known: KnownCorrelation, groups: pd.Index, places: Ints) -> tuple[Floats, Floats]:
     """For groups of a correlation matrix, their regressions on the fitted ones, and their R^2."""
-    assert term.correlation is not None
-    fitted = term.correlation.places(term.groups.levels)
-    cross = term.correlation.matrix[np.ix_(places, fitted)] * (places >= 0)[:, None]
-    own = term.correlation.matrix[np.ix_(fitted, fitted)]
+    fitted = known.places(groups)
+    cross = known.matrix[np.ix_(places, fitted)] * (places >= 0)[:, None]
+    own = known.matrix[np.ix_(fitted, fitted)]
     weights = linalg.cho_solve(linalg.cho_factor(own), cross.T).T
     return weights, np.sum(weights * cross, axis=1)

@@ -1,4 +1,4 @@
-"""A multilevel fit beside others: one with fewer terms, and those that leave a group out."""
+"""A multilevel fit beside those that leave a group out."""
 
 from collections.abc import Callable
 
@@ -13,21 +13,6 @@ from ebglm.design.rank import check_rank
 from ebglm.inference.influence import Influence, influence
 from ebglm.inference.multilevel.fitting import Fitting
 from ebglm.inference.multilevel.targets import Solved
-
-
-def check_random_nested(ours: Design, theirs: Design) -> None:
-    """Refuse a smaller model with a random term that is no part of one of ours."""
-    for term in theirs.random:
-        if not any(
-            set(term.exog_names) <= set(own.exog_names)
-            and term.groups.determines(own.groups)
-            and own.groups.determines(term.groups)
-            and (term.correlation is None) == (own.correlation is None)
-            for own in ours.random
-        ):
-            raise ValueError(
-                f"The restricted fit must be nested in this one, which lacks its {term.written!r}."
-            )
 
 
 def _first_variance(coordinates: Coordinates, top: MixedPoints) -> float:
@@ -52,9 +37,11 @@ def _as_units(solved: Solved, groups: Labels) -> WorkingModel:
 
 
 def group_influence(
-    solved: Solved, groups: Labels, refit: Callable[[Design], Fitting]
+    solved: Solved, design: Design, groups: Labels, refit: Callable[[Design], Fitting]
 ) -> Influence:
-    design, whole = solved.problem.design, _as_units(solved, groups)
+    """``groups`` are those of the ``design``'s rows, whose means may be all the solver has."""
+    own = solved.problem.design.random
+    whole = _as_units(solved, own[0].groups if own else groups)
 
     def without(group: int) -> tuple[float, Floats, Floats]:
         rest = design.take(np.flatnonzero(groups.codes != group))
@@ -62,10 +49,7 @@ def group_influence(
         for term in rest.random:
             check_rank(term.exog, term.exog_names)
         fitting = refit(rest)
-        coordinates, top = fitting.problem.coordinates, fitting.top
-        return _first_variance(coordinates, top), coordinates.params(top.params[0]), fitting.root
+        tau2 = _first_variance(fitting.problem.coordinates, fitting.top)
+        return tau2, fitting.params, fitting.root
 
-    def bse_at(tau2: Floats) -> Floats:
-        return np.tile(np.linalg.norm(whole.root, axis=1), (len(tau2), 1))
-
-    return influence(whole, refit_each(whole, without), bse_at, groups.levels, design.exog_names)
+    return influence(whole, refit_each(whole, without), groups.levels, design.exog_names)

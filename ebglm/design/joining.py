@@ -1,0 +1,71 @@
+"""Newly observed rows, followed by the fitted rows that say something about their groups."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ebglm.arrays import Ints
+from ebglm.design.known import SamplingCovariance
+from ebglm.design.labels import Labels
+from ebglm.design.record import Design
+
+
+def with_fitted_rows(new: Design, fitted: Design) -> Design:
+    """The new rows and groups come first. If the fit knows none of those groups, it is ``new``.
+
+    A new row with the label and the values of a fitted one is that row, and counts once.
+    """
+    ours, theirs = _groupings(new), _groupings(fitted)
+    if not ours or not len(fitted.endog):
+        return new
+    places = [old.among(own.levels) for own, old in zip(ours, theirs, strict=True)]
+    wanted = np.any(np.array(places) >= 0, axis=0)
+    if not wanted.any():
+        return new
+    wanted |= len({term.name for term in fitted.random}) > 1  # groupings inform each other
+    wanted &= ~_rows(fitted, places).isin(_rows(new, [own.codes for own in ours]))
+    return _appended(new, fitted.take(np.flatnonzero(wanted))) if wanted.any() else new
+
+
+def _groupings(design: Design) -> list[Labels]:
+    named = [design.labels["groups"]] if "groups" in design.keywords and design.labels else []
+    return named + [term.groups for term in design.random]
+
+
+def _rows(design: Design, groups: list[Ints]) -> pd.MultiIndex:
+    values = [design.endog, *design.exog.T, *design.numbers.values()]
+    # Single precision, since a term may be evaluated by other steps for new rows.
+    rounded = [np.clip(each, -1e38, 1e38).astype(np.float32) for each in values]
+    return pd.MultiIndex.from_arrays([design.index.to_flat_index(), *groups, *rounded])
+
+
+def _joined(new: Labels, old: Labels) -> Labels:
+    places = Labels(np.arange(len(old.levels)), old.levels).among(new.levels)
+    others = places < 0
+    places[others] = len(new.levels) + np.arange(others.sum())
+    levels = new.levels.append(old.levels[others]) if others.any() else new.levels
+    return Labels(np.append(new.codes, places[old.codes]), levels)
+
+
+def _appended(new: Design, old: Design) -> Design:
+    index, covariance = pd.RangeIndex(len(new.endog) + len(old.endog)), None
+    if new.covariance and old.covariance:
+        blocks = [new.covariance.to_sparse(), old.covariance.to_sparse()]
+        covariance = SamplingCovariance.of(sparse.block_diag(blocks), index)
+    random = [
+        dataclasses.replace(a, groups=_joined(a.groups, b.groups), exog=np.vstack([a.exog, b.exog]))
+        for a, b in zip(new.random, old.random, strict=True)
+    ]
+    return dataclasses.replace(
+        new,
+        endog=np.append(new.endog, old.endog),
+        exog=np.vstack([new.exog, old.exog]),
+        index=index,
+        numbers={name: np.append(own, old.numbers[name]) for name, own in new.numbers.items()},
+        labels={name: _joined(own, old.labels[name]) for name, own in new.labels.items()},
+        frame=None,
+        random=tuple(random),
+        covariance=covariance,
+    )
