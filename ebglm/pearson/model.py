@@ -17,15 +17,16 @@ from ebglm.pearson.sample import Distinct, Sample
 from ebglm.pearson.search import Search
 
 _FEWEST = 5
+_REGRESSIONS = {"poisson": "EBGLM", "binomial": "EBGLM", "normal": "EBNormalRegression"}
 
 
-def _constants(family: str, *values: Any) -> dict[str, Any]:
-    """The known constant by its keyword, once it is checked against the family."""
+def _numbers(family: str, freq_weights: Any, *constants: Any) -> dict[str, Any]:
+    """The weights and the known constant by keyword, once that is checked against the family."""
     check_choice("family", family, FAMILIES)
     keywords = ("exposure", "trials", "shape", "variance", "se", "mean", "df")
-    given = {name: v for name, v in zip(keywords, values, strict=True) if v is not None}
+    given = {name: v for name, v in zip(keywords, constants, strict=True) if v is not None}
     FAMILIES[family].check_keywords(list(given))
-    return given
+    return given | {"freq_weights": freq_weights}
 
 
 class EBPearson:
@@ -82,8 +83,7 @@ class EBPearson:
         subset: Any = None,
         missing: str = "drop",
     ) -> None:
-        constants = _constants(family, exposure, trials, shape, variance, se, mean, df)
-        numbers = constants | {"freq_weights": freq_weights}
+        numbers = _numbers(family, freq_weights, exposure, trials, shape, variance, se, mean, df)
         self._adopt(
             from_arrays(endog, numbers=numbers, subset=subset, missing=missing, spare=0), family
         )
@@ -111,15 +111,15 @@ class EBPearson:
         The keywords are those of the class, and each may also name a column. The prior takes no
         covariates.
         """
-        constants = _constants(family, exposure, trials, shape, variance, se, mean, df)
-        numbers = constants | {"freq_weights": freq_weights}
+        numbers = _numbers(family, freq_weights, exposure, trials, shape, variance, se, mean, df)
         design = from_formula(
             formula, data, numbers=numbers, subset=subset, missing=missing, spare=0
         )
         if design.exog_names != ["Intercept"]:
+            other = f" Or use {_REGRESSIONS[family]}." if family in _REGRESSIONS else ""
             raise ValueError(
-                f"EBPearson takes no covariates: write '{design.endog_name} ~ 1'. Fit each group "
-                "with subset=, or give a regression's expected counts as exposure=."
+                f"EBPearson takes no covariates: write '{design.endog_name} ~ 1', and fit each "
+                f"group with subset=.{other}"
             )
         return cls._from_design(design, family)
 

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from pandas.testing import assert_frame_equal
 
+import ebglm
 from ebglm import EBPearson, EBPearsonResults
 
 X = [0, 1, 1, 2, 4, 9]
@@ -144,6 +145,28 @@ def test_moments_need_four_trials_in_every_row():
 def test_bad_options_are_refused(fit, call, message):
     with pytest.raises(ValueError, match=message):
         call(fit)
+
+
+@pytest.mark.parametrize(
+    ("family", "known", "regression"),
+    [
+        ("poisson", {"exposure": 2}, "EBGLM"),
+        ("binomial", {"trials": 12}, "EBGLM"),
+        ("normal", {"se": 1}, "EBNormalRegression"),
+        ("gamma", {"shape": 2}, None),
+    ],
+)
+def test_the_remedies_for_covariates_work(family, known, regression):
+    data = pd.DataFrame({"x": np.add(X * 2, 1), "z": [0] * 6 + [1] * 6})
+    ending = f"Or use {regression}" if regression else "with subset="
+    with pytest.raises(ValueError, match=rf"{ending}\.$"):
+        EBPearson.from_formula("x ~ z", data, family, **known)
+    group = EBPearson.from_formula("x ~ 1", data, family, **known, subset=data["z"] == 0)
+    assert group.fit("conjugate").nobs == 6
+    if regression:
+        known = known | {"family": family} if regression == "EBGLM" else known
+        fit = getattr(ebglm, regression).from_formula("x ~ z", data, **known).fit()
+        assert len(fit.shrunken()) == 12
 
 
 def test_the_method_may_be_in_capitals(fit):
