@@ -3,14 +3,13 @@
 The weights come from importance sampling on fixed Sobol points, so no random numbers are drawn.
 """
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
-from scipy.stats import qmc
 
 from ebglm.arrays import Floats
+from ebglm.core.theta.search import even_points
 from ebglm.pearson.grid import Grid
 from ebglm.pearson.space import Space
 
@@ -41,11 +40,6 @@ def _log_hyperprior(points: Floats) -> Floats:
     return _log_logistic(points) + special.log_expit(points[:, 1])
 
 
-@cache
-def _logistic_points(count: int) -> Floats:
-    return special.logit(qmc.Sobol(4, scramble=False).random(count) + 0.5 / count)
-
-
 def _tempered(log_ratio: Floats, log_likelihood: Floats) -> tuple[Floats, bool]:
     """Weights under the highest power of the likelihood, up to 1, that leaves 24 useful draws."""
     powers = 2.0 ** -np.arange(0, 50, 0.25)
@@ -60,7 +54,7 @@ def draw_curves(grid: Grid, space: Space) -> Draws:
     centre, root, arrived = np.zeros(4), np.diag([0.3, 0.7, 1, 1]), 0
     for stage in range(_MOST_STAGES + 1):
         last = arrived == 2 or stage == _MOST_STAGES
-        standard = _logistic_points(_FINAL if last else _STAGE)
+        standard = special.logit(even_points(4, _FINAL if last else _STAGE))
         points = centre + standard @ root.T
         masses = grid.masses(space.from_scores(points))
         log_likelihood = grid.of_masses(masses)

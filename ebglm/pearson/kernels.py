@@ -6,6 +6,7 @@ Its log-likelihood is then ``peak(y, w) - w * deviance(y, L)``.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from itertools import accumulate
 
 import numpy as np
 from scipy import special
@@ -104,13 +105,6 @@ def _stirling(x: Floats) -> Floats:
     return np.where(x > 1e4, series, special.xlogy(x, x) - x - special.gammaln(x + 1))
 
 
-def _products(factors: Iterator[Floats]) -> Iterator[Floats]:
-    product = np.ones(1)
-    for factor in factors:
-        product = product * factor
-        yield product
-
-
 class Poisson(Kernel):
     """A count ``y w`` with mean ``w L``."""
 
@@ -132,7 +126,7 @@ class Poisson(Kernel):
         return _stirling(y * w)
 
     def powers(self, y: Floats, w: Floats) -> Iterator[Floats]:
-        return _products(y - k / w for k in range(4))
+        return accumulate((y - k / w for k in range(4)), np.multiply)
 
     def cdf(self, x: Floats, w: Floats, values: Floats) -> Floats:
         return special.gammaincc(np.maximum(np.floor(x) + 1, 1), w * values) * (x >= 0)
@@ -168,7 +162,7 @@ class Binomial(Kernel):
         return _stirling(y * w) + _stirling((1 - y) * w) - _stirling(w)
 
     def powers(self, y: Floats, w: Floats) -> Iterator[Floats]:
-        return _products((y * w - k) / (w - k) for k in range(4))
+        return accumulate(((y * w - k) / (w - k) for k in range(4)), np.multiply)
 
     def cdf(self, x: Floats, w: Floats, values: Floats) -> Floats:
         x = np.floor(x)
@@ -238,7 +232,7 @@ class Gamma(Kernel):
         return _stirling(w) + np.log(w / y)
 
     def powers(self, y: Floats, w: Floats) -> Iterator[Floats]:
-        return _products(y * w / (w + k) for k in range(4))
+        return accumulate((y * w / (w + k) for k in range(4)), np.multiply)
 
     def cdf(self, x: Floats, w: Floats, values: Floats) -> Floats:
         return special.gammainc(w, np.maximum(x, 0) * w / values)

@@ -57,10 +57,8 @@ def _choose(
 ) -> tuple[PearsonPrior, str | None]:
     mean, variance, skewness, kurtosis = moments
     limits, needed = sample.kernel.limits, sample.kernel.least(sample.y).max()
-    if variance <= 0:
-        if mean < needed:  # only the uniform family, and no variance to give a gamma prior
-            return point_mass(needed), "no-spread"
-        return point_mass(mean), "no-spread"
+    if variance <= 0:  # a uniform's upper end cannot lie below an observation
+        return point_mass(max(mean, needed)), "no-spread"
     if kurtosis <= skewness**2 + 1 + 1e-12:
         return _two_moments(mean, variance, limits), "impossible-moments"
     prior, fallback = PearsonPrior.from_moments(*moments), None

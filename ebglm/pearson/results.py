@@ -119,8 +119,7 @@ class EBPearsonResults(ShrinkageResults, Saveable):
 
     def _predictive(self, purpose: str) -> Quantiles:
         """The prior that allows for the fit's error, for the fitted rows."""
-        search = self._with_rows._search
-        return search.for_intervals if purpose == "intervals" else search.for_estimates
+        return self._with_rows._search.predictive(purpose)
 
     def _for_new_rows(self, purpose: str) -> Quantiles:
         if self._fit.kept:

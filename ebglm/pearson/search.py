@@ -18,6 +18,7 @@ class Search:
     def __init__(self, sample: Sample) -> None:
         sample, self.shift, self.unit = sample.standardised()
         self.grid, self.space = Grid(sample), Space(sample)
+        self._tables: dict[str, Quantiles] = {}
 
     @cached_property
     def _draws(self) -> Draws:
@@ -37,14 +38,10 @@ class Search:
         curve, converged = fit_curve(self.grid, self.space, self._draws, self._conjugate)
         return rescaled(curve, self.shift, self.unit), converged
 
-    def _predictive(self, margin: bool) -> Quantiles:
-        z, values = predictive_prior(self.grid, self._draws.weights @ self._draws.masses, margin)
-        return Quantiles(z, self.shift + self.unit * values)
-
-    @cached_property
-    def for_intervals(self) -> Quantiles:
-        return self._predictive(margin=True)
-
-    @cached_property
-    def for_estimates(self) -> Quantiles:
-        return self._predictive(margin=False)
+    def predictive(self, purpose: str) -> Quantiles:
+        """The prior that allows for the fit's error: for "intervals", or for "estimates"."""
+        if purpose not in self._tables:
+            average = self._draws.weights @ self._draws.masses
+            z, values = predictive_prior(self.grid, average, margin=purpose == "intervals")
+            self._tables[purpose] = Quantiles(z, self.shift + self.unit * values)
+        return self._tables[purpose]

@@ -38,14 +38,10 @@ class PearsonUnits(UnitPosterior):
     conjugate: bool
 
     def __post_init__(self) -> None:
-        kernel, self._y, w = (
-            self.kernel,
-            self.rows.y[self.rows.places],
-            self.rows.w[self.rows.places],
-        )
-        self.observed, self.tau2 = next(kernel.powers(self._y, w)), self.prior.var()
-        self.fitted = np.full(len(w), self.prior.mean())
-        self._w = w
+        y, w, places = self.rows
+        self._y, self._w = y[places], w[places]
+        self.observed, self.tau2 = next(self.kernel.powers(self._y, self._w)), self.prior.var()
+        self.fitted = np.full(len(places), self.prior.mean())
 
     @cached_property
     def variance(self) -> Floats:  # type: ignore[override]
@@ -80,20 +76,14 @@ class PearsonUnits(UnitPosterior):
         if interval == "corrected":
             reach = 2 * np.sqrt(variance)  # a curve can end short of a clear outlier
             estimate = np.clip(self.estimates(interval)[1], mean - reach, mean + reach)
-            lower, upper = self._toward_limits(
-                np.minimum(lower, estimate), np.maximum(upper, estimate)
-            )
+            lower, upper = np.minimum(lower, estimate), np.maximum(upper, estimate)
+            length = np.full(len(lower), np.inf) if self.to_limits else upper - lower
+            least, most = self.kernel.limits
+            lower = toward_limit(lower, least, self._y == least, length)
+            upper = toward_limit(upper, most, self._y == most, length)
         std_err = np.sqrt(variance + (mean - estimate) ** 2)
         return np.array(
             [self.observed, self.fitted, np.nan * mean, estimate, std_err, lower, upper]
-        )
-
-    def _toward_limits(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-        length = np.full(len(lower), np.inf) if self.to_limits else upper - lower
-        least, most = self.kernel.limits
-        return (
-            toward_limit(lower, least, self._y == least, length),
-            toward_limit(upper, most, self._y == most, length),
         )
 
     def own_limits(self, alpha: float) -> tuple[Floats, Floats]:
