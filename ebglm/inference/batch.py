@@ -72,8 +72,8 @@ def term_contrasts(design: Design, columns: Sequence[int]) -> Floats:
     For a factor without an intercept they are the differences from its first level.
     """
     contrasts = np.eye(len(design.exog_names))[columns]
-    parts = np.flatnonzero(design.constant)
-    if len(columns) == 1 or not len(parts) or not np.isin(parts, columns).all():
+    parts = np.flatnonzero(design.constant if len(columns) > 1 else [])
+    if not len(parts) or not np.isin(parts, columns).all():
         return contrasts
     contrasts[:, parts[0]] -= design.constant[columns] / design.constant[parts[0]]
     return contrasts[contrasts.any(axis=1)]

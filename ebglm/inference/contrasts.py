@@ -87,14 +87,6 @@ def wald_test(
     return result
 
 
-def beyond_constant(constant: Floats, bse: Floats) -> Floats:
-    """Contrasts that all vanish just when the coefficients are a multiple of ``constant``."""
-    pivot = np.abs(constant / np.where(bse > 0, bse, 1)).argmax()
-    contrasts = np.eye(len(constant))
-    contrasts[:, pivot] -= constant / constant[pivot]
-    return np.delete(contrasts, pivot, axis=0)
-
-
 def check_pairs(levels: int, width: int, name: str, remedy: str) -> None:
     """Refuse to compare all pairs of so many levels, with contrasts of this width."""
     if levels**2 * width > 2 * MAX_PAIRWISE_CELLS:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import (
@@ -120,9 +119,7 @@ class HypothesisResults(LikelihoodModelResults):
 
     def test_moderators(self) -> ContrastResults:
         """Test that the regression is constant; without moderators or a constant, that it is 0."""
-        if self.k_constant and self.df_model:
-            return self.wald_test(contrasts.beyond_constant(self.model.design.constant, self.bse))
-        return self.wald_test(np.eye(len(self.params)))
+        return self.wald_test(term_contrasts(self.model.design, range(len(self.params))))
 
     def t_test_pairwise(
         self,
