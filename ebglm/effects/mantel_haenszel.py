@@ -11,6 +11,7 @@ from ebglm.design import name_rows
 from ebglm.effects.counts import add_half_if_empty
 from ebglm.effects.tables import MEASURES, peto_score, read_tables
 from ebglm.exceptions import check_alpha, check_choice, warn
+from ebglm.inference.tables import with_limits
 
 
 def mantel_haenszel(
@@ -70,15 +71,8 @@ def mantel_haenszel(
             "has no events, or nothing but events."
         )
     std_err = np.sqrt(variance)
-    reach = -special.ndtri(alpha / 2) * std_err
-    result = {
-        "estimate": estimate,
-        "std_err": std_err,
-        "lower": estimate - reach,
-        "upper": estimate + reach,
-        "pvalue": 2 * special.ndtr(-abs(estimate) / std_err),
-        "tables": cells.shape[1],
-    }
+    result = with_limits(estimate, -special.ndtri(alpha / 2) * std_err, std_err=std_err)
+    result |= {"pvalue": 2 * special.ndtr(-abs(estimate) / std_err), "tables": cells.shape[1]}
     return pd.Series(result | _heterogeneity(cells, measure, estimate), name=measure)
 
 

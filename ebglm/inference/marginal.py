@@ -13,8 +13,10 @@ from ebglm.exceptions import check_alpha
 from ebglm.inference import contrasts
 from ebglm.inference.covariance import Covariance, critical_value
 from ebglm.inference.summary import cell
-from ebglm.inference.tables import make_table
+from ebglm.inference.tables import make_table, with_limits
 from ebglm.inference.transforms import Transform, require_meaning_for_differences
+
+LawOf = Callable[[Floats], Largest | None]  # from the rows of a family's means
 
 TESTS = ("std_err", "df", "statistic", "pvalue")
 
@@ -42,8 +44,7 @@ class MarginalMeans:
         """Each mean's ``estimate``, ``std_err``, ``df``, and its own ``lower`` and ``upper``."""
         estimate, std_err, df = self._estimates(self.exog)
         half = critical_value(alpha, df) * std_err
-        columns = {"estimate": estimate, "std_err": std_err, "df": df}
-        columns |= {"lower": estimate - half, "upper": estimate + half}
+        columns = with_limits(estimate, half, std_err=std_err, df=df)
         return make_table(columns, _simplest(self._labels), transform, TESTS)
 
     def pairwise(
@@ -68,7 +69,8 @@ class MarginalMeans:
         count = len(self._levels)
         contrasts.check_pairs(count, self.exog.size // count, "marginal_means", "Use against().")
         tukey = Largest.of_pairs(max(count, 2)) if simultaneous else None
-        return self._compare(*np.triu_indices(count, 1), lambda _: tukey, alpha, transform)
+        pairs = np.transpose(np.triu_indices(count, 1))
+        return self._compare(pairs, lambda _: tukey, alpha, transform)
 
     def against(
         self,
@@ -90,7 +92,7 @@ class MarginalMeans:
             root /= np.linalg.norm(root, axis=1, keepdims=True)
             return Largest.against_control(root @ root.T) if simultaneous else None
 
-        return self._compare(others, np.full_like(others, place), dunnett, alpha, transform)
+        return self._compare(np.c_[others, np.full_like(others, place)], dunnett, alpha, transform)
 
     @property
     def _levels(self) -> list[Hashable]:
@@ -102,37 +104,26 @@ class MarginalMeans:
         return rows @ self._params, self._covariance.std_err(rows), df
 
     def _compare(
-        self,
-        first: Ints,
-        second: Ints,
-        law_of: Callable[[Floats], Largest | None],
-        alpha: float,
-        transform: Transform,
+        self, pairs: Ints, law_of: LawOf, alpha: float, transform: Transform
     ) -> pd.DataFrame:
+        """In each family, the first mean of each of some pairs (n x 2) less the second."""
         check_alpha(alpha)
         require_meaning_for_differences(transform)
         levels = [cell(level) for level in self._levels]
         if len(levels) < 2:
             raise ValueError("There is only one mean, so nothing to compare.")
         families = self.exog.reshape(-1, len(levels), self.exog.shape[1])
-        tables = [self._family(means, first, second, law_of, alpha) for means in families]
-        names = [f"{levels[i]} - {levels[j]}" for i, j in zip(first, second, strict=True)]
+        tables = [self._family(means, pairs, law_of, alpha) for means in families]
+        names = [f"{levels[i]} - {levels[j]}" for i, j in pairs.tolist()]
         index = self._labels[:: len(levels)].to_frame(index=False).iloc[:, : self._by]
         index = index.merge(pd.DataFrame({"difference": names}), how="cross")
         columns = ("estimate", *TESTS, "lower", "upper"), np.hstack(tables)
         return make_table(columns, _simplest(pd.MultiIndex.from_frame(index)), transform, TESTS)
 
-    def _family(
-        self,
-        means: Floats,
-        first: Ints,
-        second: Ints,
-        law_of: Callable[[Floats], Largest | None],
-        alpha: float,
-    ) -> Floats:
-        parts = blocks(len(first), means.shape[1], cells=2**19)
+    def _family(self, means: Floats, pairs: Ints, law_of: LawOf, alpha: float) -> Floats:
+        parts = blocks(len(pairs), means.shape[1], cells=2**19)
         estimate, std_err, df = np.hstack(
-            [self._estimates(means[first[part]] - means[second[part]]) for part in parts]
+            [self._estimates(means[pairs[part, 0]] - means[pairs[part, 1]]) for part in parts]
         )
         if not std_err.all():
             raise ValueError("The formula makes two of these means equal, so they have no test.")

@@ -2,12 +2,15 @@
 
 from collections.abc import Collection, Mapping
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
 from ebglm.inference.transforms import Transform, transform_limits
+
+_Value = TypeVar("_Value", float, Floats)
 
 
 def make_table(
@@ -36,6 +39,11 @@ def make_table(
             point[:] = transform(point)
     index = None if index is None else index.copy()  # so that renaming it renames no other
     return pd.DataFrame(values.T, index=index, columns=_header(names).copy(), copy=False)
+
+
+def with_limits(estimate: _Value, half: _Value, **between: _Value) -> dict[str, _Value]:
+    """The columns of an estimate, of anything else, and of limits that lie ``half`` either side."""
+    return {"estimate": estimate, **between, "lower": estimate - half, "upper": estimate + half}
 
 
 @lru_cache

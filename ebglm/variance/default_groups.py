@@ -23,9 +23,7 @@ def same_covariates(design: Design) -> Labels:
         index = pd.RangeIndex(count, name="group")
     else:
         index, order = index.sort_values(return_indexer=True)
-    rank = np.empty(count, dtype=np.intp)
-    rank[order] = np.arange(count)
-    return Labels(rank[codes], index)
+    return Labels(np.argsort(order)[codes], index)
 
 
 def _labels(design: Design, codes: Ints, sample: Ints) -> pd.Index | None:

@@ -5,26 +5,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ebglm.arrays import Floats
 from ebglm.design import check_finite, to_numbers
 from ebglm.design.build import exog_matrix
 from ebglm.design.rank import check_rank
 from ebglm.exceptions import read_choice
-from ebglm.variance.moments import METHODS, distinct
+from ebglm.variance.moments import METHODS, distinct, read_omega
 from ebglm.variance.precision import prior_covariance
 
 
-def _positive(values: Any, name: str) -> Any:
+def _positive(values: Any, name: str) -> Floats:
     values = np.atleast_1d(values)
     values = to_numbers(values, name, pd.RangeIndex(len(values)))
     if values.ndim != 1 or not len(values) or not (values > 0).all():
         raise ValueError(f"{name} must be a positive number, or one for each group.")
     return values
-
-
-def _omega(prior_df: float) -> float:
-    if not prior_df > 0:
-        raise ValueError(f"prior_df must be positive; got {prior_df!r}.")
-    return 1 / prior_df
 
 
 def variance_prior_efficiency(method: str, prior_df: float, df: Any) -> pd.Series:
@@ -52,7 +47,7 @@ def variance_prior_efficiency(method: str, prior_df: float, df: Any) -> pd.Serie
     0.96
     """
     method = read_choice("method", method, METHODS)
-    omega, df = _omega(prior_df), _positive(df, "df")
+    omega, df = read_omega(prior_df), _positive(df, "df")
     ratios = np.ones(3)
     if omega or np.isfinite(df).all():
         counts = distinct(np.minimum(df, 1e9))[:2]
@@ -86,7 +81,7 @@ def estimator_efficiency(nobs: Any, prior_df: float, exog: Any = None) -> pd.Ser
     >>> print(ebglm.estimator_efficiency(5, prior_df=4)["ols"].round(2))
     0.61
     """
-    omega, n = _omega(prior_df), _positive(nobs, "nobs")
+    omega, n = read_omega(prior_df), _positive(nobs, "nobs")
     if exog is not None and len(n) == 1:
         n = n.repeat(len(exog))
     index = exog.index if isinstance(exog, pd.Series | pd.DataFrame) else pd.RangeIndex(len(n))
@@ -97,7 +92,7 @@ def estimator_efficiency(nobs: Any, prior_df: float, exog: Any = None) -> pd.Ser
     check_rank(matrix, names)
     basis, f = np.linalg.qr(matrix)[0], n - 1
 
-    def size(bread: Any, meat: Any) -> float:
+    def size(bread: Floats | float, meat: Floats | float) -> float:
         """The log generalised variance, for each coefficient."""
         logs = [np.linalg.slogdet((basis.T * (n * part)) @ basis)[1] for part in (meat, bread)]
         return (logs[0] - 2 * logs[1]) / len(names)

@@ -15,6 +15,7 @@ from ebglm.design import Design
 from ebglm.exceptions import check_choice
 from ebglm.inference import Summary, contrasts, make_table
 from ebglm.inference.batch import BatchResults, half_widths, term_contrasts
+from ebglm.inference.tables import with_limits
 from ebglm.storage import stored
 from ebglm.variance.moderated import ModeratedVariances
 
@@ -136,16 +137,10 @@ class EBVarianceBatchResults(BatchResults):
         estimate, variance = (found[:, 0] for found in fits.contrasts(matrix))
         std_err, gap = np.sqrt(variance * moderated.variances), estimate - values
         half = half_widths(std_err, moderated.df, alpha)
-        columns = {
-            "estimate": estimate,
-            "std_err": std_err,
-            **self._tests(gap / std_err, moderated.pvalues(gap**2 / variance), adjust),
-            "lower": estimate - half,
-            "upper": estimate + half,
-            "raw_se": np.sqrt(variance * fits.squares / np.where(fits.df > 0, fits.df, np.nan)),
-            "mean": fits.means,
-        }
-        return make_table(columns, self.features)
+        tests = self._tests(gap / std_err, moderated.pvalues(gap**2 / variance), adjust)
+        columns = with_limits(estimate, half, std_err=std_err, **tests)
+        raw_se = np.sqrt(variance * fits.squares / np.where(fits.df > 0, fits.df, np.nan))
+        return make_table(columns | {"raw_se": raw_se, "mean": fits.means}, self.features)
 
     def f_test(self, hypothesis: Any = None, adjust: str = "fdr_bh") -> pd.DataFrame:
         """The moderated F test of several contrasts together. The arguments are `t_test`'s.

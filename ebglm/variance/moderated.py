@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from ebglm.arrays import Bools, Floats
 from ebglm.core.variances.curves import follow
@@ -21,6 +20,7 @@ from ebglm.storage import Saveable, stored
 from ebglm.variance import limma
 from ebglm.variance.moderation import PriorResults, check_not_negative, warn_of_ties
 from ebglm.variance.moments import LIKELIHOODS, METHODS, estimate_prior
+from ebglm.variance.posterior import limits_around
 
 
 def moderate_by(
@@ -107,9 +107,8 @@ class ModeratedVariances(Saveable, PriorResults):
             return super().group_variances(alpha, interval)
         table = super().group_variances(alpha, "plugin")
         estimate, df = np.asarray(self.variances), np.asarray(self.df)
-        with np.errstate(divide="ignore", over="ignore"):
-            lower, upper = estimate * df / special.chdtri(df, [[alpha / 2], [1 - alpha / 2]])
-        return table.assign(estimate=estimate, lower=np.minimum(lower, estimate), upper=upper)
+        lower, upper = limits_around(estimate, estimate, df, alpha)
+        return table.assign(estimate=estimate, lower=lower, upper=upper)
 
     def __repr__(self) -> str:
         return (

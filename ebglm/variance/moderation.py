@@ -7,12 +7,12 @@ import pandas as pd
 
 from ebglm.arrays import Floats
 from ebglm.core.variances.likelihood import Likelihood
-from ebglm.design import name_rows
+from ebglm.design.checks import refuse
 from ebglm.exceptions import check_alpha, check_choice, warn
 from ebglm.inference import make_table
 from ebglm.variance import diagnostics, posterior
 from ebglm.variance.diagnostics import Significance
-from ebglm.variance.moments import distinct
+from ebglm.variance.moments import distinct, read_omega
 from ebglm.variance.precision import prior_covariance
 
 PARAMETERS = ["prior_df", "prior_scale"]
@@ -115,9 +115,7 @@ class PriorResults:
         infinite if its own df and the prior's add to 2 or less.
         """
         prior_df = self.prior_df if prior_df is None else prior_df
-        if not prior_df > 0:
-            raise ValueError(f"prior_df must be positive; got {prior_df!r}.")
-        means = posterior.hierarchical_variances(self._spread, 1 / prior_df)
+        means = posterior.hierarchical_variances(self._spread, read_omega(prior_df))
         return self._by_group({"estimate": self._spread.trend * means})["estimate"]
 
     def dispersion_test(self, reference: str = "gamma", seed: int = 0) -> Significance:
@@ -154,7 +152,4 @@ class PriorResults:
 
 def check_not_negative(values: Floats, name: str, index: pd.Index) -> None:
     """Refuse negative values, naming the rows."""
-    if (negative := values < 0).any():
-        raise ValueError(
-            f"{name!r} is negative in {name_rows(index, negative)}. Correct those rows."
-        )
+    refuse(values < 0, index, f"{name!r} is negative", "Correct those rows.")

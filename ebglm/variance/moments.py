@@ -19,6 +19,13 @@ LIKELIHOODS = ("ml", "reml")
 POWERS = {"moments": 1.0, "cube-root": 1 / 3}
 
 
+def read_omega(prior_df: float) -> float:
+    """The reciprocal of the prior df that a user gave."""
+    if not prior_df > 0:
+        raise ValueError(f"prior_df must be positive; got {prior_df!r}.")
+    return 1 / prior_df
+
+
 def distinct(df: Floats) -> tuple[Floats, Floats, Ints]:
     """Values that include every df, how many groups have each, and each group's place among them.
 

@@ -14,6 +14,7 @@ from ebglm.core.variances.moderation import Moderation, Noise, moderate
 from ebglm.design import check_finite, to_numbers
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import Transform, critical_value, make_table
+from ebglm.inference.tables import with_limits
 from ebglm.variance import mean_intervals as means
 from ebglm.variance.moderation import warn_of_ties
 from ebglm.variance.moments import LIKELIHOODS, estimate_prior
@@ -45,6 +46,11 @@ class OwnMeanResults:
         )
         return means.own_mean_noise(self._own_means, self._replicates, guard)
 
+    def _plugin_variances(self) -> tuple[Floats, Floats]:
+        """Each group's moderated variance and its df, if the prior counts as known."""
+        prior, spread = self._own_means.prior, self._own_means.spread
+        return prior.moderate(spread.squares, spread.df), prior.df + spread.df
+
     def group_means(
         self, alpha: float = 0.05, interval: str = "corrected", transform: Transform = None
     ) -> pd.DataFrame:
@@ -69,24 +75,16 @@ class OwnMeanResults:
         """
         check_choice("interval", interval, ("corrected", "plugin", "cox"))
         own, solution = self._replicates, self._own_means
-        prior, spread = solution.prior, solution.spread
-        variances, df = prior.moderate(spread.squares, spread.df), prior.df + spread.df
+        variances, df = self._plugin_variances()
         if interval == "corrected":
             noise = self._own_mean_noise
             variances, df = noise.variances, noise.df
         if interval == "cox":
-            variances, critical = means.cox_interval(spread, prior, alpha)
+            variances, critical = means.cox_interval(solution.spread, solution.prior, alpha)
         else:
             critical = critical_value(alpha, df)
         std_err = np.sqrt(variances / own.nobs)
-        half = critical * std_err
-        columns = {
-            "estimate": own.mean,
-            "std_err": std_err,
-            "df": df,
-            "lower": own.mean - half,
-            "upper": own.mean + half,
-        }
+        columns = with_limits(own.mean, critical * std_err, std_err=std_err, df=df)
         return make_table(columns, self._group_index, transform, ("std_err", "df"))
 
     def mean_contrast(
@@ -113,7 +111,7 @@ class OwnMeanResults:
         check_alpha(alpha)
         check_choice("interval", interval, ("corrected", "cumulants"))
         matrix, index = _contrast_matrix(weights, self._group_index)
-        own, solution = self._replicates, self._own_means
+        own = self._replicates
         estimate = matrix @ own.mean
         if interval == "corrected":
             noise = self._own_mean_noise
@@ -123,24 +121,14 @@ class OwnMeanResults:
             pvalue = 2 * special.stdtr(df, -np.abs(estimate) / std_err)
             half = critical_value(alpha, df) * std_err
         else:
-            prior, spread = solution.prior, solution.spread
-            terms = matrix**2 * (prior.moderate(spread.squares, spread.df) / own.nobs)
-            std_err, df, pvalue, half = np.transpose(
-                [
-                    means.cumulant_interval(
-                        value, row[row > 0], prior.df + spread.df[row > 0], alpha
-                    )
-                    for value, row in zip(estimate, terms, strict=True)
-                ]
-            )
-        columns = {
-            "estimate": estimate,
-            "std_err": std_err,
-            "df": df,
-            "pvalue": pvalue,
-            "lower": estimate - half,
-            "upper": estimate + half,
-        }
+            variances, own_df = self._plugin_variances()
+            terms = matrix**2 * (variances / own.nobs)
+            found = [
+                means.cumulant_interval(value, row[row > 0], own_df[row > 0], alpha)
+                for value, row in zip(estimate, terms, strict=True)
+            ]
+            std_err, df, pvalue, half = np.transpose(found)
+        columns = with_limits(estimate, half, std_err=std_err, df=df, pvalue=pvalue)
         return make_table(columns, index)
 
 

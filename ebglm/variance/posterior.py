@@ -71,6 +71,11 @@ def variance_limits(spread: Spread, prior: Prior, corrected: bool, alpha: float)
         variance, df = estimate, prior.df + spread.df
     else:
         return np.array([estimate, estimate])
+    return limits_around(estimate, variance, df, alpha)
+
+
+def limits_around(estimate: Floats, variance: Floats, df: Floats, alpha: float) -> Floats:
+    """The limits (2 x k) of a ``variance`` on ``df``, stretched if need be to hold the estimate."""
     with np.errstate(divide="ignore", over="ignore"):
         lower, upper = variance * df / special.chdtri(df, [[alpha / 2], [1 - alpha / 2]])
     return np.array([np.minimum(lower, estimate), np.maximum(upper, estimate)])
