@@ -3,7 +3,7 @@
 from typing import Self
 
 import numpy as np
-from scipy import interpolate, special
+from scipy import interpolate, special, stats
 
 from ebglm.arrays import Floats, blocks
 from ebglm.core.roots import solve
@@ -28,7 +28,7 @@ class Largest:
         """Tukey's law, of all the differences between independent means of equal variance."""
         top, step = np.linspace(-8, 16, 301, retstep=True)
         below = special.ndtr(top)
-        density = means * below ** (means - 1) * _density(top)  # of the highest mean
+        density = means * below ** (means - 1) * stats.norm.pdf(top)  # of the highest mean
         far = np.minimum(special.ndtr(top - np.sqrt(2) * HEIGHTS[:, None]) / below, 1 - 1e-16)
         return cls(-np.expm1((means - 1) * np.log1p(-far)) @ density * step)
 
@@ -44,7 +44,7 @@ class Largest:
             heights, centre = HEIGHTS[:, None] / spread, loading * shared / spread
             outside = special.ndtr(centre - heights) + special.ndtr(-centre - heights)
             log_inside += count * np.log1p(-np.minimum(outside, 1 - 1e-16))
-        return cls(-np.expm1(log_inside) @ _density(shared) * 2 * step)
+        return cls(-np.expm1(log_inside) @ stats.norm.pdf(shared) * 2 * step)
 
     def pvalue(self, statistic: Floats, df: Floats) -> Floats:
         """The chance of exceeding each absolute statistic, with a scale on its own df."""
@@ -80,10 +80,6 @@ class Largest:
         most = np.exp(self._log_ratio(HEIGHTS[-1]))  # Bonferroni's bound, near enough
         low, high = (np.log(-special.stdtrit(df, alpha / share)) for share in (2, 4 * most))
         return solve(excess, (low + high) / 2, low, high)
-
-
-def _density(z: Floats) -> Floats:
-    return np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
 
 
 def _one_tail(z: Floats) -> Floats:

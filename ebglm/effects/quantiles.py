@@ -43,7 +43,8 @@ def from_quantiles(five: Floats, size: Floats, symmetric: bool) -> QuantileEstim
     shape = 0.0 if symmetric else _common_shape(five, size, scores)
 
     # What the five numbers are expected to be, on the curve of this shape with unit slope at 0.
-    logs = scores + shape * _order_variances(scores, size) / 2
+    below, above = _order_factors(scores)
+    logs = scores + shape * below * above / (size + 2) / 2
     expected = logs * special.exprel(shape * logs)
     curve_mean = shape / 2 * special.exprel(shape**2 / 2)
     curve_sd = np.sqrt(np.exp(shape**2) * special.exprel(shape**2))
@@ -80,11 +81,6 @@ def _order_factors(scores: Floats) -> tuple[Floats, Floats]:
     density = np.exp(-(scores**2) / 2) / np.sqrt(2 * np.pi)
     below = special.ndtr(scores) / density
     return below, below[::-1]
-
-
-def _order_variances(scores: Floats, size: Floats) -> Floats:
-    below, above = _order_factors(scores)
-    return below * above / (size + 2)
 
 
 def _variance_of_sum(coefficients: Floats, scores: Floats, size: Floats) -> Floats:

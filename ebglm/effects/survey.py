@@ -7,7 +7,7 @@ import pandas as pd
 
 from ebglm.arrays import Floats, Ints
 from ebglm.core.variances.guard import read_switch
-from ebglm.design import Labels, as_frame, column, grouping
+from ebglm.design import Labels, as_frame, column
 from ebglm.design.checks import refuse
 from ebglm.design.mask import RowMask, subset_mask
 from ebglm.effects.scales import free_scales
@@ -56,9 +56,8 @@ def survey_means(
     areas = find_groups(frame, groups, wanted)
     rows.add_numbers("outcome", column(frame, outcome, "outcome"), ())
     rows.add_numbers("weights", column(frame, weights, "weights"), ())
-    for keyword, spec in {"groups": groups, "clusters": clusters}.items():
-        if spec is not None:
-            rows.add_labels(keyword, grouping(frame, spec, keyword))
+    labels = {"groups": groups, "clusters": clusters}
+    rows.add_keywords(frame, labels, labels, ())
     kept = Labels(areas.codes[rows.settle(missing, wanted)], areas.levels)
     weight, count = rows.numbers["weights"], len(areas.levels)
     refuse(weight < 0, kept, f"{rows.sources['weights']!r} is negative", "Correct those rows.")

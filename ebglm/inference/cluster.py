@@ -8,7 +8,7 @@ A cluster may alone determine a direction of the coefficients, as with its own f
 residuals are then 0 along that "lone" direction, and A_j is a generalised inverse.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ import pandas as pd
 from scipy import linalg, special
 
 from ebglm.arrays import Floats, Ints, blocks
+from ebglm.core.multilevel.errors import by_size
 from ebglm.core.sandwich import ClusterSums
 from ebglm.design import Design, Labels, name_rows
 from ebglm.design.rank import triangle
@@ -89,7 +90,12 @@ def cluster_covariance(
     scores = np.empty((len(kept), width))
     done = filled = 0
     lone: list[tuple[int, Floats]] = []
-    for members in progress(list(_by_size(codes, sizes, width)), "Adjusting the clusters"):
+    batches = [
+        alike[part]
+        for alike in by_size(codes)
+        for part in blocks(len(alike), alike.shape[1] * width, cells=2**17)
+    ]
+    for members in progress(batches, "Adjusting the clusters"):
         own = (exog[members.ravel()] @ basis).reshape(*members.shape, width)
         scaled, alone = _adjust(own, None if sd is None else sd[members])
         lone += [(codes[members[j, 0]], direction) for j, direction in alone]
@@ -133,16 +139,6 @@ def _adjust(own: Floats, sd: Floats | None) -> tuple[Floats, list[tuple[int, Flo
     if lone:  # what the inverse made of those directions is arbitrary, and no residual meets it
         scaled -= rows @ (rows.swapaxes(1, 2) @ scaled)
     return scaled, lone
-
-
-def _by_size(codes: Ints, sizes: Ints, width: int) -> Iterator[Ints]:
-    """The rows (clusters x size) of some clusters of one size at a time, the smallest first."""
-    order, start = np.argsort(sizes[codes] * len(sizes) + codes, kind="stable"), 0
-    for size, count in zip(*np.unique(sizes[sizes > 0], return_counts=True), strict=True):
-        members = order[start : start + size * count].reshape(count, size)
-        start += members.size
-        for part in blocks(count, size * width, cells=2**17):
-            yield members[part]
 
 
 def _smaller_product(own: Floats) -> Floats:

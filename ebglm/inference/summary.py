@@ -146,11 +146,10 @@ class Summary(summary.Summary):
         self.frames = [pd.DataFrame(rows)]
         self.notes: list[str] = []
 
-    def add_frame(self, title: str, frame: pd.DataFrame, most: int | None = SCREENFUL) -> None:
+    def add_frame(self, title: str, frame: pd.DataFrame, most: int = SCREENFUL) -> None:
         """Add a table; past ``most`` rows, only its first and last are shown."""
         self.frames.append(frame)
-        cut = most is not None and len(frame) > most
-        if most is not None and cut:
+        if cut := len(frame) > most:
             title += f" ({most // 2 * 2} of {len(frame):,} rows)"
             frame = frame.iloc[np.r_[: most // 2, -(most // 2) : 0]]
         columns = [map(cell, frame.index), *(_column(*item) for item in frame.items())]
