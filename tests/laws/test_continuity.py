@@ -1,0 +1,88 @@
+"""The coefficients' limits make no step as the data move."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import ebglm
+from tests.laws.models import frame, model
+
+
+def largest_step(fit, start, end, points=7, halvings=7):
+    """The change in the limits, over their width, across a very short part of a path.
+
+    That part is found by halving where the path bends most. A step keeps its size under halving,
+    and a slope does not.
+    """
+
+    def limits(at):
+        return fit(at).conf_int().to_numpy()
+
+    grid = np.linspace(start, end, points)
+    values = np.array([limits(at) for at in grid])
+    width = np.ptp(values, axis=2).mean(axis=0)[:, None]
+    changes = np.diff(values, axis=0) / width
+    assert np.abs(changes.sum(axis=0)).max() > 0.2, "The path should move the limits."
+    slope = np.median(changes, axis=0)
+    i = np.abs(changes - slope).max(axis=(1, 2)).argmax()
+    ends = [(grid[i], values[i]), (grid[i + 1], values[i + 1])]
+    for _ in range(halvings):
+        middle, slope = (ends[0][0] + ends[1][0]) / 2, slope / 2
+        inside = middle, limits(middle)
+        halves = [ends[0], inside], [inside, ends[1]]
+        ends = max(halves, key=lambda h: np.abs((h[1][1] - h[0][1]) / width - slope).max())
+    return np.abs((ends[1][1] - ends[0][1]) / width).max()
+
+
+def test_the_search_finds_the_step_of_a_test_and_switch():
+    def fit(at):
+        data = frame(0)
+        kind = "normal intercepts" if at < 0.37 else "normal"
+        return model(kind, data.assign(y=data["y"] + at * data["x"])).fit()
+
+    assert largest_step(fit, 0, 1) > 0.1
+
+
+GROUPED = ["normal intercepts", "normal nobs intercepts", "normal crossed", "normal slopes"]
+GROUPED += [f"variance {end}" for end in ("groups", "intercepts", "nested", "crossed", "slopes")]
+
+
+@pytest.mark.parametrize("kind", GROUPED)
+def test_from_groups_that_are_alike_to_groups_that_differ(kind):
+    data, rng = frame(3), np.random.default_rng(3)
+    noise, (levels, slopes) = rng.normal(0, data["se"]), rng.normal(size=(2, 12))[:, data["g"]]
+    effects = levels + slopes * data["x"]
+
+    def fit(sd):
+        return model(kind, data.assign(y=noise + sd * effects), "x").fit()
+
+    assert largest_step(fit, 0, 0.8) < 0.005
+
+
+@pytest.mark.parametrize("kind", ["variance groups", "variance intercepts"])
+def test_as_one_response_becomes_an_outlier(kind):
+    data = frame(1)
+
+    def fit(value):
+        return model(kind, data.assign(y=data["y"].mask(data.index == 3, value))).fit()
+
+    assert largest_step(fit, 0, 12) < 0.005
+
+
+@pytest.mark.parametrize("varying", ["levels", "slopes", "rows"])
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_as_counts_come_to_vary_more_than_their_family_allows(family, varying):
+    """Counts are whole, so it is their offset that moves."""
+    data, rng = frame(3), np.random.default_rng(3)
+    effects = rng.normal(size=len(data))[data.index if varying == "rows" else data["g"]]
+    effects = effects * (data["x"] if varying == "slopes" else 1)
+    law = stats.poisson(6) if family == "poisson" else stats.binom(20, special.expit(-0.5))
+    data["y"] = law.rvs(len(data), random_state=rng)
+    options = {"family": family} | ({"trials": 20} if family == "binomial" else {})
+
+    def fit(sd):
+        return ebglm.EBGLM.from_formula(
+            "y ~ x + (1 | g)", data, offset=sd * effects, **options
+        ).fit()
+
+    assert largest_step(fit, 0, 0.6) < 0.005

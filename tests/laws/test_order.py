@@ -1,0 +1,55 @@
+"""No answer depends on the order of rows, terms or levels, on a coding, or on units and origins."""
+
+import pandas as pd
+import pytest
+
+from tests.laws.models import MODELS, answers, assert_same, fitted, fitted_answers, frame, model
+
+every_model = pytest.mark.parametrize("kind", MODELS)
+
+
+def free_of_coding(res):
+    means = res.marginal_means("f").summary_frame().rename(index=str).sort_index()
+    tests = res.term_tests().rename(index={"C(f, Sum)": "f"}).sort_index()
+    return {"coefficients": means, "tests": tests}
+
+
+@every_model
+def test_the_order_of_rows_fixed_terms_groups_and_levels_and_a_factors_coding(kind):
+    data = frame(0).sample(frac=1, random_state=0).astype({"f": pd.CategoricalDtype(list("cab"))})
+    data[["g", "site", "rater"]] *= -1
+    res = model(kind, data, "C(f, Sum) + x").fit()
+    found = {
+        name: table[::-1] if table.index.name in ("g", "site", "rater") else table
+        for name, table in answers(res).items()
+    }
+    expected = fitted_answers(kind) | free_of_coding(fitted(kind, 0))
+    assert_same(found | free_of_coding(res), expected)
+
+
+@every_model
+def test_units_and_origins(kind):
+    """Days become seconds since 1970, in the random slopes too, and the response is rescaled."""
+    data, day = frame(0), 86_400
+    data = data.assign(x=1.8e9 + day * data["x"], time=365 * data["time"])
+    found = answers(model(kind, data.assign(y=1e3 * (data["y"] + 50), se=1e3 * data["se"])).fit())
+    expected = dict(fitted_answers(kind))
+
+    unit = 1e3 if kind.startswith(("normal", "variance")) else 1
+    if unit > 1:
+        found["shrunken"] = found["shrunken"] / unit - [50, 0, 50, 50]
+    elif kind.startswith("poisson"):
+        found["shrunken"] *= 365
+    found["coefficients"].loc[:, :"upper"] /= unit
+    found["coefficients"].loc["x", :"upper"] *= day
+    effects = expected["variances"].index
+    for i, (_, term) in enumerate(effects):
+        found[f"deviations {i}"] *= (day if term == "x" else 1) / unit
+        found["variances"].iloc[i] *= ((day if term == "x" else 1) / unit) ** 2
+
+    for tables in (found, expected):  # an intercept is the value at the origin
+        tables["coefficients"] = tables["coefficients"].drop("Intercept")
+        if "slopes" in kind:
+            tables["variances"] = tables["variances"].drop(effects[0])
+            del tables["deviations 0"]
+    assert_same(found, expected)

@@ -1,0 +1,109 @@
+"""Two ways to write one model give one answer, under the defaults."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import ebglm
+from tests.laws.models import (
+    answers,
+    assert_same,
+    binomial,
+    fitted,
+    frame,
+    normal,
+    odds,
+    poisson,
+    variance,
+)
+
+seeds = pytest.mark.parametrize("seed", [0, 1])
+
+
+def with_constant(data, *columns):
+    return data[list(columns)].assign(Intercept=1.0)[["Intercept", *columns]]
+
+
+@pytest.mark.parametrize(("terms", "seed"), [("x + f", 0), ("x + (1 | g)", 1), ("x + (x | g)", 2)])
+def test_errors_as_se_variance_or_a_diagonal_covariance(terms, seed):
+    data = frame(seed)
+    expected, squares = answers(normal(terms, data).fit()), data["se"] ** 2
+    for errors in ({"variance": squares}, {"covariance": np.diag(squares)}):
+        assert_same(answers(normal(terms, data, **errors).fit()), expected)
+
+
+def test_errors_from_countless_rows_are_known_in_a_multilevel_model():
+    data, terms = frame(0).assign(n=10**9), "x + f + (1 | g)"
+    estimated = normal(terms, data, se="se", nobs="n").fit()
+    assert_same(answers(estimated), answers(fitted("normal intercepts", 0)))
+
+
+@seeds
+@pytest.mark.parametrize("terms", ["z", "x + z"])
+def test_groups_with_levels_are_a_random_intercept(terms, seed):
+    data, new = frame(seed), frame(9, k=14)
+    levels = variance(terms, data, groups="g").fit(between=True)
+    term = variance(f"{terms} + (1 | g)", data).fit()
+    assert_same(answers(levels), answers(term))
+    assert_allclose(*(res.get_prediction(new).summary_frame() for res in (levels, term)), 1e-4)
+
+
+@seeds
+@pytest.mark.parametrize("between", ["auto", True])
+def test_rows_and_their_means_and_variances(between, seed):
+    data = frame(seed)
+    table = data.groupby("g").agg(y=("y", "mean"), v=("y", "var"), n=("y", "size"), z=("z", "max"))
+    summary = ebglm.EBVarianceWLS.from_summary("y ~ z", table, nobs="n", variance="v")
+    rows = variance("z", data, groups="g")
+    assert_same(answers(summary.fit(between=between)), answers(rows.fit(between=between)))
+
+
+@seeds
+@pytest.mark.parametrize("make", [poisson, binomial])
+def test_counts_and_their_sums(make, seed):
+    """Sums hide any dispersion between rows, so the rows are not searched for it."""
+    data = frame(seed)
+    sums = data.groupby(["g", "z"])[["events", "n", "count", "time"]].sum().reset_index("z")
+    expected = answers(make("z", sums).fit())
+    assert_same(answers(make("z + (1 | g)", data).fit(dispersion=False)), expected)
+
+
+@seeds
+@pytest.mark.parametrize("make", [poisson, binomial])
+def test_a_group_for_each_row_is_no_group(make, seed):
+    data = frame(seed).rename_axis("row").reset_index()
+    assert_same(answers(make("x + (1 | row)", data).fit()), answers(make("x", data).fit()))
+
+
+ARRAYS = {
+    "normal": lambda d, x: (ebglm.EBNormalRegression(d["y"], x, se=d["se"]), normal("x + z", d)),
+    "nobs": lambda d, x: (
+        ebglm.EBNormalRegression(d["y"], x, se=d["se"], nobs=d["n"]),
+        normal("x + z", d, se="se", nobs="n"),
+    ),
+    "variance": lambda d, x: (
+        ebglm.EBVarianceWLS(d["y"], x, groups=d["g"]),
+        variance("x + z", d, groups="g"),
+    ),
+    "poisson": lambda d, x: (
+        ebglm.EBGLM(d["count"], x, family="poisson", offset=np.log(d["time"]), groups=d["g"]),
+        poisson("x + z + (1 | g)", d),
+    ),
+    "binomial": lambda d, x: (
+        ebglm.EBGLM(d["events"], x, family="binomial", trials=d["n"], groups=d["g"]),
+        binomial("x + z + (1 | g)", d),
+    ),
+    "odds": lambda d, x: (
+        ebglm.EBOddsRatioRegression(
+            x, treated=(d["events"], d["n"] - d["events"]), control=(d["base"], d["n"] - d["base"])
+        ),
+        odds("x + z", d),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", ARRAYS)
+def test_arrays_and_a_formula(kind):
+    data = frame(2, k=8)
+    arrays, formula = ARRAYS[kind](data, with_constant(data, "x", "z"))
+    assert_same(answers(arrays.fit()), answers(formula.fit()))
