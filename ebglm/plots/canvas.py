@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib import pyplot, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.collections import PathCollection
+from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.figure import Figure
 from matplotlib.transforms import ScaledTranslation
 
@@ -18,6 +18,8 @@ from ebglm.inference import Transform
 # Okabe and Ito's colours. Series also differ in marker, dashes or lightness.
 BLUE, SKY, ORANGE, GREY, PALE = "#0072B2", "#9CCFEE", "#D55E00", "#707070", "#D4D4D4"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+FIT: dict[str, Any] = {"color": ORANGE, "zorder": 4}  # a line of the model's, over the units
+BAND: dict[str, Any] = {"color": PALE, "alpha": 0.6, "lw": 0}
 CROWD = 300  # past this many units, marks are small and translucent, and are saved as pixels
 MOST_DRAWN = 5000  # lines, past which more would only blacken the picture
 LEADER, RISES = 9, (8, 19, -3, -14, 30, -25, -36, -47, -58)  # points, from a mark to its label
@@ -96,8 +98,8 @@ def percent(alpha: float) -> str:
 def names(index: pd.Index) -> list[str]:
     """Labels on one line each. A long one loses its middle, as its end often tells it apart."""
     whole = (", ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in index)
-    lines = (" ".join(text.split()) for text in whole)
-    return [s if len(s) <= LONGEST else f"{s[: LONGEST - 11]}…{s[-10:]}" for s in lines]
+    texts = (" ".join(text.split()) for text in whole)
+    return [s if len(s) <= LONGEST else f"{s[: LONGEST - 11]}…{s[-10:]}" for s in texts]
 
 
 def dots(
@@ -125,6 +127,21 @@ def bubbles(ax: Axes, x: Any, y: Any, size: Floats, gid: str, label: str) -> Non
     dots(ax, x, y, gid, label, s=areas, alpha=0.25 if len(size) > CROWD else 0.55)
 
 
+def lines(ax: Axes, paths: Floats, gid: str, count: int, **style: Any) -> None:
+    """A path (points x 2) for each of ``count`` units, or for a sample of them.
+
+    In matplotlib 3.8, ``hlines`` and ``autolim`` upset the limits of a logarithmic axis.
+    """
+    drawn = LineCollection(list(paths), gid=gid, rasterized=count > CROWD, **style)
+    ax.add_collection(drawn, autolim=False)
+    ax.update_datalim(paths.reshape(-1, 2))
+
+
+def opacity(count: int, most: float) -> float:
+    """How faint so many lines must be, to show where they are dense."""
+    return float(np.clip(4 / count**0.55, 0.02, most))
+
+
 def name_points(
     ax: Axes, x: Any, y: Any, index: pd.Index, merit: Any, count: int, side: int = 0
 ) -> None:
@@ -143,6 +160,7 @@ def name_points(
     places = ax.transData.transform(np.column_stack([x, y])) * to_points
     marks = places if len(places) <= CROWD else places[chosen]
     taken = np.hstack([marks - 3, marks + 3])  # boxes: left, bottom, right, top
+    leader: dict[str, Any] = {"arrowstyle": "-", "lw": 0.6, "shrinkA": 0, "patchA": None}
     frame = np.array(ax.bbox.extents) * to_points
     for text, unit in zip(names(index[chosen]), chosen, strict=True):
         point, (across, up) = (np.asarray(x)[unit], np.asarray(y)[unit]), places[unit]
@@ -155,19 +173,12 @@ def name_points(
         cost += 10 * ((boxes[:, :2] < frame[:2]) | (boxes[:, 2:] > frame[2:])).any(axis=1)
         way, rise = offers[cost.argmin()]
         taken = np.vstack([taken, boxes[cost.argmin()]])
-        leader = {
-            "arrowstyle": "-",
-            "lw": 0.6,
-            "relpos": (way < 0, 0.5),
-            "shrinkA": 0,
-            "patchA": None,
-        }
         ax.annotate(
             text,
             point,
             (LEADER * way, rise),
             textcoords="offset points",
-            arrowprops=leader,
+            arrowprops=leader | {"relpos": (way < 0, 0.5)},
             ha="left" if way > 0 else "right",
             va="center",
             fontsize="small",
@@ -196,7 +207,7 @@ class _PlainLogLocator(ticker.LogLocator):
         return ticker.LogLocator(subs=subs, numticks=9).tick_values(vmin, vmax)
 
 
-def _plain(value: float) -> str:
+def _plain(value: float, _place: float) -> str:
     if not 1e-6 < value < 1e7:
         return f"{value:g}"
     return np.format_float_positional(value, 6, fractional=False, trim="-")
@@ -207,7 +218,7 @@ def log_scale(axis: Axis) -> None:
     ax = axis.axes
     (ax.set_xscale if axis is ax.xaxis else ax.set_yscale)("log")
     axis.set_major_locator(_PlainLogLocator())
-    axis.set_major_formatter(lambda value, _: _plain(value))
+    axis.set_major_formatter(_plain)
     axis.set_minor_locator(ticker.NullLocator())
 
 

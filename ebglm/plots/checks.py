@@ -11,7 +11,7 @@ from scipy import special
 from ebglm.exceptions import check_alpha
 from ebglm.inference import critical_value
 from ebglm.plots import canvas
-from ebglm.plots.canvas import BLUE, GREY, ORANGE, PALE
+from ebglm.plots.canvas import BAND, BLUE, FIT, GREY, ORANGE
 from ebglm.variance.diagnostics import expected_scores
 
 OPEN_END = 25.0  # how far to draw tau2 of log odds ratios when its interval has no upper limit
@@ -58,16 +58,9 @@ def likelihood(res: Any, *, alpha: float = 0.05, ax: Axes | None = None) -> Figu
         gid="estimate",
         label=f"This fit, {res.tau2:.3g}",
     )
-    label = f"{canvas.percent(alpha)} {method.capitalize()} interval, {low:.3g} to {high:.3g}"
-    ax.axvspan(
-        low,
-        min(high, grid[-1]),
-        color=PALE,
-        alpha=0.6,
-        lw=0,
-        gid="interval",
-        label=label.replace("Profile", "profile"),
-    )
+    name = "Q-profile" if method == "q-profile" else method
+    label = f"{canvas.percent(alpha)} {name} interval, {low:.3g} to {high:.3g}"
+    ax.axvspan(low, min(high, grid[-1]), gid="interval", label=label, **BAND)
     ax.locator_params(axis="x", nbins=6)
     # A plunge toward 0 would flatten the part that matters.
     depth = max(2 * critical_value(alpha) ** 2, 1.1 * (curve.max() - min(curve[-1], res.llf)))
@@ -115,17 +108,9 @@ def draw_scores(ax: Axes | None, scores: pd.Series, alpha: float, labels: int, n
     ax = canvas.axes(ax, 5.4, 4.8)
     canvas.dots(ax, expected, scores, "scores", None, alpha=1)
     ends = expected[[0, -1]]
-    ax.plot(ends, ends, "--", color=ORANGE, zorder=4, gid="identity", label="If the prior holds")
-    ax.fill_between(
-        expected,
-        lower,
-        -lower[::-1],
-        color=PALE,
-        alpha=0.6,
-        lw=0,
-        gid="band",
-        label=f"Pointwise {canvas.percent(alpha)} band",
-    )
+    ax.plot(ends, ends, "--", gid="identity", label="If the prior holds", **FIT)
+    label = f"Pointwise {canvas.percent(alpha)} band"
+    ax.fill_between(expected, lower, -lower[::-1], gid="band", label=label, **BAND)
     canvas.name_points(ax, expected, scores, scores.index, scores.abs(), labels)
     return canvas.finish(ax, "Expected normal score", name)
 
@@ -168,7 +153,7 @@ def influence(res: Any, *, labels: int = 3, ax: Axes | None = None) -> Figure:
         )
     ax.axhline(0, color=GREY, linewidth=0.8)
     for limit, entry in ((-2, "Residual of ±2"), (2, None)):
-        ax.axhline(limit, color=ORANGE, linestyle="--", linewidth=1, zorder=4, label=entry)
+        ax.axhline(limit, linestyle="--", linewidth=1, label=entry, **FIT)
     ax.update_datalim([(0, 0)])
     ax.margins(0.08)
     canvas.name_points(ax, leverage, residual, table.index[~lost], distance, labels)

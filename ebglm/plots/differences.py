@@ -46,8 +46,6 @@ def comparisons(
     pvalues = ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in table["pvalue"]]
     columns = [sheet.estimates(f"{name} [{level} CI]", table[ESTIMATE], ratios), ["p", *pvalues]]
     ax = sheet.Sheet(sheet.labels(table.index), [], columns).axes(ax, rows.PAIRED)
-    if ratios:
-        canvas.log_scale(ax.xaxis)
     y = np.arange(1.0, len(table) + 1)
     rows.draw_against_none(ax, table, y, transform, f"Simultaneous {level} interval")
     return canvas.finish(ax, label or name, inches=6)

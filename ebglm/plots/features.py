@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ebglm.plots import canvas
-from ebglm.plots.canvas import GREY, ORANGE, SKY
+from ebglm.plots.canvas import FIT, GREY, SKY
 
 
 def volcano(
@@ -75,8 +75,6 @@ def mean_variance(res: Any, *, ax: Axes | None = None) -> Figure:
     canvas.dots(ax, x[shown], moderated, "estimate", "Moderated", facecolors=SKY, edgecolors=SKY)
     along = shown[canvas.thinned(len(shown))]
     scales, name = np.asarray(res.moderation.prior_scales), f"Prior ({res.prior_df:.3g} df)"
-    ax.plot(
-        x[along], np.sqrt(scales[along]), color=ORANGE, lw=2, zorder=4, gid="fitted", label=name
-    )
+    ax.plot(x[along], np.sqrt(scales[along]), lw=2, gid="fitted", label=name, **FIT)
     is_mean = np.array_equal(x[shown], means[shown])
     return canvas.finish(ax, "Mean" if is_mean else "Covariate", "Residual standard deviation")

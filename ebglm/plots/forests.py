@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.markers import CARETLEFT, CARETRIGHT
 
+from ebglm.arrays import Floats
 from ebglm.exceptions import check_choice
 from ebglm.inference import Transform
 from ebglm.inference.forest import ESTIMATE, OBSERVED, OWN_COLUMNS, read_subgroups
@@ -93,17 +95,11 @@ def forest(
     rows.draw_rows(ax, own.drop(columns=hidden), y, named, legend)
     last = _draw_pooled(ax, table) if named else y.max()
     if reference is not None:
-        line: dict[str, Any] = {
-            "color": "black",
-            "lw": 0.8,
-            "zorder": 1,
-            "gid": "reference",
-            "scaley": False,
-        }
-        ax.plot([reference, reference], [0, last + 0.5], **line)
+        ends = [reference, reference], [0, last + 0.5]
+        ax.plot(*ends, color="black", lw=0.8, zorder=1, gid="reference", scaley=False)
     _trim(ax, table, reference)
-    if named:
-        _mark_cut_intervals(ax, own.drop(columns=hidden), y - 0.19 * (not hidden))
+    if named and hidden is not OBSERVED:
+        _mark_cut_intervals(ax, own, y - 0.19 * (not hidden))
     return canvas.finish(
         ax, xlabel, "" if named else "Unit" if sort is False else "Rank", 4.5 * named
     )
@@ -220,19 +216,11 @@ def _trim(ax: Axes, table: pd.DataFrame, reference: float | None) -> None:
         ax.set_xlim(max(left, least), min(right, most))
 
 
-def _mark_cut_intervals(ax: Axes, own: pd.DataFrame, y: Any) -> None:
-    if "observed_lower" in own:
-        left, right = ax.set_xlim(ax.get_xlim())
-        for cut, end, marker in (
-            (own["observed_lower"] < left, left, 4),
-            (own["observed_upper"] > right, right, 5),
-        ):
-            style: dict[str, Any] = {
-                "marker": marker,
-                "color": GREY,
-                "ms": 5,
-                "clip_on": False,
-                "gid": "cut",
-            }
-            if cut.any():
-                ax.plot(np.full(cut.sum(), end), y[cut.to_numpy()], ls="", **style)
+def _mark_cut_intervals(ax: Axes, own: pd.DataFrame, y: Floats) -> None:
+    """End in an arrow each of the units' own intervals that runs off the axes."""
+    left, right = ax.set_xlim(ax.get_xlim())
+    below, above = own["observed_lower"] < left, own["observed_upper"] > right
+    for cut, end, arrow in ((below, left, CARETLEFT), (above, right, CARETRIGHT)):
+        if cut.any():
+            ends = np.full(cut.sum(), end), y[cut.to_numpy()]
+            ax.plot(*ends, ls="", marker=arrow, color=GREY, ms=5, clip_on=False, gid="cut")

@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from ebglm.design import to_numbers
-from ebglm.design.columns import column
+from ebglm.arrays import Floats
+from ebglm.design import Design, RandomTerm, column, to_numbers
 from ebglm.exceptions import check_choice
 from ebglm.plots import canvas
-from ebglm.plots.canvas import BLUE, CROWD, GREY, ORANGE
+from ebglm.plots.canvas import BLUE, FIT, GREY
 
 
 def group_lines(
@@ -66,27 +65,22 @@ def group_lines(
         data = data[data["code"].isin(wanted)]
     data = data.dropna()
     ax, count = canvas.axes(ax), data["code"].nunique()
-    style = {"alpha": float(np.clip(4 / count**0.55, 0.02, 0.9)), "rasterized": count > CROWD}
-    for name, label, colour, dashes in (
-        ("own", "Own line", GREY, "--"),
-        ("shrunken", "Shrunken line", BLUE, "-"),
-    ):
-        ends = _segments(data, name)
-        lines = LineCollection(
-            ends, colors=colour, ls=dashes, lw=1.1, gid=name, label=label, **style
-        )
-        ax.add_collection(lines)
+    style = {"lw": 1.1, "alpha": canvas.opacity(count, 0.9)}
+    own, shrunken = _segments(data, "own"), _segments(data, "shrunken")
+    canvas.lines(ax, own, "own", count, color=GREY, ls="--", label="Own line", **style)
+    canvas.lines(ax, shrunken, "shrunken", count, color=BLUE, label="Shrunken line", **style)
     if len(data) <= 300:
         canvas.dots(ax, data["x"], data["own"], "observed", None, hollow=True, s=9)
     for ends in _segments(data.assign(code=0), "all"):
-        ax.plot(*ends.T, color=ORANGE, lw=2.5, zorder=4, gid="fitted", label="Regression")
+        ax.plot(*ends.T, lw=2.5, gid="fitted", label="Regression", **FIT)
     ax.autoscale_view()
     return canvas.finish(ax, x, design.endog_name)
 
 
-def _covariate(design: Any, name: str) -> Any:
+def _covariate(design: Design, name: str) -> Floats:
     """A column of the design, or else of the caller's frame."""
-    for part in (design, *design.random):
+    parts: list[Design | RandomTerm] = [design, *design.random]
+    for part in parts:
         if name in part.exog_names:
             return part.exog[:, part.exog_names.index(name)]
     if design.frame is None:
@@ -94,7 +88,7 @@ def _covariate(design: Any, name: str) -> Any:
     return to_numbers(column(design.frame, name, "x"), name, design.frame.index)[design.rows]
 
 
-def _segments(data: pd.DataFrame, y: str) -> list[Any]:
+def _segments(data: pd.DataFrame, y: str) -> Floats:
     """For each group in which x varies, the ends (2 x 2) of the least-squares line of y."""
     groups = data.groupby("code")
     means, ends = groups[["x", y]].mean(), groups["x"].agg(["min", "max"]).to_numpy()
@@ -102,4 +96,4 @@ def _segments(data: pd.DataFrame, y: str) -> list[Any]:
     sums = pd.DataFrame({"xy": centred * data[y], "xx": centred**2}).groupby(data["code"]).sum()
     slopes = (sums["xy"] / sums["xx"].where(ends[:, 1] > ends[:, 0])).to_numpy()[:, None]
     heights = means[[y]].to_numpy() + slopes * (ends - means[["x"]].to_numpy())
-    return list(np.stack([ends, heights], axis=-1)[~np.isnan(slopes[:, 0])])
+    return np.stack([ends, heights], axis=-1)[~np.isnan(slopes[:, 0])]

@@ -57,8 +57,6 @@ def league(
         table, ax = table.iloc[canvas.thinned(len(table))], canvas.axes(ax, height=5.2)
         y = table["rank"].to_numpy(float)
         ax.set_ylim(1.015 * y.max(), 1 - 0.015 * y.max())
-    if transform is np.exp:
-        canvas.log_scale(ax.xaxis)
     rows.draw_against_none(ax, table, y, transform, f"{level} interval")
     what = "the regression" if term == "Intercept" else f"the slope on {term}"
     default = f"Ratio to {what}" if transform is np.exp else f"Deviation from {what}"

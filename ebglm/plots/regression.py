@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from ebglm.inference import Transform, make_table
 from ebglm.plots import canvas
-from ebglm.plots.canvas import LITERAL, ORANGE
+from ebglm.plots.canvas import FIT, LITERAL, ORANGE
 from ebglm.plots.moderator import trace
 
 HALF_WIDTH = 0.35  # of the bands at a factor's level
@@ -67,7 +67,7 @@ def bubble(
         grid = np.add.outer(grid, [-HALF_WIDTH, HALF_WIDTH, np.nan]).ravel()
         curve = curve.loc[curve.index.repeat(3)]
     canvas.bubbles(ax, values, observed, weight, "observed", "Observed (area: weight)")
-    ax.plot(grid, curve["mean"], color=ORANGE, lw=2, zorder=4, gid="fitted", label="Regression")
+    ax.plot(grid, curve["mean"], lw=2, gid="fitted", label="Regression", **FIT)
     level, new = canvas.percent(alpha), res.predicts
     ax.fill_between(
         grid,
@@ -80,16 +80,7 @@ def bubble(
         label=f"{level} band for the regression",
     )
     for side, label in (("lower", f"{level} band for a new {new}"), ("upper", None)):
-        ax.plot(
-            grid,
-            curve[f"obs_ci_{side}"],
-            "--",
-            color=ORANGE,
-            lw=1.2,
-            zorder=4,
-            gid=f"new-{side}",
-            label=label,
-        )
+        ax.plot(grid, curve[f"obs_ci_{side}"], "--", lw=1.2, gid=f"new-{side}", label=label, **FIT)
     distance = np.abs(np.asarray(res.resid)) * np.sqrt(weight)
     canvas.name_points(ax, values, observed, design.index, distance, labels)
     return canvas.finish(ax, along.name, ylabel)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 
 from ebglm.arrays import Floats
 from ebglm.inference import Transform
@@ -13,6 +12,7 @@ from ebglm.plots import canvas
 from ebglm.plots.canvas import BLUE, CROWD, GREY, ORANGE, PALE, SKY
 
 SINGLE, PAIRED = 0.2, 0.26  # inches for a row of one interval, and of two
+_SQUARES: dict[str, Any] = {"marker": "s", "alpha": 1, "s": 18}
 
 
 def draw_rows(
@@ -32,37 +32,21 @@ def draw_rows(
     if paired:
         canvas.dots(ax, table["observed"], y - gap, "observed", legend[0], hollow=True, **small)
     elif "observed" in table:
-        boxes: dict[str, Any] = {
-            "marker": "s",
-            "facecolors": "black",
-            "linewidths": 0,
-            "alpha": 1,
-            "s": 25,
-        }
-        if "share" in table and named:
-            boxes["s"] = np.maximum(75 * table["share"] / table["share"].max(), 5)
-        canvas.dots(ax, table["observed"], y, "observed", legend[0], **boxes | small)
+        weighted = "share" in table and named
+        size = np.maximum(75 * table["share"] / table["share"].max(), 5) if weighted else 25
+        black: dict[str, Any] = {"facecolors": "black", "linewidths": 0, "s": size}
+        canvas.dots(ax, table["observed"], y, "observed", legend[0], **_SQUARES | black | small)
     if "estimate" in table:
         colour, width = (BLUE, 1.8) if named else (SKY, thin)
         intervals(ax, table[["lower", "upper"]], y + gap, "estimate-interval", colour, width)
-        look: dict[str, Any] = {"marker": "s", "alpha": 1, "s": 18} | small
-        canvas.dots(ax, table["estimate"], y + gap, "estimate", legend[1], **look)
+        canvas.dots(ax, table["estimate"], y + gap, "estimate", legend[1], **_SQUARES | small)
     fitted = table["fitted"].to_numpy()
-    style: dict[str, Any] = {"gid": "fitted", "label": legend[2]}
+    style: dict[str, Any] = {"color": ORANGE, "gid": "fitted", "label": legend[2]}
     if is_constant(fitted):
         ends = [y.min() - 0.7, y.max() + 0.7]
-        ax.plot(
-            fitted[[0, 0]],
-            ends,
-            color=ORANGE,
-            ls="--",
-            lw=1,
-            zorder=2.6 - named,
-            scaley=False,
-            **style,
-        )
+        ax.plot(fitted[[0, 0]], ends, "--", lw=1, zorder=2.6 - named, scaley=False, **style)
     elif named:
-        ax.scatter(fitted, y + gap, 90, ORANGE, marker="|", linewidths=1.6, zorder=2.5, **style)
+        ax.scatter(fitted, y + gap, 90, marker="|", linewidths=1.6, zorder=2.5, **style)
     if not named:
         ax.set_ylim(1.015 * y.max(), 1 - 0.015 * y.max())
 
@@ -71,6 +55,8 @@ def draw_against_none(
     ax: Axes, table: pd.DataFrame, y: Floats, transform: Transform, name: str
 ) -> None:
     """Draw differences and their intervals, in colour where those exclude no difference."""
+    if transform is np.exp:
+        canvas.log_scale(ax.xaxis)
     none = 0.0 if transform is None else float(np.ravel(transform(np.zeros(1)))[0])
     clear = ((table["lower"] > none) | (table["upper"] < none)).to_numpy()
     colours = np.where(clear, *((BLUE, GREY) if len(y) <= CROWD else (SKY, PALE)))
@@ -87,11 +73,9 @@ def draw_against_none(
 def intervals(
     ax: Axes, limits: pd.DataFrame, y: Floats, gid: str, colour: Any, width: float
 ) -> None:
-    """Horizontal lines. In matplotlib 3.8, ``hlines`` upsets the limits of a logarithmic axis."""
+    """Horizontal lines between the limits."""
     ends = np.stack([limits.to_numpy(float), np.column_stack([y, y])], axis=-1)
-    lines = LineCollection(list(ends), color=colour, lw=width, gid=gid, rasterized=len(y) > CROWD)
-    ax.add_collection(lines, autolim=False)
-    ax.update_datalim(ends.reshape(-1, 2))
+    canvas.lines(ax, ends, gid, len(y), color=colour, lw=width)
 
 
 def target(table: pd.DataFrame) -> str:

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
-from matplotlib.lines import Line2D
+from matplotlib.patches import ConnectionPatch
 from matplotlib.textpath import text_to_path
-from matplotlib.transforms import Affine2D, ScaledTranslation
+from matplotlib.transforms import Affine2D, ScaledTranslation, Transform
 
 from ebglm.arrays import Floats
 from ebglm.plots import canvas
@@ -19,6 +19,7 @@ from ebglm.plots.canvas import LITERAL
 MOST_NAMED, MOST_ASKED = 60, 1000  # rows that are named unasked, and at all
 FONT, GAP = 9.0, 1.4  # in points, and between columns in those
 PLOT_WIDTH = 3.3  # inches
+_IN_ROW: dict[str, Any] = {"va": "center_baseline", "in_layout": False, **LITERAL}
 
 
 def is_named(names: bool | None, count: int, most: int = MOST_NAMED) -> bool:
@@ -86,49 +87,22 @@ class Sheet:
         for column, edge in zip(self.right, right, strict=True):
             self._write(ax, column, _beside(ax, 1, edge * size), size, "right")
         for row, note in self.notes.items():
-            style: dict[str, Any] = {
-                "fontsize": 0.92 * size,
-                "va": "center_baseline",
-                "gid": "note",
-                **LITERAL,
-            }
-            ax.text(0, row, note, transform=start, in_layout=False, **style)
-        ax.add_artist(_Rule(start, _beside(ax, 1, right[-1] * size)))
+            ax.text(0, row, note, transform=start, fontsize=0.92 * size, gid="note", **_IN_ROW)
+        end = _beside(ax, 1, right[-1] * size)
+        rule = ConnectionPatch((0, 0.3), (0, 0.3), start, end, lw=0.8, capstyle="projecting")
+        ax.add_artist(rule).set(color="black", zorder=2, snap=True, in_layout=False)
         return ax
 
-    def _write(self, ax: Axes, column: list[str], place: Any, size: float, side: str) -> None:
-        style: dict[str, Any] = {"transform": place, "ha": side, "fontsize": size, **LITERAL}
-        ax.text(0, 0.1, column[0], va="bottom", weight="bold", gid="heading", **style)
+    def _write(self, ax: Axes, column: list[str], place: Transform, size: float, side: str) -> None:
+        style: dict[str, Any] = {"transform": place, "ha": side, "fontsize": size}
+        ax.text(0, 0.1, column[0], va="bottom", weight="bold", gid="heading", **style, **LITERAL)
         for row, text in enumerate(column[1:], start=1):
             if text:
                 weight = "bold" if row in self.strong else "normal"
-                gid = f"column {column[0]}"
-                ax.text(
-                    0,
-                    row,
-                    text,
-                    va="center_baseline",
-                    weight=weight,
-                    in_layout=False,
-                    gid=gid,
-                    **style,
-                )
+                ax.text(0, row, text, weight=weight, gid=f"column {column[0]}", **_IN_ROW, **style)
 
 
-class _Rule(Line2D):
-    """The line under the headings, whose ends are known only once the figure is laid out."""
-
-    def __init__(self, start: Any, end: Any) -> None:
-        super().__init__([], [], color="black", lw=0.8, clip_on=False, in_layout=False)
-        self._ends = start, end
-
-    def draw(self, renderer: Any) -> None:
-        ends = [place.transform((0, 0.3)) for place in self._ends]
-        self.set_data(*self.get_transform().inverted().transform(ends).T)
-        super().draw(renderer)
-
-
-def _beside(ax: Axes, side: int, points: float) -> Any:
+def _beside(ax: Axes, side: int, points: float) -> Transform:
     """Coordinates in which x = 0 is so many points from a side of the axes, and y is the row."""
     offset = ScaledTranslation(points / 72, 0, ax.figure.dpi_scale_trans)
     return Affine2D().translate(side, 0) + ax.get_yaxis_transform() + offset

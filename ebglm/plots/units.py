@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from ebglm.exceptions import check_choice
 from ebglm.inference import Transform
 from ebglm.plots import canvas, rows
-from ebglm.plots.canvas import CROWD, GREY, ORANGE
+from ebglm.plots.canvas import CROWD, FIT, GREY, ORANGE
 
 
 def shrinkage(
@@ -64,18 +63,11 @@ def shrinkage(
         x, values = np.column_stack([fitted, fitted]), values[:, :2]
         xlabel = f"{canvas.response_axis(ax.xaxis, res, transform, label)}, by the regression"
         ends = [fitted.min(), fitted.max()]
-        ax.plot(ends, ends, "--", color=ORANGE, zorder=4, gid="fitted", label=target)
+        ax.plot(ends, ends, "--", gid="fitted", label=target, **FIT)
     if kind == "ladder" or count <= CROWD:
         shown = np.sort(np.argsort(observed)[canvas.thinned(count)])
-        moves = LineCollection(
-            list(np.stack([x[shown], values[shown]], axis=-1)),
-            colors=GREY,
-            linewidths=0.9,
-            alpha=np.clip(4 / len(shown) ** 0.55, 0.02, 0.7),
-            rasterized=count > CROWD,
-            gid="moves",
-        )
-        ax.add_collection(moves, autolim=False)
+        moves, alpha = np.stack([x[shown], values[shown]], axis=-1), canvas.opacity(len(shown), 0.7)
+        canvas.lines(ax, moves, "moves", count, color=GREY, lw=0.9, alpha=alpha)
     canvas.dots(ax, x[:, 0], observed, "observed", "Observed", hollow=True)
     canvas.dots(ax, x[:, 1], estimate, "estimate", "Shrunken", marker="s")
     scale = ax.yaxis.get_transform().transform
