@@ -50,16 +50,11 @@ class Labels:
         return np.array_equal(parents[self.codes], other.codes)
 
 
-def _canonical(level: Any) -> Any:
-    """Unicode can spell one letter in two ways, as one character or with a separate accent."""
-    return unicodedata.normalize("NFC", level) if isinstance(level, str) else level
-
-
 def _as_seen(levels: pd.Index) -> pd.Index:
-    """Labels as text, without what a reader cannot see."""
+    """Labels as text, without what a reader cannot see, such as how an accent is encoded."""
     texts = [str(level) for level in levels.tolist()]
     if not "".join(texts).isascii():
-        texts = [_INVISIBLE.sub("", text) for text in texts]
+        texts = [unicodedata.normalize("NFC", _INVISIBLE.sub("", text)) for text in texts]
     return pd.Index([" ".join(text.split()) for text in texts], dtype=object)
 
 
@@ -76,14 +71,9 @@ def code_labels(values: Any, name: Hashable) -> Labels:
         codes, levels = pd.factorize(series)
     codes = codes.astype(np.intp)
     if _is_text(levels):
-        texts = [str(level) for level in levels.tolist()]
-        blank = np.array([not text.strip() for text in texts])
+        blank = np.array([not str(level).strip() for level in levels.tolist()])
         if blank.any():
             codes[np.append(blank, True)[codes]] = -1
-        if not "".join(texts).isascii():
-            merged = pd.factorize(levels.map(_canonical))[0]
-            first_spellings = np.unique(merged, return_index=True)[1]
-            codes, levels = np.append(merged, -1)[codes], levels[first_spellings]
     return Labels(codes, levels.rename(name))
 
 
@@ -94,9 +84,9 @@ def _refuse_lookalikes(levels: pd.Index) -> None:
             pairs = zip(levels[alike].tolist(), seen[alike].tolist(), strict=True)
             changes = [(level, text) for level, text in pairs if level != text]
             raise ValueError(
-                f"{levels.name!r} has labels that differ only in padding, spacing or type. Make "
-                f"them alike, as with .replace({dict(changes[:10])}), or with .str.strip() for "
-                "padding."
+                f"{levels.name!r} has labels that differ only in padding, spacing or type, or in "
+                f"Unicode spelling. Make them alike, as with .replace({dict(changes[:10])!a}), "
+                '.str.strip() or .str.normalize("NFC").'
             )
     elif levels.dtype.kind == "f":
         values = np.sort(levels.to_numpy(float))
@@ -123,11 +113,12 @@ def tidy_labels(labels: Labels, sort: bool) -> Labels:
 
 def recode(labels: Labels, levels: pd.Index, text: str, index: pd.Index) -> Ints:
     """The position of each row's label among given levels; any other label is refused."""
-    position = {_canonical(level): i for i, level in enumerate(levels.tolist())}
-    found = [position.get(_canonical(level), -2) for level in labels.levels.tolist()]
+    position = {level: i for i, level in enumerate(levels.tolist())}
+    found = [position.get(level, -2) for level in labels.levels.tolist()]
     codes = np.array([*found, -1])[labels.codes]
     if (unseen := codes == -2).any():
         level = labels.levels[labels.codes[unseen][:1]].tolist()[0]
+        _refuse_lookalikes(pd.Index([*position, level], name=text, tupleize_cols=False))
         raise ValueError(
             f"{text!r} has the unseen level {level!r} in {name_rows(index, unseen)}. The model "
             f"knows {levels[:10].tolist()}{' and more' * (len(levels) > 10)}."

@@ -69,11 +69,6 @@ class LazyRows(NamedTuple):
         if sums.empty:
             needed = list(self.numbers | self.groups | self.covariates)
             raise ValueError(f"No row has a value in every one of {needed}.")
-        is_same = (np.diff(codes[:, order], axis=1, prepend=-1) == 0).all(axis=0)
-        twins = is_same & ~sums.index.duplicated()
-        refuse_groups(
-            sums, twins, "Unicode spells the label in two ways", "Normalise labels to NFC."
-        )
         return sums
 
     def covariates_in(self, sums: pd.DataFrame) -> dict[str, Any]:

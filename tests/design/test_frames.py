@@ -184,7 +184,7 @@ def test_long_identifiers_stay_apart():
 
 def test_groups_are_not_split_by_spelling():
     data = pd.DataFrame({"g": ["\u00e9", "e\u0301", "a"] * 2, "y": np.arange(6.0)})
-    with pytest.raises(ValueError, match="in two ways"):
+    with pytest.raises(ValueError, match="Unicode spelling"):
         ebglm.summarize_groups(data, response="y", groups="g")
 
 

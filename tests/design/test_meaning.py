@@ -1,7 +1,6 @@
 """A term means what it would in R, or what it plainly says, or is refused."""
 
 import pickle
-import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -304,12 +303,18 @@ def test_patsys_contrasts(contrast):
     assert design.exog_names == theirs.design_info.column_names
 
 
-def test_two_spellings_of_one_letter_are_one_label():
-    data = trial().assign(arm=np.resize(["caf\u00e9", "tea"], 60).astype(object))
-    clean = from_formula("y ~ arm", data)
-    data.loc["r2", "arm"] = unicodedata.normalize("NFD", "caf\u00e9")
-    assert_allclose(from_formula("y ~ arm", data).exog, clean.exog)
-    assert_allclose(clean.new_exog(data[2:3])[0], clean.exog[2:3])
+@pytest.mark.parametrize("term", ["arm", "(1 | arm)"])
+def test_two_spellings_of_one_letter_are_refused_until_they_are_normalised(term):
+    def fit(data):
+        return ebglm.EBNormalRegression.from_formula(f"y ~ {term}", data, se="v").fit()
+
+    data = trial().assign(arm=np.resize(["caf\u00e9", "tea", "milk"], 60).astype(object))
+    clean = fit(data)
+    data.loc["r3", "arm"] = "cafe\u0301"
+    for job in (lambda: fit(data), lambda: clean.predict(data[3:4])):
+        with pytest.raises(ValueError, match=r"Unicode spelling.*normalize"):
+            job()
+    assert_allclose(fit(data.assign(arm=data["arm"].str.normalize("NFC"))).params, clean.params)
 
 
 @pytest.mark.parametrize(

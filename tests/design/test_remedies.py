@@ -144,6 +144,7 @@ CASES = [
     ("Make them alike", *twins(["a", "a ", "b", " b"])),
     ("Make them alike", *twins(["a b", "a\u00a0b", "a  b", "c"])),
     ("Make them alike", *twins(["a", "\ufeffa", 1, "1"])),
+    ("Make them alike", *twins(["\u00e9", "e\u0301", "a", "b"])),
     (
         'missing="drop"',
         lambda: normal(data=GAP, missing="raise"),
