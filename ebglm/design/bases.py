@@ -66,13 +66,7 @@ def _spline(name: str) -> Callable[..., pd.DataFrame]:
         if state:
             repeats = options.get("degree", 3) if name == "bs" else 0  # of each bound
             low, *inner, high = state["knots"][repeats : len(state["knots"]) - repeats]
-            options |= {
-                **state,
-                "df": None,
-                "knots": inner,
-                "lower_bound": low,
-                "upper_bound": high,
-            }
+            options.update(state, df=None, knots=inner, lower_bound=low, upper_bound=high)
         columns = theirs(options.pop("x"), **options, _state=learned)
         if not state:
             state["knots"] = learned["knots"]

@@ -11,7 +11,7 @@ import pandas as pd
 from ebglm.arrays import Floats
 from ebglm.design.blocks import check_block_order
 from ebglm.design.coding import learn
-from ebglm.design.columns import align, check_finite, column
+from ebglm.design.columns import align, check_finite, column, to_matrix
 from ebglm.design.evaluation import Evaluator
 from ebglm.design.factors import evaluate_terms
 from ebglm.design.frames import as_frame, is_labelled
@@ -22,7 +22,7 @@ from ebglm.design.nesting import renumber_within
 from ebglm.design.parser import parse
 from ebglm.design.random import EvaluatedBar, refuse_repeats
 from ebglm.design.rank import check_rank
-from ebglm.design.record import Design, to_matrix
+from ebglm.design.record import Design
 from ebglm.design.response import Response, is_pair
 from ebglm.design.scope import Scope, caller_variables
 from ebglm.design.size import MAX_CELLS, Limit
@@ -181,18 +181,16 @@ def from_arrays(
     """
     if not hasattr(endog, "__len__") or getattr(endog, "ndim", 1) == 0:
         raise ValueError("endog must be one column of values; its shape is ().")
-    numbers = {keyword: v for keyword, v in (numbers or {}).items() if v is not None}
-    labels = {keyword: v for keyword, v in (labels or {}).items() if v is not None}
-    given = (endog, exog, *numbers.values(), *labels.values())
-    indexes = [values.index for values in given if is_labelled(values)]
+    given = {**(numbers or {}), **(labels or {})}
+    indexes = [values.index for values in (endog, exog, *given.values()) if is_labelled(values)]
     index = indexes[0] if indexes else pd.RangeIndex(len(endog))
     frame, rows, limit = pd.DataFrame(index=index), RowMask(index), Limit(spare, max_cells)
     rows.add_numbers("y", column(frame, endog, "endog", "y"), ())
     rows.add_covariance(covariance)
-    for keyword, values in (numbers | labels).items():
+    for keyword, values in given.items():
         if isinstance(values, str) and values not in index.names:
             raise ValueError(f"{keyword}={values!r} names a column, which needs from_formula.")
-    rows.add_keywords(frame, numbers | labels, labels, optional)
+    rows.add_keywords(frame, given, labels or (), optional)
     none = empty and getattr(exog, "shape", None) == (len(index), 0)
     matrix, names = (np.empty((len(index), 0)), []) if none else exog_matrix(exog, index, limit)
     complete = np.isfinite(matrix).all()
@@ -215,5 +213,5 @@ def from_arrays(
         k_constant=k_constant,
         labelled=bool(indexes),
         frame=None if isinstance(kept, slice) else frame,
-        keywords=describe(numbers | labels, frame),
+        keywords=describe(given, frame),
     )

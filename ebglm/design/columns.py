@@ -135,6 +135,17 @@ def to_numbers(values: Any, name: Hashable, index: pd.Index) -> Floats:
     )
 
 
+def to_matrix(table: Any, names: list[str], index: pd.Index) -> Floats:
+    """A frame or two-dimensional array as a new float64 matrix in Fortran order."""
+    if isinstance(table, np.ndarray) and table.dtype.kind in "fiub":
+        return unmasked(table)
+    frame = pd.DataFrame(from_foreign(table))
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in frame.dtypes.unique()):
+        return np.array(frame.to_numpy(dtype=float), order="F")
+    columns = zip(names, frame.items(), strict=True)
+    return np.array([to_numbers(values, name, index) for name, (_, values) in columns]).T
+
+
 def check_finite(values: Floats, name: Hashable, index: pd.Index) -> None:
     """Refuse infinities, naming the rows."""
     infinite = np.isinf(values)

@@ -29,10 +29,7 @@ def contrast(text: str, reduced: bool, levels: pd.Index, scheme: Any) -> tuple[F
     if type(scheme) in (TreatmentContrasts, Treatment) and isinstance(scheme.base, int):
         scheme = TreatmentContrasts(_baseline(text, scheme, listed))
     try:
-        if isinstance(scheme, patsy.ContrastMatrix) or hasattr(scheme, "code_with_intercept"):
-            matrix, names = _from_patsy(text, reduced, listed, scheme)
-        else:
-            matrix, names = _from_formulaic(text, reduced, listed, scheme)
+        matrix, names = _coded(text, reduced, listed, scheme)
         if len(matrix) != len(listed):
             raise ValueError(f"they have {len(matrix)} rows.")
     except (patsy.PatsyError, TypeError, ValueError) as error:
@@ -58,15 +55,12 @@ def _baseline(text: str, scheme: TreatmentContrasts, levels: list[Any]) -> Any:
     return levels[base - 1]
 
 
-def _from_patsy(text: str, reduced: bool, levels: list[Any], scheme: Any) -> tuple[Any, list[str]]:
-    if not isinstance(scheme, patsy.ContrastMatrix):
+def _coded(text: str, reduced: bool, levels: list[Any], scheme: Any) -> tuple[Floats, list[str]]:
+    """The matrix and the names, from patsy's interface or else from formulaic's."""
+    if hasattr(scheme, "code_with_intercept"):
         scheme = (scheme.code_without_intercept if reduced else scheme.code_with_intercept)(levels)
-    return scheme.matrix, [text + suffix for suffix in scheme.column_suffixes]
-
-
-def _from_formulaic(
-    text: str, reduced: bool, levels: list[Any], scheme: Any
-) -> tuple[Any, list[str]]:
+    if isinstance(scheme, patsy.ContrastMatrix):
+        return scheme.matrix, [text + suffix for suffix in scheme.column_suffixes]
     if not isinstance(scheme, Contrasts):
         scheme = CustomContrasts(scheme)
     pattern = scheme.get_factor_format(levels, reduced_rank=reduced)

@@ -117,7 +117,4 @@ def to_python(code: str) -> str:
 class _WordsToSymbols(ast.NodeTransformer):
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         symbol = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
-        joined, *others = (self.visit(value) for value in node.values)
-        for other in others:
-            joined = ast.BinOp(joined, symbol, other)
-        return joined
+        return reduce(lambda a, b: ast.BinOp(a, symbol, b), map(self.visit, node.values))

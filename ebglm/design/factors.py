@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from ebglm.arrays import Bools, Floats
-from ebglm.design.columns import NUMBER_AS_TEXT, holds_numbers, to_numbers
+from ebglm.design.columns import NUMBER_AS_TEXT, holds_numbers, to_matrix, to_numbers
 from ebglm.design.evaluation import Evaluator
 from ebglm.design.expressions import as_code
 from ebglm.design.labels import Labels, code_labels
@@ -54,9 +54,7 @@ def evaluate(factor: Factor, evaluator: Evaluator, categorical: bool | None = No
         raise ValueError(f"The term {text!r} must give one value for each of {len(index)} rows.")
     if np.ndim(value) == 2:
         table = pd.DataFrame(value, copy=False)
-        numbers = np.empty(table.shape[::-1])
-        for row, (_, values) in zip(numbers, table.items(), strict=True):
-            row[:] = to_numbers(values, text, index)
+        numbers = to_matrix(table, [text] * table.shape[1], index).T
         names = tuple(f"{text}[{name}]" for name in table.columns)
         numbers[:, gaps] = np.nan
         return Values(np.asarray(np.isnan(numbers).any(axis=0)), numbers, names)

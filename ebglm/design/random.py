@@ -52,10 +52,6 @@ class RandomTerm:
         """The term for some rows, without the groups that none of them is in."""
         return replace(self, groups=self.groups.take(rows), exog=self.exog[rows])
 
-    def without_rows(self) -> "RandomTerm":
-        """What reads new rows, and none of the data."""
-        return self.ungrouped(np.empty((0, len(self.columns))))
-
     def on(self, frame: pd.DataFrame, grouped: bool = True) -> "RandomTerm":
         """The term for new rows, with their own labels, and NaN where a covariate is missing.
 

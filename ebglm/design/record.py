@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats, Ints
+from ebglm.design.checks import refuse
 from ebglm.design.coding import Coding
-from ebglm.design.columns import check_finite, name_rows, to_numbers, unmasked
+from ebglm.design.columns import check_finite, to_matrix
 from ebglm.design.frames import as_frame, from_foreign, is_labelled
 from ebglm.design.keywords import Keyword
 from ebglm.design.known import SamplingCovariance
@@ -93,17 +94,11 @@ class Design:
     def without_rows(self) -> "Design":
         """What naming and prediction need, and none of the data."""
         return dataclasses.replace(
-            self,
+            self.take(np.empty(0, dtype=np.intp)),
             kept_constant=self.constant if len(self.endog) else self.kept_constant,
-            endog=np.empty(0),
-            exog=np.empty((0, len(self.exog_names))),
             index=pd.RangeIndex(0),
-            numbers={keyword: np.empty(0) for keyword in self.numbers},
             labels={},
-            frame=None,
-            rows=slice(None),
-            random=tuple(term.without_rows() for term in self.random),
-            covariance=self.covariance and self.covariance.take(slice(0)),
+            random=tuple(term.ungrouped(np.empty((0, len(term.columns)))) for term in self.random),
         )
 
     def take(self, rows: Ints) -> "Design":
@@ -143,9 +138,8 @@ class Design:
         """A grouping asked for after the design was made, for the rows that stayed."""
         frame, rows = self.source_of(spec, keyword)
         labels = grouping(frame, spec, keyword).take(rows)
-        if (labels.codes < 0).any():
-            named = name_rows(self.index, labels.codes < 0)
-            raise ValueError(f"{keyword} is missing in {named}. Label those rows or drop them.")
+        remedy = "Label those rows or drop them."
+        refuse(labels.codes < 0, self.index, f"{keyword} is missing", remedy)
         return labels
 
     def new_exog(self, data: Any, transform: bool = True) -> tuple[Floats, pd.Index | None]:
@@ -200,14 +194,3 @@ class Design:
         if len(absent) < len(self.exog_names) and (self.labelled or not made_up):
             raise ValueError(f"The new data lack the columns {absent}.")
         return data
-
-
-def to_matrix(table: Any, names: list[str], index: pd.Index) -> Floats:
-    """A frame or two-dimensional array as a new float64 matrix in Fortran order."""
-    if isinstance(table, np.ndarray) and table.dtype.kind in "fiub":
-        return unmasked(table)
-    frame = pd.DataFrame(from_foreign(table))
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in frame.dtypes.unique()):
-        return np.array(frame.to_numpy(dtype=float), order="F")
-    columns = zip(names, frame.items(), strict=True)
-    return np.array([to_numbers(values, name, index) for name, (_, values) in columns]).T

@@ -85,14 +85,9 @@ class Scope:
     booleans_add: bool = True
 
     def _to_record(self) -> dict[str, Any]:
-        return {
-            "values": {text: Packed.of(text, value) for text, value in self.values.items()},
-            "functions": {name: Packed.of(name, value) for name, value in self.functions.items()},
-            "transforms": self.transforms,
-            "categories": self.categories,
-            "collective": self.collective,
-            "booleans_add": self.booleans_add,
-        }
+        values = {text: Packed.of(text, value) for text, value in self.values.items()}
+        functions = {name: Packed.of(name, value) for name, value in self.functions.items()}
+        return vars(self) | {"values": values, "functions": functions}
 
 
 def recall(entries: Mapping[str, Any], text: str) -> Any:

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Bools, Floats
-from ebglm.design.columns import align, name_rows
+from ebglm.design.columns import align, name_rows, to_matrix
 from ebglm.design.frames import is_labelled
-from ebglm.design.record import to_matrix
 
 
 def by_row(given: Any, converted: Any, units: pd.Index, name: str) -> Any:

@@ -83,7 +83,8 @@ def _design(fields: Fields) -> Fields:
     """Without rows, nothing said which columns make up the constant. The terms usually show it."""
     if len(fields["endog"]) or not fields["k_constant"]:
         return fields
-    products = fields["coding"]["terms"] if fields["coding"] else {"const": ((),)}
+    named = dict.fromkeys(["const", "Intercept"], ((),))  # in a model made from arrays
+    products = fields["coding"]["terms"] if fields["coding"] else named
     levels = fields["coding"]["levels"] if fields["coding"] else {}
     for term, (first, *others) in products.items():
         has_every_cell = all(text in levels and not reduced for text, reduced in first)
@@ -91,8 +92,6 @@ def _design(fields: Fields) -> Fields:
             constant = np.zeros(len(fields["exog_names"]))
             constant[fields["terms"][term]] = 1
             return {**fields, "kept_constant": constant}
-    if "Intercept" in fields["terms"]:
-        return {**fields, "kept_constant": 1.0 * (np.array(fields["exog_names"]) == "Intercept")}
     return fields
 
 
@@ -117,20 +116,9 @@ def _coding(fields: Fields) -> Fields:
 def _written_form(code: str, factor: str) -> str:
     """The tree of a part of a factor, from its rewritten code."""
     quoted = [m[1] or m[3] for m in re.finditer(r"`([^`]+)`|\bQ\((['\"])(.+?)\2\)", factor)]
-
-    class Restoring(ast.NodeTransformer):
-        def visit_Call(self, node: ast.Call) -> Any:
-            is_wrapper = getattr(node.func, "id", "") == "_remember_"
-            return self.visit(node.args[0]) if is_wrapper else self.generic_visit(node)
-
-        def visit_Name(self, node: ast.Name) -> Any:
-            name = node.id.removeprefix("_call_")
-            number = re.fullmatch(r"_quoted_(\d+)", name)
-            return ast.Name(quoted[int(number[1])] if number else name, node.ctx)
-
-    tree = ast.parse(code, mode="eval").body
-    is_summary = code.startswith("_remember_(")
-    return "summary " * is_summary + ast.dump(Restoring().visit(tree))
+    plain = re.sub(r"\b(_remember_(?=\()|_call_)", "", code)
+    plain = re.sub(r"\b_quoted_(\d+)\b", lambda mark: f"Q({quoted[int(mark[1])]!r})", plain)
+    return "summary " * code.startswith("_remember_(") + ast.dump(parse_expression(plain).tree)
 
 
 def _needs(
