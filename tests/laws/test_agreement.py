@@ -42,7 +42,8 @@ def test_a_limit_reaches_zero_when_alpha_is_the_pvalue(kind):
 
 @every_model
 def test_the_fitted_rows_given_again_get_the_fitted_values(kind):
-    res, data = fitted(kind, 0), frame(0).sample(frac=1, random_state=1)
+    res = fitted(kind, 0)
+    data = frame(0).loc[res.fittedvalues.index].sample(frac=1, random_state=1)
     again = res.deviations(data=data).sort_index()
     assert_same({"deviations": again[["estimate"]]}, {"deviations": res.deviations()[["estimate"]]})
     assert_allclose(res.predict(data).sort_index(), res.fittedvalues, rtol=1e-6)

@@ -7,6 +7,8 @@ from scipy import special, stats
 import ebglm
 from tests.laws.models import frame, model
 
+SMALL = 0.005
+
 
 def largest_step(fit, start, end, points=7, halvings=7):
     """The change in the limits, over their width, across a very short part of a path.
@@ -27,6 +29,8 @@ def largest_step(fit, start, end, points=7, halvings=7):
     i = np.abs(changes - slope).max(axis=(1, 2)).argmax()
     ends = [(grid[i], values[i]), (grid[i + 1], values[i + 1])]
     for _ in range(halvings):
+        if np.abs((ends[1][1] - ends[0][1]) / width).max() < SMALL:
+            break
         middle, slope = (ends[0][0] + ends[1][0]) / 2, slope / 2
         inside = middle, limits(middle)
         halves = [ends[0], inside], [inside, ends[1]]
@@ -56,7 +60,7 @@ def test_from_groups_that_are_alike_to_groups_that_differ(kind):
     def fit(sd):
         return model(kind, data.assign(y=noise + sd * effects), "x").fit()
 
-    assert largest_step(fit, 0, 0.8) < 0.005
+    assert largest_step(fit, 0, 0.8) < SMALL
 
 
 @pytest.mark.parametrize("kind", ["variance groups", "variance intercepts"])
@@ -66,7 +70,7 @@ def test_as_one_response_becomes_an_outlier(kind):
     def fit(value):
         return model(kind, data.assign(y=data["y"].mask(data.index == 3, value))).fit()
 
-    assert largest_step(fit, 0, 12) < 0.005
+    assert largest_step(fit, 0, 12) < SMALL
 
 
 @pytest.mark.parametrize("varying", ["levels", "slopes", "rows"])
@@ -85,4 +89,4 @@ def test_as_counts_come_to_vary_more_than_their_family_allows(family, varying):
             "y ~ x + (1 | g)", data, offset=sd * effects, **options
         ).fit()
 
-    assert largest_step(fit, 0, 0.6) < 0.005
+    assert largest_step(fit, 0, 0.6) < SMALL

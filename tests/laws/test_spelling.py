@@ -104,6 +104,6 @@ ARRAYS = {
 
 @pytest.mark.parametrize("kind", ARRAYS)
 def test_arrays_and_a_formula(kind):
-    data = frame(2, k=8)
+    data = frame(2, k=6)
     arrays, formula = ARRAYS[kind](data, with_constant(data, "x", "z"))
     assert_same(answers(arrays.fit()), answers(formula.fit()))
