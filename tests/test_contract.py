@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import io
+import re
 from functools import cache, partial
 
 import numpy as np
@@ -20,8 +21,10 @@ ARMS = {"treated": {"events": "a", "total": "n"}, "control": {"events": "c", "to
 
 COUNTS = {"glm": "", "rows": " + w + (1 | unit)", "slopes": " + w + (w | unit)"}
 
-# Models with random terms. The first has two rows to a study, and its rows are the units.
-MULTILEVEL = ("three levels", "random slopes")
+# Two rows to a study, and the rows are the units.
+STUDIES = ("three levels", "mixture in studies", "replicated in studies")
+# Units with a slope of their own on w.
+SLOPES = ("slopes", "random slopes")
 
 
 def simulate(kind, k=30, seed=0):
@@ -32,9 +35,10 @@ def simulate(kind, k=30, seed=0):
     data = pd.DataFrame(
         {"x": x, "z": rng.normal(size=k)}, pd.Index(np.arange(k) + 100, name="unit")
     )
-    if kind == "three levels":
+    if kind in STUDIES:
         data["study"] = np.arange(k) // 2
         truth += rng.normal(0, 0.3, k)[data["study"]]
+    kind = kind.removesuffix(" in studies")
     if kind in ("normal", "mixture", "three levels"):
         data["se"] = rng.uniform(0.3, 1, k)
         data["y"] = rng.normal(truth, data["se"])
@@ -48,7 +52,7 @@ def simulate(kind, k=30, seed=0):
             data["y"] += data["w"] * rng.normal(0, 0.3, k)[data.index - 100]
         if kind == "replicated":
             means = data.groupby("unit")["y"].agg(y="mean", se="sem", n="size")
-            data = means.join(data.groupby("unit")[["x", "z"]].first())
+            data = means.join(data.groupby("unit").first().drop(columns="y"))
     elif kind == "odds":
         data["n"] = rng.integers(30, 120, k)
         data["a"], data["c"] = rng.binomial(
@@ -81,9 +85,9 @@ def unseen(kind, k, seed):
 class MixtureRegression(ebglm.EBNormalRegression):
     """The mixture prior, wherever it may be asked for."""
 
-    def fit(self, **options):
+    def fit(self, *choices, **options):
         allowed = "tau2" not in options and len(self.endog) > 25
-        return super().fit(prior="mixture" if allowed else "normal", **options)
+        return super().fit(*choices, **{"prior": "mixture" if allowed else "normal"} | options)
 
 
 def counts(terms, formula, data, **options):
@@ -101,20 +105,28 @@ MODELS = {
         f"y ~ {f}", d, groups="unit", **o
     ),
     "three levels": lambda f, d, **o: MODELS["normal"](f"{f} + (1 | study)", d, **o),
+    "mixture in studies": lambda f, d, **o: MODELS["mixture"](f"{f} + (1 | study)", d, **o),
+    "replicated in studies": lambda f, d, **o: MODELS["replicated"](f"{f} + (1 | study)", d, **o),
     "random slopes": lambda f, d, **o: MODELS["variance"](f"{f} + (w | unit)", d, **o),
     "odds": lambda f, d, **o: ebglm.EBOddsRatioRegression.from_formula(f"~ {f}", d, **ARMS, **o),
     **{kind: partial(counts, terms) for kind, terms in COUNTS.items()},
     "pearson": lambda f, d, **o: ebglm.EBPearson.from_formula("y ~ 1", d, exposure="days", **o),
 }
 every_model = pytest.mark.parametrize("kind", MODELS)
-every_regression = pytest.mark.parametrize(
-    "kind", [kind for kind in MODELS if kind not in ("pearson", "slopes", *MULTILEVEL)]
-)
+REGRESSIONS = [kind for kind in MODELS if kind != "pearson"]
+every_regression = pytest.mark.parametrize("kind", REGRESSIONS)
 
 
 @cache
 def fitted(kind, formula="x", k=30):
     return MODELS[kind](formula, simulate(kind, k)[0]).fit()
+
+
+@cache
+def large(kind):
+    """A fit to 600 units, their true deviations, and the grouping that has those."""
+    data, _, own = simulate(kind, 600, seed=3)
+    return MODELS[kind]("x", data).fit(), own, "tau2" if kind in STUDIES else None
 
 
 def reloaded(res, **options):
@@ -133,7 +145,7 @@ def coverage(table, truth):
 
 def off_the_spike(kind, table):
     """A limit that lies on the mixture's mass at zero leaves less than its share outside."""
-    return (table[["lower", "upper"]] != 0).all(axis=1) | (kind != "mixture")
+    return (table[["lower", "upper"]] != 0).all(axis=1) | ("mixture" not in kind)
 
 
 @every_model
@@ -184,9 +196,7 @@ def test_new_units_are_scored_without_a_refit_and_are_covered(kind):
     assert 0.93 < coverage(table, truth) < 0.975
     error = np.mean((table[["estimate", "observed"]].T - truth) ** 2, axis=1)
     assert error["estimate"] < 0.8 * error["observed"]
-    alone = (
-        [10_104, 10_105] if kind == "three levels" else [10_105]
-    )  # a study's rows inform each other
+    alone = [10_104, 10_105] if kind in STUDIES else [10_105]  # a study's rows inform each other
     assert_allclose(res.shrunken(data=new.loc[alone]), table.loc[alone], atol=0.01)
     beyond = res.posterior(data=new).probability_above(table["upper"])
     assert_allclose(beyond[off_the_spike(kind, table)], 0.025, atol=0.005)
@@ -298,32 +308,40 @@ def test_forest_and_funnel(kind):
 
 @every_regression
 def test_deviations_are_covered(kind):
-    data, _, own = simulate(kind, 600, seed=3)
-    res = MODELS[kind]("x", data).fit()
-    table, units = res.deviations(), res.shrunken()
+    res, own, group = large(kind)
+    table, units = res.deviations(group), res.shrunken()
+    if kind == "mixture in studies":  # whose deviations are the normal prior's
+        units = res.model.fit(prior="normal").shrunken()
+    change = units["estimate"] - units["fitted"]
+    if kind in STUDIES:
+        change -= res.deviations("study")["estimate"].to_numpy().repeat(2)
     if kind in COUNTS:  # whose units are on the response's scale
         change = special.logit(units["estimate"]) - special.logit(units["fitted"])
         assert stats.pearsonr(table["estimate"], change)[0] > 0.99
     else:
-        assert_allclose(table["estimate"], units["estimate"] - units["fitted"], atol=1e-12)
+        assert_allclose(table["estimate"], change, atol=1e-12)
     assert 0.925 < coverage(table, own) < 0.975
-    assert_allclose(res.deviations(transform=np.exp)["lower"], np.exp(table["lower"]))
-    assert (res.deviations(interval="plugin")["std_err"].mean()) < table["std_err"].mean()
+    assert_allclose(res.deviations(group, transform=np.exp)["lower"], np.exp(table["lower"]))
+    assert (res.deviations(group, interval="plugin")["std_err"].mean()) < table["std_err"].mean()
     lower, upper = res.tau2_conf_int(0.01)
     assert lower < 0.36 < upper
-    assert res.variance_components(0.01).iloc[0, 2:].tolist() == pytest.approx(
-        [res.tau2, lower, upper]
-    )
+    components = res.variance_components(0.01).iloc[-1 if group else 0, 2:]
+    assert components.tolist() == pytest.approx([res.tau2, lower, upper])
 
 
 @every_regression
 def test_a_known_tau2(kind):
     res = fitted(kind)
+    if kind in SLOPES:
+        with pytest.raises(ValueError, match="tau2= is one variance"):
+            res.model.fit(tau2=1)
+        return
     same, none = res.model.fit(tau2=res.tau2), res.model.fit(tau2=0)
     assert_allclose(same.params, res.params, rtol=1e-6)
     assert same.aic == pytest.approx(res.aic - 2)
-    assert_allclose(none.shrunken()["estimate"], none.shrunken()["fitted"])
-    assert_allclose(none.deviations(), 0, atol=1e-6)
+    above = none.predict() if kind in STUDIES else none.shrunken()["fitted"]
+    assert_allclose(none.shrunken()["estimate"], above)
+    assert_allclose(none.deviations("tau2" if kind in STUDIES else None), 0, atol=1e-6)
     assert_frame_equal(reloaded(none).shrunken(), none.shrunken())
     with pytest.raises(ValueError, match="tau2 must lie"):
         res.model.fit(tau2=-1)
@@ -349,26 +367,36 @@ def test_the_likelihood_ratio_is_close_to_the_wald_test(kind):
 def test_influence_is_a_refit(kind):
     data = simulate(kind, 12)[0]
     options = {"variance": {"between": True, "own_spread": True}, "rows": {"dispersion": False}}
+    options |= {"random slopes": {"own_spread": True}, "slopes": {"dispersion": False}}
     options = options.get(kind, {})
-    found = MODELS[kind]("x", data).fit(**options).get_influence()
-    rest = MODELS[kind]("x", data.drop(103)).fit(**options)
+    res = MODELS[kind]("x", data).fit(**options)
+    found, (label, rows) = res.get_influence(), (1, [102, 103]) if kind in STUDIES else (103, 103)
+    rest = MODELS[kind]("x", data.drop(rows)).fit(**options)
     # With estimated variances the deleted fit keeps the whole one's.
+    if kind == "replicated in studies":
+        rest = MODELS["three levels"]("x", data.assign(se=res.model.variance**0.5).drop(rows)).fit()
     tolerance = 0.1 if kind == "replicated" else 1e-5
-    assert_allclose(found.params_not_obsi.loc[103], rest.params, rtol=tolerance)
-    assert found.hat_matrix_diag.sum() == pytest.approx(2, rel=0.1)
+    assert_allclose(found.params_not_obsi.loc[label], rest.params, rtol=tolerance)
+    if kind in (*STUDIES, "slopes"):  # differences within the groups hold the rest of the leverage
+        assert 1 < found.hat_matrix_diag.sum() < 2
+    else:
+        assert found.hat_matrix_diag.sum() == pytest.approx(2, rel=0.1)
     assert np.isfinite(found.summary_frame().drop(columns="q_without")).all(axis=None)
-    assert all(len(getattr(found, field.name)) == 12 for field in dataclasses.fields(found))
+    count = 6 if kind in STUDIES else 12
+    assert all(len(getattr(found, field.name)) == count for field in dataclasses.fields(found))
 
 
 @every_regression
 def test_own_coefficients_add_the_deviation_to_the_intercept_and_are_covered(kind):
-    data, _, own = simulate(kind, 600, seed=3)
-    res = MODELS[kind]("x", data).fit()
-    table = res.shrunken_coefficients()
-    assert table.index[:2].tolist() == [(100, "Intercept"), (100, "x")]
-    assert table.index[len(res.params)] == (101, "Intercept")
+    res, own, _ = large(kind)
+    table, first = res.shrunken_coefficients(), 0 if kind in STUDIES else 100
+    assert table.index[:2].tolist() == [(first, "Intercept"), (first, "x")]
+    assert table.index[len(res.params) + (kind == "random slopes")] == (first + 1, "Intercept")
     levels, slopes = (table.xs(term, level="term") for term in ("Intercept", "x"))
     assert_allclose(levels["estimate"], res.params["Intercept"] + res.deviations()["estimate"])
+    if kind in STUDIES:
+        own = simulate(kind, 600, seed=3)[1] - 0.3 - 0.5 * res.model.exog[:, 1] - own
+        own = own[::2]
     assert 0.925 < coverage(levels, 0.3 + own) < 0.975
     assert_allclose(slopes.iloc[7], res.summary_frame().loc["x", slopes.columns])
     alone = fitted(kind, "1")
@@ -377,5 +405,128 @@ def test_own_coefficients_add_the_deviation_to_the_intercept_and_are_covered(kin
         assert_allclose(
             special.expit(levels["upper"][:, "Intercept"] - 1.3), units["upper"], atol=0.02
         )
+    elif kind not in STUDIES:  # whose units lie within the groups
+        assert_allclose(levels.xs("Intercept", level="term"), units)
+
+
+@every_regression
+def test_posteriors_of_deviations_and_of_own_coefficients_agree_with_their_tables(kind):
+    res = fitted(kind)
+    group = res.variance_components()["group"][0]
+    levels = res.shrunken_coefficients(group).xs("Intercept", level="term")
+    pairs = (res.posterior(deviations=True), res.deviations()), (res.posterior(group), levels)
+    for posterior, table in pairs:
+        lower, upper = (posterior.probability_above(table[end]) for end in ("lower", "upper"))
+        assert lower.index.equals(table.index)
+        assert_allclose(lower - upper, 0.95, atol=0.015)
+        draws = posterior.draws(20_000)
+        inside = draws.ge(table["lower"], axis=0) & draws.le(table["upper"], axis=0)
+        assert_allclose(inside.mean(axis=1), 0.95, atol=0.015)
+
+
+@pytest.mark.parametrize("kind", COUNTS)
+def test_clusters_of_copied_units_add_no_precision(kind):
+    data = simulate(kind, 100)[0].assign(source=lambda d: d.index)
+    twice = pd.concat([data, data.rename(lambda unit: unit + 1000)])
+    options = {"cov_type": "cluster", "dispersion": False}
+    once = MODELS[kind]("x", data).fit(**options)
+    copied = MODELS[kind]("x", twice).fit(groups="source", **options)
+    assert_allclose(copied.bse, once.bse, rtol=1e-3)
+    assert_allclose(once.bse, once.model.fit(cov_type="plugin").bse, rtol=0.25)
+
+
+def textbook(kind, formula, data):
+    return MODELS[kind](formula, data).fit(cov_type="plugin")
+
+
+@every_regression
+def test_subgroups_and_steps_are_fits_of_their_own_rows(kind):
+    data = simulate(kind, 12)[0]
+    early, columns = data.index < 106, ["estimate", "std_err", "lower", "upper"]
+    res = textbook(kind, "1", data)
+    part = textbook(kind, "1", data[early]).summary_frame().loc["Intercept", columns]
+    found = res.subgroups(np.where(early, "early", "late"), term="Intercept").summary_frame()
+    assert_allclose(found.loc["early", columns], part, rtol=0.1 if "replicated" in kind else 1e-5)
+    table = res.cumulative(term="Intercept")
+    assert len(table) == (6 if kind in STUDIES else 12)
+    assert_allclose(table[columns].iloc[len(table) // 2 - 1], found.loc["early", columns])
+    assert_allclose(table[columns].iloc[-1], res.summary_frame().loc["Intercept", columns], 1e-5)
+    assert np.isfinite(table[columns]).all(axis=None)
+
+
+@every_regression
+def test_by_default_a_lone_study_borrows_its_variances(kind):
+    data = simulate(kind, 12)[0].assign(later=lambda d: 1 * (d.index > 100 + (kind in STUDIES)))
+    found = fitted(kind, "1", 12).subgroups(data["later"].to_numpy(), term="Intercept")
+    formula = "later + later:w" if kind in ("rows", "slopes") else "later"
+    joint = MODELS[kind](formula, data).fit().summary_frame()
+    columns = ["estimate", "std_err"]
+    assert_allclose(found.summary_frame().loc[0, columns], joint.loc["Intercept", columns], 0.005)
+
+
+@every_regression
+def test_the_small_study_test_adds_a_column(kind):
+    data = simulate(kind)[0]
+    sizes = data.get("n", pd.Series(1, data.index)).groupby("unit").transform("sum")
+    data["small"] = data["se"] if "se" in data else (sizes * (1 + (kind == "odds"))) ** -0.5
+    test = textbook(kind, "x", data).small_study_test()
+    if "replicated" in kind:  # whose standard errors are moderated
+        data["small"] = np.sqrt(textbook(kind, "x", data).model.variance)
+    expected = textbook(kind, "x + small", data).summary_frame().loc["small"]
+    assert_allclose([test.slope, test.pvalue], expected[["estimate", "pvalue"]], rtol=1e-3)
+
+
+@every_regression
+def test_unsampled_areas_are_covered_and_a_benchmark_adds_up(kind):
+    res, (old, fitted_truth, old_own) = large(kind)[0], simulate(kind, 600, seed=3)
+    new, truth, own = unseen(kind, 2000, seed=1)
+    areas = pd.concat([old, new]).groupby("unit").mean()
+    areas = areas.astype({"study": int} if kind in STUDIES else {})
+    truth, columns = np.append(fitted_truth, truth), ["estimate", "lower", "upper"]
+    table = res.area_estimates(areas)
+    assert table["sampled"].tolist() == [True] * 600 + [False] * 2000
+    assert_frame_equal(res.area_estimates()[columns], res.shrunken()[columns])
+    if kind in ("rows", "slopes"):  # the rate at the mean of w is not the mean of the rates
+        truth = special.expit(0.5 * areas["x"].to_numpy() + np.append(old_own, own) - 1)
     else:
-        assert_allclose(levels, units)
+        assert_allclose(table[columns][:600], res.shrunken()[columns], atol=1e-6)
+    for part in (slice(600), slice(600, None)):
+        assert 0.925 < coverage(table[part], truth[part]) < 0.975
+    weights = np.linspace(1, 2, 610)
+    total = 1.1 * weights @ table["estimate"][:610]
+    moved = res.benchmark(weights, total, areas=areas[:610])
+    assert weights @ moved["estimate"] == pytest.approx(total)
+
+
+ONE_LEVEL = ("normal", "mixture", "replicated")
+RAW_ROWS = ("variance", "random slopes")
+OFFERED = {
+    **dict.fromkeys(
+        ["trim_and_fill", "selection_model", "discordant_units", "edgeworth"], ONE_LEVEL
+    ),
+    **dict.fromkeys(["prior_shape", "prior_density"], ONE_LEVEL + STUDIES),
+    **dict.fromkeys(["group_variances", "group_means", "lack_of_fit"], RAW_ROWS),
+    "heterogeneity": (*ONE_LEVEL, *STUDIES, *COUNTS, "odds"),
+    "standardized_ratios": COUNTS,
+}
+
+
+@every_regression
+def test_a_method_of_another_regression_is_refused_with_a_remedy_that_it_has(kind):
+    res = fitted(kind)
+    assert all(hasattr(res, name) == (kind in kinds) for name, kinds in OFFERED.items())
+    names = {name for other in REGRESSIONS for name in dir(fitted(other)) if name[0] != "_"}
+    methods = {
+        name
+        for other in REGRESSIONS
+        for name in names
+        if inspect.isfunction(getattr(type(fitted(other)._results), name, None))
+    }
+    for name in methods - set(dir(res)):
+        with pytest.raises(ValueError, match=rf"{name}\(\) is not for this model") as refusal:
+            getattr(res, name)()
+        remedies = re.findall(r"(plots\.)?(\w+)\(\)", str(refusal.value).split(". Use ")[1])
+        assert remedies
+        assert all(hasattr(plots if is_plot else res, remedy) for is_plot, remedy in remedies)
+    with pytest.raises(AttributeError, match="no attribute 'shrunk'"):
+        res.shrunk()

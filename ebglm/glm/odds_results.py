@@ -1,7 +1,8 @@
 """The results of the exact model for 2 x 2 tables."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,17 @@ class EBOddsRatioResults(ExactResults):
         return BaselineUnits(tables, exog, found.tau2, params, beliefs, new is None)
 
     _units = _effects
+
+    @property
+    def _unit_sizes(self) -> Floats:
+        return cells_of(self._design).sum(axis=0)
+
+    def _fit_of(self, design: Design) -> Any:
+        fit = partial(self.model._from_design(design).fit, self.method, self.cov_type)
+        with suppress(ValueError):  # a few tables may not show the baseline's slope
+            if self.baseline:
+                return fit(baseline=True)
+        return fit(tau2=self._known_tau2, baseline=False)
 
     def _refit(self, without: int) -> tuple[float, Floats, Floats]:
         others = np.delete(np.arange(self.nobs), without)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
+from ebglm.core.exact.dispersion import find_dispersion
 from ebglm.core.exact.effects import EffectPosteriors, PriorNodes, effect_posteriors
 from ebglm.core.exact.grouped import GroupedRegression
 from ebglm.core.exact.rates import ExactRates, RatePosterior
@@ -21,6 +22,7 @@ from ebglm.glm.fitting import estimate, height
 from ebglm.glm.prediction import RatePredictions
 from ebglm.glm.rate_fitting import WORDING, GLMFit
 from ebglm.inference import EBResultsWrapper, Summary, Transform
+from ebglm.inference.covariance import RaisedCovariance
 from ebglm.inference.nested import OTHER_ROWS
 from ebglm.storage import stored
 
@@ -41,6 +43,7 @@ class EBGLMResults(RatePredictions):
 
     def __init__(self, model: Any, fit: GLMFit) -> None:
         super().__init__(model, fit)
+        self.rate_range = 0.0, self._family.most
         self._prior_parameters += fit.dispersion.parameters * bool(
             np.isfinite(fit.dispersion.ratio)
         )
@@ -147,6 +150,32 @@ class EBGLMResults(RatePredictions):
         observed, fitted, _, *shrunken = units.table(alpha, interval)
         values = np.array([events, size * fitted, observed / fitted, *(shrunken / fitted)])
         return self._unit_table(("observed", "expected", "ratio", *LIMITS), values, new, None)
+
+    @property
+    def _unit_sizes(self) -> Floats:
+        return self._data.totals[1]
+
+    def _predict_areas(self, areas: pd.DataFrame, alpha: float) -> Floats:
+        named = areas.rename_axis(self._data.index.names)
+        found = self._wanted(named, True, "own", None).units
+        if (found != self._data.index.get_indexer(areas.index)).any():
+            raise ValueError("areas= needs a formula that names a column, as '(1 | area)' does.")
+        return super()._predict_areas(named, alpha)
+
+    @cached_property
+    def _dispersion_option(self) -> bool | float | str:
+        """The keyword of ``fit`` that gives this fit's dispersion."""
+        found, data = self._fit.dispersion, self._data
+        if np.isnan(found.ratio):
+            is_given = found.parameters or isinstance(self._fit.covariance, RaisedCovariance)
+            return found.scale if is_given else False
+        auto = find_dispersion(data.plain, data.design.exog, data.random, False)
+        is_auto = np.allclose([auto.scale, auto.excess], [found.scale, found.excess])
+        return "auto" if is_auto and self.cov_type != "plugin" else True
+
+    def _fit_of(self, design: Design) -> Any:
+        options = {"tau2": self._known_tau2, "dispersion": self._dispersion_option}
+        return self.model._of(design, self._family).fit(self.method, self.cov_type, **options)
 
     def _refit(self, without: int) -> tuple[float, Floats, Floats]:
         others = self._data.without(without)

@@ -76,13 +76,13 @@ def chosen(table: pd.DataFrame, units: Any) -> pd.DataFrame:
 
 def read_subgroups(res: Any, subgroups: Any) -> Any:
     """What ``res.subgroups`` returns, from that or from its argument."""
-    if subgroups is None or hasattr(subgroups, "membership"):
-        return subgroups
-    if not hasattr(res, "subgroups"):
+    if subgroups is not None and (not is_pooled(res) or res.rate_range):
         raise ValueError(
-            "subgroups= is for results that have subgroups(), as the normal model's do."
+            "subgroups= is for results that have subgroups() on their units' own scale: estimates "
+            "or odds ratios, with a constant alone. For others, print res.subgroups()."
         )
-    return res.subgroups(subgroups)
+    is_read = subgroups is None or hasattr(subgroups, "membership")
+    return subgroups if is_read else res.subgroups(subgroups)
 
 
 def forest_table(

@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
 from ebglm.core.posterior import LIMITS, UnitPosterior
-from ebglm.design import Design, RandomTerm
+from ebglm.design import Design, Labels, RandomTerm
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import nested
 from ebglm.inference.influence import Influence
 from ebglm.inference.league import league_ranks
 from ebglm.inference.posterior import Posterior
+from ebglm.inference.refusals import refuse_method
 from ebglm.inference.results import EBResults
 from ebglm.inference.shrinkage import ShrinkageResults
 from ebglm.inference.summary import Summary
@@ -42,10 +43,16 @@ class LatentResults(ShrinkageResults, EBResults):
         What the ``obs`` limits of a prediction are for: a new "true effect", or a new "row".
     max_tau2 : float
         The largest tau2 that the model can be given.
+    rate_range : tuple or None
+        The range of the units' true values, if they are rates and not on the coefficients' scale.
     """
 
     predicts: ClassVar[str] = "true effect"
     max_tau2: ClassVar[float] = 1e300
+    rate_range: tuple[float, float] | None = None
+
+    if not TYPE_CHECKING:  # which would then accept any name
+        __getattr__ = refuse_method
 
     # What a solver supplies. ``new`` is None for the fitted rows.
 
@@ -97,6 +104,11 @@ class LatentResults(ShrinkageResults, EBResults):
         """Each unit's weight in the regression."""
         raise NotImplementedError
 
+    @property
+    def _unit_sizes(self) -> Floats | None:
+        """Each unit's trials, exposure or rows; None if the units are given as estimates."""
+        return None
+
     def get_influence(self) -> Influence:
         """Refit without each unit in turn, or each group of the first random term.
 
@@ -107,6 +119,13 @@ class LatentResults(ShrinkageResults, EBResults):
         raise NotImplementedError
 
     # What is written on that.
+
+    @property
+    def _unit_of_rows(self) -> Labels:
+        design = self._design
+        if self._unit_index(design) is design.index:
+            return Labels(np.arange(len(design.index)), design.index)
+        return design.random[0].groups if design.random else design.labels["groups"]
 
     def _effect(self, group: str | None, term: str | None = None) -> tuple[str, str]:
         """A random effect by its names, or the first."""
@@ -158,7 +177,8 @@ class LatentResults(ShrinkageResults, EBResults):
     ) -> pd.DataFrame:
         """Each group's shrunken departure from the level above it: lme4's ``ranef``, with limits.
 
-        This is what a league table should rank.
+        This is what a league table should rank. With random terms they rest on the normal prior,
+        whatever the prior of `shrunken`.
 
         Parameters
         ----------

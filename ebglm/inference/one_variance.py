@@ -14,14 +14,16 @@ from ebglm.core.mixture import Beliefs, Mixture
 from ebglm.core.posterior import UnitPosterior
 from ebglm.design import Design
 from ebglm.exceptions import check_choice
+from ebglm.inference.areas import AreaResults
 from ebglm.inference.covariance import critical_value
 from ebglm.inference.influence import Influence, influence
-from ebglm.inference.latent import ROWS, LatentResults
+from ebglm.inference.latent import ROWS
+from ebglm.inference.review import ReviewResults
 from ebglm.inference.summary import Summary
 from ebglm.inference.transforms import Transform
 
 
-class OneVarianceResults(LatentResults):
+class OneVarianceResults(ReviewResults, AreaResults):
     """A regression whose units have normal deviations from it, of variance ``tau2``."""
 
     @cached_property

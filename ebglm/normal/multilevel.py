@@ -23,7 +23,7 @@ from ebglm.inference.multilevel.results import EBMultilevelResults
 from ebglm.normal.replicated import Replicated, errors_of
 from ebglm.normal.results import EBNormalResultsWrapper
 from ebglm.normal.sampling import check_same_errors, known_variance
-from ebglm.normal.shape import PriorShapeResults
+from ebglm.normal.shared import KnownErrorsResults
 from ebglm.storage import stored
 
 
@@ -110,7 +110,7 @@ def fit_multilevel(
     return EBNormalMultilevelResults._of(model, fitting, fit)
 
 
-class EBNormalMultilevelResults(EBMultilevelResults, PriorShapeResults):
+class EBNormalMultilevelResults(EBMultilevelResults, KnownErrorsResults):
     """What ``EBNormalRegression.fit`` returns for random terms or ``covariance=``.
 
     Under REML ``llf`` is that of orthonormal error contrasts, as in metafor.
@@ -197,6 +197,9 @@ class EBNormalMultilevelResults(EBMultilevelResults, PriorShapeResults):
         shares = {f"i2[{name}]": 100 * own / total for name, own in by_level.items()}
         measures = {"q": q, "q_df": self.df_resid, "q_pvalue": special.chdtrc(self.df_resid, q)}
         return pd.Series(measures | {"i2": sum(shares.values())} | shares, name="heterogeneity")
+
+    def _i2_and_q(self) -> tuple[float, float]:
+        return tuple(self.heterogeneity()[["i2", "q"]])
 
     def _restricted_fit(self, restricted: Any) -> tuple[float, list[int]]:
         check_same_errors(self, restricted)

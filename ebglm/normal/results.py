@@ -19,14 +19,14 @@ from ebglm.core.mixture import Beliefs
 from ebglm.design import Design
 from ebglm.exceptions import check_choice
 from ebglm.inference import Covariance, EBResultsWrapper, Summary, Transform
+from ebglm.inference.pooling import MEASURES
 from ebglm.normal import checks
-from ebglm.normal.areas import AreaResults
-from ebglm.normal.heterogeneity import Heterogeneity, heterogeneity
+from ebglm.normal.heterogeneity import Heterogeneity, heterogeneity, i2_and_q
 from ebglm.normal.priors import PriorChoice
 from ebglm.normal.replicated import Replicated, VarianceChoice, errors_of
-from ebglm.normal.review import ReviewResults
+from ebglm.normal.review import MissingStudyResults
 from ebglm.normal.sampling import check_same_errors, doubts, known_variance
-from ebglm.normal.shape import PriorShapeResults
+from ebglm.normal.shared import KnownErrorsResults
 from ebglm.storage import stored
 
 FLAG_BELOW = 0.1  # the adjusted p-value at which the summary names a discordant unit
@@ -59,7 +59,7 @@ class NormalFit:
     converged = True  # every search is bracketed
 
 
-class EBNormalResults(PriorShapeResults, ReviewResults, AreaResults):
+class EBNormalResults(MissingStudyResults, KnownErrorsResults):
     """What ``EBNormalRegression.fit`` returns."""
 
     _title = "Empirical Bayes Normal Regression Results"
@@ -130,6 +130,17 @@ class EBNormalResults(PriorShapeResults, ReviewResults, AreaResults):
         of tau2 that the moderators explain, is NaN if there are none or no constant.
         """
         return pd.Series(dataclasses.asdict(self._heterogeneity), name="heterogeneity")
+
+    def _i2_and_q(self) -> tuple[float, float]:
+        return i2_and_q(self._analysis, self.tau2)
+
+    def _measure(self, rows: Ints, place: int) -> dict[str, float]:
+        """One study is its own mean, with no heterogeneity unless that is known."""
+        if len(rows) > 1 or self.df_model:
+            return super()._measure(rows, place)
+        tau2, (row,) = self._known_tau2 or 0.0, rows
+        own = self._design.endog[row], np.sqrt(self.model.variance[row] + tau2)
+        return dict(zip(MEASURES, (1, *own, np.inf, tau2, 0, 0), strict=True))
 
     def _restricted_llf(self, restricted: Any) -> float:
         check_same_errors(self, restricted)

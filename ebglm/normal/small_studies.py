@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,37 +12,9 @@ from ebglm.core.gaussian.analysis import GaussianAnalysis
 from ebglm.exceptions import ConvergenceWarning, warn
 from ebglm.inference import Transform, critical_value, make_table
 from ebglm.inference.marginal import TESTS
-from ebglm.inference.summary import p_text
+from ebglm.inference.review import SmallStudyTest as SmallStudyTest  # where 0.2.0 pickled it
 
 MOST_TRIMS = 100
-
-
-@dataclass(frozen=True, repr=False)
-class SmallStudyTest:
-    """What ``small_study_test`` returns.
-
-    Attributes
-    ----------
-    fit : EBNormalResults
-        The regression. Its intercept is the estimate for a study of infinite size.
-    """
-
-    fit: Any
-
-    def _last(self, name: str) -> float:
-        return float(np.asarray(getattr(self.fit, name))[-1])
-
-    slope = property(lambda self: self._last("params"), doc="Of the estimates on imprecision.")
-    statistic = property(lambda self: self._last("tvalues"), doc="The slope over its error.")
-    df = property(lambda self: self._last("df"), doc="Infinite for a normal reference.")
-    pvalue = property(lambda self: self._last("pvalues"), doc="Two-sided.")
-
-    def __repr__(self) -> str:
-        test = "z" if np.isinf(self.df) else f"t({self.df:.1f})"
-        return (
-            f"Regression on {self.fit.model.exog_names[-1]}: slope {self.slope:.3g}, "
-            f"{test} = {self.statistic:.2f}, {p_text(self.pvalue)}"
-        )
 
 
 @dataclass(frozen=True, repr=False)

@@ -44,7 +44,8 @@ def funnel(
     alpha : float or list of float, optional
         The share of units expected outside each funnel: 0.05, and with ``volume`` also 0.002.
     transform : callable, optional
-        A monotone function of the estimates. With ``np.exp`` their axis is logarithmic.
+        A monotone function of the estimates. With ``np.exp`` their axis is logarithmic. `EBGLM`'s
+        are rates, which may change their units; for its ratios see `league`.
     volume : str or Series, optional
         Each unit's number of cases, for the horizontal axis. The funnels are then for a unit whose
         cases vary as is typical. Units are marked as outside by their own standard errors, and
@@ -69,6 +70,8 @@ def funnel(
     moderated, by_volume = bool(getattr(res, "df_model", 0)), volume is not None
     if (contours or filled is not None) and (moderated or by_volume):
         raise ValueError("contours= and filled= are for a model without moderators, and no volume.")
+    if transform is not None and getattr(res, "rate_range", None):
+        _check_transform_of_rates(transform, moderated)
     alphas = np.sort(np.atleast_1d([0.05, 0.002][: 1 + by_volume] if alpha is None else alpha))
     critical = [critical_value(each) for each in alphas]
     own = res.unshrunken(alphas[0])
@@ -143,6 +146,15 @@ def funnel(
     return canvas.finish(
         ax, *turned(label or (f"Residual of {name}" if moderated else name), other)
     )
+
+
+def _check_transform_of_rates(transform: Callable[[Floats], Any], moderated: bool) -> None:
+    """Rates are not on the link's scale, and their residuals can only change their units."""
+    if transform is np.exp or (moderated and not np.isclose(transform(np.zeros(1)), 0).all()):
+        raise ValueError(
+            "This funnel shows rates or their differences, not the link's scale. Leave out "
+            "transform=, or for ratios use plots.league(res, transform=np.exp)."
+        )
 
 
 def _is_lopsided(own: pd.DataFrame) -> Bools:

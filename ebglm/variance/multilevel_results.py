@@ -258,6 +258,23 @@ class EBVarianceMultilevelResults(VarianceResults, EBMultilevelResults):
             )
         return super()._own_coefficients(group, new)
 
+    def _predict_areas(self, areas: pd.DataFrame, alpha: float) -> Floats:
+        """As in `shrunken`, an area's mean leaves out its rows' errors, finer and crossed terms."""
+        (exog, _, random), solved = self._rows_of(areas, True), self._whole
+        units, labels = solved.problem.design.random[0], Labels(np.arange(len(areas)), areas.index)
+        holding, terms = solved.holding(units.groups), []
+        for i, term in enumerate(random):
+            groups = labels if term.name == units.name else term.groups
+            terms.append(replace(term, groups=groups, exog=term.exog * (i in holding)))
+        places, ratio = labels.among(units.groups.levels), solved._ratios(units.groups)
+        ratio = None if ratio is None else np.where(places >= 0, ratio[places], 1)
+        values, complete = np.full((4, len(areas)), np.nan), ~np.isnan(exog).any(axis=1)
+        for target, chosen in {"units": places >= 0, "new units": places < 0}.items():
+            if (rows := np.flatnonzero(chosen & complete)).size:
+                means = replace(self._known_means(exog, tuple(terms), rows, ratio), target=target)
+                values[:, rows] = means.limits(alpha, "corrected")
+        return values
+
     def _unit_weights(self) -> Floats:
         return np.bincount(self._problem.terms[0].codes, super()._unit_weights()).astype(float)
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, cast
 
 import numpy as np
+import pandas as pd
 
 from ebglm.arrays import Floats
 from ebglm.core.deletions import WorkingModel, refit_each
@@ -13,9 +14,9 @@ from ebglm.core.posterior import UnitPosterior
 from ebglm.core.variances.prior import Spread
 from ebglm.design import Design
 from ebglm.inference import EBResultsWrapper, Summary, Transform, critical_value
+from ebglm.inference.areas import AreaResults
 from ebglm.inference.contrasts import contrast_df
 from ebglm.inference.influence import Influence, influence
-from ebglm.inference.latent import LatentResults
 from ebglm.storage import stored
 from ebglm.variance import link as linked
 from ebglm.variance.data import GroupedData, group_name
@@ -87,7 +88,7 @@ class EBVarianceWLSResults(VarianceResults):
         return np.full((1, 1), self._fit.tau2 or 0.0)
 
     @cached_property
-    def _with_levels(self) -> LatentResults:
+    def _with_levels(self) -> AreaResults:
         if self._options.between is False or self.estimator != "iterated":
             raise ValueError(
                 'Shrunken levels need the default estimator, and between="auto" or True.'
@@ -113,6 +114,9 @@ class EBVarianceWLSResults(VarianceResults):
 
     def _profile_loglike(self, tau2: Floats) -> Floats:
         return self._with_levels._profile_loglike(tau2)
+
+    def _predict_areas(self, areas: pd.DataFrame, alpha: float) -> Floats:
+        return self._with_levels._predict_areas(areas, alpha)
 
     # Other fits.
 

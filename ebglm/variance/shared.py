@@ -10,14 +10,15 @@ from ebglm.arrays import Floats, Ints
 from ebglm.core.variances.replicates import Replicates
 from ebglm.design import Design
 from ebglm.inference import Prediction, Summary
-from ebglm.inference.latent import LatentResults
+from ebglm.inference.areas import AreaResults
+from ebglm.inference.review import ReviewResults
 from ebglm.variance.diagnostics import Significance
 from ebglm.variance.fitting import Options
 from ebglm.variance.moderation import PriorResults
 from ebglm.variance.own_means import OwnMeanResults
 
 
-class VarianceResults(PriorResults, OwnMeanResults, LatentResults):
+class VarianceResults(PriorResults, OwnMeanResults, ReviewResults, AreaResults):
     """A fitted `EBVarianceWLS`. Its units are the groups' true means.
 
     Attributes
@@ -64,6 +65,17 @@ class VarianceResults(PriorResults, OwnMeanResults, LatentResults):
     @property
     def _ties(self) -> int:
         return int(self._spread.tied.sum())
+
+    @property
+    def _unit_sizes(self) -> Floats:
+        return np.bincount(self._unit_of_rows.codes, self._design.numbers.get("nobs")).astype(float)
+
+    def _fit_of(self, design: Design) -> Any:
+        """Levels that were fitted stay, so rows that cannot estimate them are refused."""
+        fit = self.model._from_design(design).fit(**vars(self._options))
+        if self.between and not fit.between:
+            raise ValueError("The groups' levels cannot be estimated beside these coefficients.")
+        return fit
 
     def _lack_of_fit(self) -> Significance | str:
         """The test, or the reason why there is none."""

@@ -165,10 +165,11 @@ def test_an_option_for_one_level_is_refused(model, options):
         model().fit(**options)
 
 
-def test_what_assumes_independent_rows_is_absent_or_refused():
+def test_what_assumes_independent_rows_is_refused():
     res, data = review().fit(), frame("three_levels")
-    for name in ("subgroups", "cumulative", "small_study_test", "trim_and_fill", "selection_model"):
-        assert not hasattr(res, name)
+    for name in ("trim_and_fill", "selection_model"):
+        with pytest.raises(ValueError, match="independent estimates"):
+            getattr(res, name)()
     with pytest.raises(ValueError, match="has several effects"):
         cohort().fit(tau2=1)
     with pytest.raises(ValueError, match="same covariance="):
