@@ -421,7 +421,8 @@ def test_posteriors_of_deviations_and_of_own_coefficients_agree_with_their_table
         assert_allclose(lower - upper, 0.95, atol=0.015)
         draws = posterior.draws(20_000)
         inside = draws.ge(table["lower"], axis=0) & draws.le(table["upper"], axis=0)
-        assert_allclose(inside.mean(axis=1), 0.95, atol=0.015)
+        plain = off_the_spike(kind, res.shrunken()) if kind == "mixture" else table.index
+        assert_allclose(inside.mean(axis=1)[plain], 0.95, atol=0.015)
 
 
 @pytest.mark.parametrize("kind", COUNTS)

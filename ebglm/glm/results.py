@@ -13,7 +13,6 @@ from ebglm.core.exact.survey import ExactAnalysis
 from ebglm.core.exact.units import ExactUnits
 from ebglm.design import Design
 from ebglm.glm.fitting import ExactRecord, Wording
-from ebglm.inference import Summary
 from ebglm.inference.nested import chi_square_tail, count_parameters
 from ebglm.inference.one_variance import OneVarianceResults
 
@@ -98,7 +97,3 @@ class ExactResults(OneVarianceResults):
             f"Informative {self._wording.units.title()}": self._fit.informative,
         }
         return {name: value for name, value in facts.items() if not np.isnan(value)}
-
-    def _add_variances(self, summary: Summary, alpha: float) -> None:
-        if self.tau2 == 0 and self._known_tau2 is None:
-            summary.add_note("tau2 is 0, its boundary, so every estimate lies on the regression.")

@@ -1,13 +1,14 @@
 """The results of a regression with random effects, whichever solver fitted it."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
+from ebglm.core.deletions import WorkingModel
 from ebglm.core.posterior import LIMITS, UnitPosterior
 from ebglm.design import Design, Labels, RandomTerm
 from ebglm.exceptions import check_alpha, check_choice
@@ -59,7 +60,7 @@ class LatentResults(ShrinkageResults, EBResults):
     @property
     def _effect_names(self) -> dict[str, list[str]]:
         """By grouping, the names of its random effects."""
-        raise NotImplementedError
+        return {ROWS: ["Intercept"]}
 
     @property
     def _terms(self) -> tuple[RandomTerm, ...]:
@@ -86,7 +87,7 @@ class LatentResults(ShrinkageResults, EBResults):
         raise NotImplementedError
 
     def _random_covariance(self, group: str) -> Floats:
-        raise NotImplementedError
+        return np.full((1, 1), self._fit.tau2 or 0.0)
 
     def _variance_limits(self, group: str, term: str, alpha: float, method: str | None) -> Floats:
         """``method`` is "q-profile" or "profile", or None for the one that the fit calls for."""
@@ -96,13 +97,17 @@ class LatentResults(ShrinkageResults, EBResults):
         """Up to a constant."""
         raise NotImplementedError
 
-    def _restricted_fit(self, restricted: Any) -> tuple[float, list[int]]:
-        """A smaller model's log-likelihood under this fit's choices, and its `_theta_sizes`."""
+    def _restricted_llf(self, restricted: Any) -> float:
+        """A smaller model's log-likelihood under this fit's choices."""
+        raise NotImplementedError
+
+    @cached_property
+    def _working(self) -> WorkingModel:
         raise NotImplementedError
 
     def _unit_weights(self) -> Floats:
         """Each unit's weight in the regression."""
-        raise NotImplementedError
+        return 1 / self._working.total
 
     @property
     def _unit_sizes(self) -> Floats | None:
@@ -368,7 +373,9 @@ class LatentResults(ShrinkageResults, EBResults):
         nested.check_random_nested(self._terms, restricted.model.design.random)
         if self._known_tau2 not in (None, restricted._known_tau2):
             raise ValueError("This fit fixes tau2, so the restricted one must fix it there too.")
-        llf, sizes = self._restricted_fit(restricted)
+        llf, sizes = self._restricted_llf(restricted), restricted._theta_sizes
+        if self.predicts == "row" and not self._terms:  # its refit has no levels, as this has none
+            sizes = sizes[: len(self._theta_sizes)]
         on_boundary = sum(sizes) < sum(self._theta_sizes) and not restricted._known_tau2
         dropped = nested.count_parameters(self._theta_sizes) - nested.count_parameters(sizes)
         if dropped < 0 or (df := len(constraints) + dropped) < 1:

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from ebglm.arrays import Floats
 from ebglm.core.analysis import Analysis
-from ebglm.core.deletions import Deletions, WorkingModel
+from ebglm.core.deletions import Deletions
 from ebglm.core.derived import KnownByLimits
 from ebglm.core.mixture import Beliefs, Mixture
 from ebglm.core.posterior import UnitPosterior
@@ -17,7 +16,6 @@ from ebglm.exceptions import check_choice
 from ebglm.inference.areas import AreaResults
 from ebglm.inference.covariance import critical_value
 from ebglm.inference.influence import Influence, influence
-from ebglm.inference.latent import ROWS
 from ebglm.inference.review import ReviewResults
 from ebglm.inference.summary import Summary
 from ebglm.inference.transforms import Transform
@@ -28,10 +26,6 @@ class OneVarianceResults(ReviewResults, AreaResults):
 
     @cached_property
     def _analysis(self) -> Analysis:
-        raise NotImplementedError
-
-    @cached_property
-    def _working(self) -> WorkingModel:
         raise NotImplementedError
 
     @cached_property
@@ -47,10 +41,6 @@ class OneVarianceResults(ReviewResults, AreaResults):
         return design.exog
 
     @property
-    def _effect_names(self) -> dict[str, list[str]]:
-        return {ROWS: ["Intercept"]}
-
-    @property
     def _theta_sizes(self) -> list[int]:
         return [1] if self._known_tau2 is None else []
 
@@ -59,16 +49,10 @@ class OneVarianceResults(ReviewResults, AreaResults):
         """The variance of the true effects about the regression."""
         return self._fit.tau2
 
-    def _random_covariance(self, group: str) -> Floats:
-        return np.full((1, 1), self.tau2)
-
     @property
     def row_weights(self) -> Floats:
         """The weight of each row in the regression: one over its variance about it."""
         return 1 / (self.model.variance + self.tau2)
-
-    def _unit_weights(self) -> Floats:
-        return 1 / self._working.total
 
     def _beliefs(self) -> Beliefs:
         """The posterior of the prior, as it was stored or from the data."""
@@ -139,12 +123,6 @@ class OneVarianceResults(ReviewResults, AreaResults):
     def _profile_loglike(self, tau2: Floats) -> Floats:
         return self._analysis.loglike(self.method, tau2)
 
-    def _restricted_fit(self, restricted: Any) -> tuple[float, list[int]]:
-        return self._restricted_llf(restricted), restricted._theta_sizes
-
-    def _restricted_llf(self, restricted: Any) -> float:
-        raise NotImplementedError
-
     def get_influence(self) -> Influence:
         index, names = self._unit_index(self._design), self.model.exog_names
         return influence(self._working, self._deletions, index, names, self._bse_at)
@@ -152,6 +130,10 @@ class OneVarianceResults(ReviewResults, AreaResults):
     def _bse_at(self, tau2: Floats) -> Floats:
         """The plug-in standard errors (n x p) from all the units, at other values of tau2."""
         return np.linalg.norm(self._analysis.profile.at(tau2[None]).root[0], axis=2)
+
+    def _add_variances(self, summary: Summary, alpha: float) -> None:
+        if self.tau2 == 0 and self._known_tau2 is None:
+            summary.add_note("tau2 is 0, its boundary, so every estimate lies on the regression.")
 
     def _add_units(self, summary: Summary, alpha: float, transform: Transform, remark: str) -> None:
         """Add the table of the units, with a note on their intervals."""

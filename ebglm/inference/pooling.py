@@ -17,7 +17,7 @@ from ebglm.design import Design, Labels
 from ebglm.design.rank import check_rank
 from ebglm.inference.covariance import critical_value
 from ebglm.inference.summary import p_text
-from ebglm.inference.tables import make_table
+from ebglm.inference.tables import make_table, with_limits
 from ebglm.inference.transforms import Transform
 from ebglm.progress import progress
 
@@ -94,7 +94,7 @@ def pooled_table(rows: pd.DataFrame, alpha: float, transform: Transform) -> pd.D
     with np.errstate(all="ignore"):
         pvalue = 2 * special.stdtr(df, -np.abs(estimate) / std_err)
     columns = {name: rows[name].to_numpy() for name in MEASURES[:4]}
-    columns |= {"pvalue": pvalue, "lower": estimate - half, "upper": estimate + half}
+    columns |= with_limits(estimate, half, pvalue=pvalue)
     columns |= {name: rows[name].to_numpy() for name in MEASURES[4:]}
     return make_table(columns, rows.index, transform, UNTRANSFORMED).astype({"nobs": int})
 

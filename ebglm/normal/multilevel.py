@@ -20,9 +20,9 @@ from ebglm.inference.latent import ROWS
 from ebglm.inference.multilevel.fitting import Fitting, MixedFit, check_offered
 from ebglm.inference.multilevel.problem import MOST_DENSE, Problem
 from ebglm.inference.multilevel.results import EBMultilevelResults
-from ebglm.normal.replicated import Replicated, errors_of
+from ebglm.normal.replicated import errors_of
 from ebglm.normal.results import EBNormalResultsWrapper
-from ebglm.normal.sampling import check_same_errors, known_variance
+from ebglm.normal.sampling import known_variance
 from ebglm.normal.shared import KnownErrorsResults
 from ebglm.storage import stored
 
@@ -139,11 +139,6 @@ class EBNormalMultilevelResults(EBMultilevelResults, KnownErrorsResults):
     def _error_variance(self) -> Floats:
         return self.model.variance
 
-    def _errors_in(self, design: Design) -> tuple[Floats, Replicated | None]:
-        """The sampling variances of some rows, and their moderation if they are estimates."""
-        replicated = self._variance_choice and Replicated.of(design, self._variance_choice)
-        return replicated.variance if replicated else known_variance(design), replicated
-
     def _likelihood_of(self, problem: Problem) -> MixedLikelihood:
         known = None if self._fit.tau2 is None else float(self._fit.top.tau2[0])
         errors = known_errors(problem.design, self._errors_in(problem.design)[0])
@@ -201,14 +196,6 @@ class EBNormalMultilevelResults(EBMultilevelResults, KnownErrorsResults):
     def _i2_and_q(self) -> tuple[float, float]:
         return tuple(self.heterogeneity()[["i2", "q"]])
 
-    def _restricted_fit(self, restricted: Any) -> tuple[float, list[int]]:
-        check_same_errors(self, restricted)
-        if not self._variance_choice:
-            return restricted.llf, restricted._theta_sizes
-        # Estimated variances depend on the formula, and the test must hold them fixed.
-        smaller = KnownErrorsModel(restricted._design, self.model.variance)
-        return smaller.fitting(self.method, restricted._known_tau2).llf, restricted._theta_sizes
-
     def _fit_without_rows(self) -> MixedFit:
         return replace(super()._fit_without_rows(), choice=self._choice_with_prior)
 
@@ -225,8 +212,9 @@ class EBNormalMultilevelResults(EBMultilevelResults, KnownErrorsResults):
             shares = self.heterogeneity()[[f"i2[{name}]" for name in levels]]
             summary.add_frame("I2 by level", pd.DataFrame({"I2 (%)": shares.to_numpy()}, levels))
         super()._add_details(summary, alpha, transform)
-        for choice in filter(None, (self._choice, self._variance_choice)):
-            summary.add_note(choice.describe())
+        for choice in self._choice, self._variance_choice:
+            if choice:
+                summary.add_note(choice.describe())
         if not self._has_row_level:
             summary.add_note("The random terms give each row an effect of its own, so tau2 is 0.")
         if self._has_rows:

@@ -25,7 +25,7 @@ from ebglm.normal.heterogeneity import Heterogeneity, heterogeneity, i2_and_q
 from ebglm.normal.priors import PriorChoice
 from ebglm.normal.replicated import Replicated, VarianceChoice, errors_of
 from ebglm.normal.review import MissingStudyResults
-from ebglm.normal.sampling import check_same_errors, doubts, known_variance
+from ebglm.normal.sampling import doubts
 from ebglm.normal.shared import KnownErrorsResults
 from ebglm.storage import stored
 
@@ -66,6 +66,7 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
     _fit: NormalFit
 
     def __init__(self, model: Any, fit: NormalFit) -> None:
+        self._variance_choice = fit.variances
         super().__init__(model._under(fit.variances), fit)
         self._prior_parameters = int(not fit.tau2_given)
 
@@ -107,8 +108,7 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
                 "them together."
             )
         else:
-            replicated = self._fit.variances and Replicated.of(new, self._fit.variances)
-            variance = replicated.variance if replicated else known_variance(new)
+            variance, replicated = self._errors_in(new)
             prior, mixture = (
                 (np.full((1, 1), self.tau2), self.params[None]),
                 self._beliefs_for_scoring(),
@@ -141,15 +141,6 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
         tau2, (row,) = self._known_tau2 or 0.0, rows
         own = self._design.endog[row], np.sqrt(self.model.variance[row] + tau2)
         return dict(zip(MEASURES, (1, *own, np.inf, tau2, 0, 0), strict=True))
-
-    def _restricted_llf(self, restricted: Any) -> float:
-        check_same_errors(self, restricted)
-        if self.model._replicated is None:
-            return restricted.llf
-        # Estimated variances depend on the formula, and the test must hold them fixed.
-        ours, known = self._analysis, restricted._known_tau2
-        smaller = GaussianAnalysis(ours.endog, restricted._design.exog, ours.variance, known)
-        return smaller.llf(smaller.fit(self.method), self.method).item()
 
     def shrunken(
         self,
@@ -259,8 +250,8 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
         reshaped = bool(self._choice and self._choice.share)
         if self._choice:
             summary.add_note(self._choice.describe())
-        if self.tau2 == 0 and not (self._fit.tau2_given or reshaped):
-            summary.add_note("tau2 is 0, its boundary, so every estimate lies on the regression.")
+        if not reshaped:
+            self._add_variances(summary, alpha)
         if self._fit.variances:
             summary.add_note(self._fit.variances.describe())
         if not self._has_rows:

@@ -1,20 +1,40 @@
 """What the results of `EBNormalRegression` share, with random terms or without."""
 
+from dataclasses import replace
 from typing import Any
 
+from ebglm.arrays import Floats
 from ebglm.design import Design
 from ebglm.inference.areas import AreaResults
 from ebglm.inference.review import ReviewResults
+from ebglm.normal.replicated import Replicated, VarianceChoice
+from ebglm.normal.sampling import check_same_errors, known_variance
 from ebglm.normal.shape import PriorShapeResults
 
 
 class KnownErrorsResults(PriorShapeResults, ReviewResults, AreaResults):
     """The units are the rows."""
 
+    _variance_choice: VarianceChoice | None
+
+    def _errors_in(self, design: Design) -> tuple[Floats, Replicated | None]:
+        """The sampling variances of some rows, and their moderation if they are estimates."""
+        replicated = Replicated.of(design, choice) if (choice := self._variance_choice) else None
+        return replicated.variance if replicated else known_variance(design), replicated
+
+    def _restricted_llf(self, restricted: Any) -> float:
+        check_same_errors(self, restricted)
+        if not self._variance_choice:
+            return restricted.llf
+        # Estimated variances depend on the formula, and the test must hold them fixed.
+        design = replace(restricted._design, numbers={"variance": self.model.variance})
+        model = self.model._from_design(replace(design, sources={"variance": "variance"}))
+        return model.fit(self.method, "plugin", tau2=restricted._known_tau2).llf
+
     def _fit_of(self, design: Design) -> Any:
         """Only all the rows keep the prior's shape, which does not affect a pooled estimate."""
         options = {"prior": self._fit.prior if design.endog is self._design.endog else "normal"}
-        if "nobs" in design.numbers:
-            options["own_spread"] = self.model._replicated.choice.own_spread
+        if self._variance_choice and "nobs" in design.numbers:
+            options["own_spread"] = self._variance_choice.own_spread
         model = self.model._from_design(design)
         return model.fit(self.method, self.cov_type, tau2=self._known_tau2, **options)

@@ -291,7 +291,7 @@ class EBVarianceMultilevelResults(VarianceResults, EBMultilevelResults):
     def _fitting_of(self, design: Design) -> Fitting:
         return fit_levels(GroupedData(design), self._options, self._errors.guard)[0].fitting
 
-    def _restricted_fit(self, restricted: Any) -> tuple[float, list[int]]:
+    def _restricted_llf(self, restricted: Any) -> float:
         """The smaller model is fitted again, with this one's residual variances."""
         if not self.model.design.random:
             self._check_same_groups(restricted)
@@ -305,7 +305,7 @@ class EBVarianceMultilevelResults(VarianceResults, EBMultilevelResults):
         ours, criterion = self._likelihood, self._fit.criterion
         top = ours.loglike([each[None] for each in ours.theta_at(self._fit.top)], criterion)[0]
         gap = top - ours.count(criterion) * np.log(self._fit.coordinates.unit) - fitting.llf
-        return self.llf - gap, restricted._theta_sizes
+        return self.llf - gap
 
     def _fit_without_rows(self) -> MixedFit:
         errors = replace(self._errors, lack_of_fit=self._lack_of_fit())

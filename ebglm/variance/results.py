@@ -71,9 +71,6 @@ class EBVarianceWLSResults(VarianceResults):
             return 1 / self._prior.moderate(spread.squares, self._replicates.nobs)
         return 1 / spread.working(self._prior, self.own_share)
 
-    def _unit_weights(self) -> Floats:
-        return 1 / self._working.total
-
     # There are no random effects, but files of formats 1 and 2 could fit them on demand.
 
     @property
@@ -83,9 +80,6 @@ class EBVarianceWLSResults(VarianceResults):
     @property
     def _theta_sizes(self) -> list[int]:
         return [1] * (self.between and self._known_tau2 is None)
-
-    def _random_covariance(self, group: str) -> Floats:
-        return np.full((1, 1), self._fit.tau2 or 0.0)
 
     @cached_property
     def _with_levels(self) -> AreaResults:
@@ -124,12 +118,11 @@ class EBVarianceWLSResults(VarianceResults):
         """A plug-in fit to other data, under the choices that this one made."""
         return linked.fit(data, replace(self._options, cov_type="plugin"), self._fit.guard)
 
-    def _restricted_fit(self, restricted: Any) -> tuple[float, list[int]]:
+    def _restricted_llf(self, restricted: Any) -> float:
         if self.between:
-            llf, sizes = self._with_levels._restricted_fit(restricted)
-            return self.llf - self._with_levels.llf + llf, sizes
+            return self.llf - self._with_levels.llf + self._with_levels._restricted_llf(restricted)
         self._check_same_groups(restricted)
-        return self._refit(GroupedData(restricted._design, self.model._data.plain)).llf, []
+        return self._refit(GroupedData(restricted._design, self.model._data.plain)).llf
 
     @cached_property
     def _working(self) -> WorkingModel:
