@@ -26,8 +26,10 @@ UNTRANSFORMED = ("nobs", "std_err", "df", "pvalue", "tau2", "i2", "q")
 
 
 def with_columns(design: Design, exog: Floats, names: list[str]) -> Design:
-    """The same rows, under another regression that keeps the constant if there was one."""
+    """The same rows, under a regression that keeps any constant; refused if short of rank."""
     check_rank(exog, names)
+    for term in design.random:
+        check_rank(term.exog, term.exog_names)
     terms = {name: [place] for place, name in enumerate(names)}
     return replace(design, exog=exog, exog_names=names, terms=terms, coding=None)
 

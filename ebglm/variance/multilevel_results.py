@@ -77,11 +77,9 @@ class EBVarianceMultilevelResults(VarianceResults, EBMultilevelResults):
     def _theta_sizes(self) -> list[int]:
         return super()._theta_sizes[self._known_tau2 is not None :]
 
-    def _data_of(self, design: Design) -> GroupedData:
-        return self.model._data if design is self.model.design else GroupedData(design)
-
     def _problem_of(self, design: Design) -> Problem:
-        return self._problem_in(self._data_of(design), self._fit.coordinates, self.params)
+        data = self.model._data if design is self.model.design else GroupedData(design)
+        return self._problem_in(data, self._fit.coordinates, self.params)
 
     def _problem_in(self, data: GroupedData, coordinates: Coordinates, params: Floats) -> Problem:
         if not has_one_level(data.design):

@@ -67,6 +67,13 @@ def test_one_study_takes_its_variances_from_all():
     assert_allclose(table.loc[12, MEAN], expected, rtol=1e-4)
 
 
+def test_studies_that_lack_an_outcome_still_get_a_row():
+    data = EFFECTS.query("study <= 8 and (study > 3 or outcome == 'a')")
+    table = review(data, "yi ~ 1 + (0 + outcome | study)").fit(cov_type="plugin").cumulative()
+    joint = review(data, "yi ~ I(study > 3) + (0 + outcome | study)").fit(cov_type="plugin")
+    assert_allclose(table.loc[3, MEAN], joint.summary_frame().loc["Intercept", MEAN], rtol=1e-4)
+
+
 def test_correlated_errors_are_added_together():
     data = EFFECTS.query("study <= 6")
     blocks = [
