@@ -10,9 +10,6 @@ JEFFREYS_DF = 2
 UNITS_TAPER, NEW_UNITS_TAPER = 9.0, 100.0
 # With random slopes all of them do, past this mean variance of the effects.
 SLOPES_TAPER = 25.0
-# Study "glm": the odds ratio model uses a baseline below this p-value, if it moves the coefficients
-# by so many standard errors and multiplies those by less than the last.
-BASELINE_LEVEL, BASELINE_LEAST_SHIFT, BASELINE_MOST_LOSS = 0.5, 0.25, 3.0
 # Study "glm": EBGLM allows for half the dispersion within units at this p-value, and for none at
 # twice it. A first stage allows for it below this, if it multiplies the variance by the second.
 DISPERSION_LEVEL, LEAST_DISPERSION = 0.15, 1.05

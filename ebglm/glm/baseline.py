@@ -13,7 +13,6 @@ import numpy as np
 from scipy import optimize, special
 
 from ebglm.arrays import Floats, square_root
-from ebglm.core.constants import BASELINE_LEAST_SHIFT, BASELINE_LEVEL, BASELINE_MOST_LOSS
 from ebglm.core.exact.family import CountUnits
 from ebglm.core.exact.likelihood import UnitLikelihood
 from ebglm.core.exact.newton import Basis
@@ -138,13 +137,38 @@ def slope_pvalue(fitted: ExactFit, covariance: Covariance) -> float:
     return float(2 * special.stdtr(covariance.df(last), -statistic)[0])
 
 
-def is_needed(plain: ExactFit, fitted: ExactFit, pvalue: float) -> bool:
-    """Whether there is a hint of a slope, it moves the coefficients, and they stay determined."""
-    root = plain.root[0, 0]
-    shift = np.linalg.solve(root, fitted.params[0, 0, :-1] - plain.params[0, 0])
-    loss = np.linalg.norm(np.linalg.solve(root, fitted.root[0, 0, :-1]), 2)
-    matters = np.linalg.norm(shift) > BASELINE_LEAST_SHIFT and loss < BASELINE_MOST_LOSS
-    return bool(pvalue < BASELINE_LEVEL and matters)
+def with_possible_bias(fields: dict[str, Any], profile: ExactProfile, cells: Floats) -> dict:
+    """The fields of a conditional fit, with the square of its bias added to its covariance.
+
+    The bias is the score's slope, times the lean of the informative tables toward high scores. The
+    slope is one Newton step from 0, under a normal prior whose variance is that of a new table.
+    """
+    exog, covariance, beliefs = profile.exog, fields["covariance"], fields["beliefs"]
+    scores, nodes = BaselineScore.learn(cells, exog).of(cells, exog), beliefs.new_units
+    mean, tau2 = (exog @ fields["params"])[:, None], np.array([fields["tau2"]])
+    pulls, bends = marginal(profile.units, mean, tau2)[1:3, :, 0]
+    roots = np.sqrt(np.maximum(-bends, 0))
+    lean = np.linalg.lstsq(roots[:, None] * exog, roots * scores)[0]
+    rest = scores - exog @ lean
+    prior = nodes.weights[0] @ nodes.tau2[0]
+    left = prior / (1 + prior * np.sum((roots * rest) ** 2))
+    bias = (np.sqrt((left * pulls @ rest) ** 2 + left) * lean)[:, None]
+    note = " They also allow for odds ratios that may go with the tables' overall risks."
+    widened = np.concatenate([nodes.root, np.broadcast_to(bias, (*nodes.params.shape, 1))], -1)
+    return fields | {
+        "covariance": _with_error(
+            replace(covariance, description=covariance.description + note), bias
+        ),
+        "beliefs": Beliefs(beliefs.units, replace(nodes, root=square_root(widened))),
+    }
+
+
+def _with_error(covariance: Covariance, root: Floats) -> Covariance:
+    """With a further error, of a known covariance, in the leading coefficients."""
+    more = {"root": np.column_stack([root, covariance.root[: len(root)]])}
+    if isinstance(covariance, CorrectedCovariance):
+        more["slope"] = np.pad(covariance.slope, (root.shape[1], 0))
+    return replace(covariance, **more)
 
 
 def _sampling_root(exog: Floats) -> Floats:
@@ -165,9 +189,6 @@ def _square(roots: Floats, slopes: Floats, exog: Floats) -> Floats:
 def without_score(fields: dict[str, Any], fitted: ExactFit, exog: Floats) -> dict[str, Any]:
     """The fields of a record, averaged over the score. The units' beliefs keep it."""
     slope, covariance, beliefs = fields["params"][-1], fields["covariance"], fields["beliefs"]
-    more = {"root": np.column_stack([slope * _sampling_root(exog), covariance.root[:-1]])}
-    if isinstance(covariance, CorrectedCovariance):
-        more["slope"] = np.pad(covariance.slope, (exog.shape[1], 0))
     nodes = beliefs.new_units
     squares = nodes.params[..., -1] ** 2 + np.sum(nodes.root[..., -1, :] ** 2, axis=-1)
     root = _square(nodes.root[0, :, :-1], np.sqrt(squares[0]), exog)[None]
@@ -176,7 +197,7 @@ def without_score(fields: dict[str, Any], fitted: ExactFit, exog: Floats) -> dic
     along = 2 * slope * np.linalg.norm(fitted.root[0, 0, -1])
     return fields | {
         "params": fields["params"][:-1],
-        "covariance": replace(covariance, **more),
+        "covariance": _with_error(covariance, slope * _sampling_root(exog)),
         "tau2": whole_variance(fitted),
         "tau2_se": float(np.hypot(along, left_se * (1 + 2 * slope * fitted.drift[0, -1]))),
         "beliefs": Beliefs(beliefs.units, new_units),

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ebglm import design as designs
-from ebglm.core.exact.profile import ExactFit, ExactProfile
+from ebglm.core.exact.profile import ExactProfile
 from ebglm.core.exact.survey import ExactAnalysis
 from ebglm.core.fourfold import empirical_logit, logit_variance
 from ebglm.design import Design
@@ -183,9 +183,10 @@ class EBOddsRatioRegression(EBModel):
             Take the prior variance as known. With 0 this is conditional logistic regression, or a
             common odds ratio.
         baseline : {"auto", True, False}
-            Whether a table's odds ratio may go with its overall risk. "auto" allows for that if
-            the data hint at it and it moves the coefficients, unless ``cov_type`` is "plugin" or
-            ``tau2`` is given. False is the conditional fit.
+            Whether a table's odds ratio may go with its overall risk. "auto" keeps the conditional
+            estimates, and widens the limits by the bias that this could give them, unless
+            ``cov_type`` is "plugin" or ``tau2`` is given. True fits that relation, and False
+            ignores it.
 
         Returns
         -------
@@ -194,41 +195,34 @@ class EBOddsRatioRegression(EBModel):
         method, cov_type = fitting.read_options(method, cov_type)
         check_choice("baseline", baseline, ("auto", True, False))
         known = read_tau2(tau2, ExactProfile.most_tau2)
-        if baseline == "auto" and (cov_type == "plugin" or known is not None):
-            baseline = False
-        if baseline and known is not None:
+        joint = baseline not in (False, "auto")
+        if joint and known is not None:
             raise ValueError("The baseline's slope is part of tau2, so give one or the other.")
         profile = self._profile()
         analysis = ExactAnalysis(profile, known)
         fitted = fitting.estimate(analysis, method, WORDING)
-        fields = None
-        if baseline:
-            plain = fitted if baseline == "auto" else None
-            fields = self._with_baseline(profile, method, cov_type, plain)
-        fields = fields or fitting.describe(analysis, fitted, method, cov_type, WORDING)
+        if joint:
+            fields = self._with_baseline(profile, method, cov_type)
+        else:
+            fields = fitting.describe(analysis, fitted, method, cov_type, WORDING)
+        if baseline == "auto" and cov_type != "plugin" and known is None:
+            fields = baselines.with_possible_bias(fields, profile, self.cells)
         results = EBOddsRatioResults(self, OddsRatioFit(nobs=len(self.endog), **fields))
         results._profile = profile
         return results._wrapped()
 
-    def _with_baseline(
-        self, profile: ExactProfile, method: str, cov_type: str, plain: ExactFit | None
-    ) -> dict[str, Any] | None:
-        """The fields of the fit with a baseline; None if a given ``plain`` fit will do."""
+    def _with_baseline(self, profile: ExactProfile, method: str, cov_type: str) -> dict[str, Any]:
+        """The fields of the fit with a baseline."""
         score = BaselineScore.learn(self.cells, self.exog)
         analysis = BaselineAnalysis(profile.units, self.exog, score.of(self.cells, self.exog))
         fitted = analysis.fit(method) if analysis.is_estimable else None
         if fitted is None or baselines.whole_variance(fitted) > 0.999 * profile.most_tau2:
-            if plain is not None:
-                return None
             raise ValueError(
                 "The tables are too few or too sparse to show how their odds ratios go with their "
                 "risks. Leave out baseline=True."
             )
-        covariance = fitting.covariance_of(analysis, fitted, cov_type, WORDING)
-        pvalue = baselines.slope_pvalue(fitted, covariance)
-        if plain is not None and not baselines.is_needed(plain, fitted, pvalue):
-            return None
         fields = fitting.describe(analysis, fitted, method, cov_type, WORDING)
+        pvalue = baselines.slope_pvalue(fitted, fields["covariance"])
         found = Baseline(score, float(fields["params"][-1]), fields["tau2"], pvalue)
         fields = baselines.without_score(fields, fitted, self.exog)
         lr = 2 * max(fields["llf"] - analysis.loglike(method, np.zeros(1)).item(), 0.0)

@@ -28,13 +28,12 @@ def replicate(rng, k, risk, tau2, baseline, mean=-0.5):
     data = draw_tables(rng, k, risk, truth, baseline)
     model = ebglm.EBOddsRatioRegression.from_formula("~ 1", data, **ARMS)
     results = model.fit()
-    conditional = model.fit(baseline=False) if results.baseline else results
+    conditional = model.fit(baseline=False)
     units, new = results.shrunken(), results.get_prediction(data[:1]).conf_int(obs=True)[0]
     return {
         "Mean": covered(results.summary_frame(), mean),
         "Shrunken": covered(units, truth),
         "New table": np.diff(stats.norm.cdf(new, mean, np.sqrt(tau2)))[0],
-        "Baseline used": results.baseline,
         "Conditional mean": covered(conditional.summary_frame(), mean),
         "Plug-in": covered(conditional.shrunken(interval="plugin"), truth),
         "Add-half": second_stage(ebglm.log_odds_ratios(data, **ARMS), truth, mean)[0],
