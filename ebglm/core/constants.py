@@ -59,9 +59,11 @@ POOLING_SCORES, POOLING_SHIFTS, POOLED_ROWS = (1.5, 2.5), (0.25, 0.5), 8
 SPARSE_SHARE = 0.2
 # At this many expected events, the log of a count has half the bias of the large-sample formula.
 FEW_EVENTS = 0.75
-# A study is half freed of the trend of events along the effects if k times the variance of its log
-# ratio is this.
-LARGE_STUDY = 2.0
+# A contrast's variance is half way from its value at no effect to the study's own where that value,
+# as a log ratio or a standardised difference, is this.
+LARGE_STUDY = 0.01
+# With this many studies, half of the trend of their events along their effects is taken out.
+MANY_STUDIES = 30
 # The shape of skewed quantiles is kept by the share 1 - this / score^2.
 SKEW_PENALTY = 4.0
 

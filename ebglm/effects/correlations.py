@@ -7,7 +7,6 @@ import pandas as pd
 
 from ebglm.arrays import Floats
 from ebglm.design.checks import check_counts
-from ebglm.effects import weights
 from ebglm.effects.studies import Studies, quietly
 from ebglm.exceptions import check_choice
 
@@ -62,12 +61,12 @@ def correlations(
     df = size - 2 - (0 if controls is None else _whole(studies, "controls"))
     r = _read_correlations(studies, df)
     faults = {"too few subjects": df < 2, "perfect correlation": np.abs(r) == 1}
-    if measure == "z":
-        raw_se = 1 / np.sqrt(df - 1)
-        return studies.result(np.arctanh(r), raw_se, faults, _errors_of_z, [raw_se])
-    if measure == "correlation":
-        raw_se = (1 - r**2) / np.sqrt(df + 1)
-        return studies.result(r, raw_se, faults, _errors_of_r, [raw_se])
+    if measure == "z":  # z is too far from 0 by r / 2 of its variance; weights cancel that
+        level = (1 - r**2) ** (1 / 4)
+        return studies.result(np.arctanh(r), 1 / np.sqrt(df - 1), faults, level_factor=level)
+    if measure == "correlation":  # r is too near 0 by an eighth of the slope of its variance
+        level = (1 - r**2) ** (2 * 7 / 8)
+        return studies.result(r, (1 - r**2) / np.sqrt(df + 1), faults, level_factor=level)
     whole = studies.values["r2"]
     fault = "is 1 or more, or less than the square of the semipartial correlation,"
     studies.refuse(
@@ -77,7 +76,7 @@ def correlations(
     raw_se = np.sqrt(((1 - whole) ** 2 + rest * (1 - rest)) / size)
     faults["a perfect fit"] = ~(raw_se > 0)
     # This variance falls as r grows, by about enough to cancel the bias of r toward 0.
-    return studies.result(r, raw_se, faults, lambda _, se: se, [raw_se])
+    return studies.result(r, raw_se, faults)
 
 
 def _whole(studies: Studies, keyword: str) -> Floats:
@@ -95,18 +94,6 @@ def _read_correlations(studies: Studies, df: Floats) -> Floats:
     studies.refuse(keyword, np.abs(r) > 1, "puts the correlation outside -1 to 1", "Correct it.")
     studies.require(keyword, r if t is None else np.fmax(r, t))
     return r
-
-
-def _errors_of_z(z: Floats, raw_se: Floats) -> Floats:
-    """z is too far from 0 by r / (2 (n - 1)), which is r / 2 of its variance."""
-    centre = weights.typical(z)
-    return np.sqrt(weights.cancel_bias(z - centre, raw_se**2, np.tanh(centre) / 2))
-
-
-def _errors_of_r(r: Floats, raw_se: Floats) -> Floats:
-    """r is too near 0 by r (1 - r^2) / (2 n), which is an eighth of the slope of its variance."""
-    common = raw_se * (1 - weights.typical(r) ** 2) / (1 - r**2)
-    return np.sqrt(weights.at_common_effect(r, raw_se**2, common**2, share=1 / 8))
 
 
 @quietly
@@ -142,18 +129,8 @@ def reliabilities(
     power = {"bonett": 0, "hakstian-whalen": 1 / 3, "alpha": 1}[measure]
     df = (9 * size - 11) ** 2 / (81 * (size - 1)) if measure == "hakstian-whalen" else size - 2
     log_variance = 2 * parts / ((parts - 1) * df)
-
-    def error_at(error: Floats | float, log_variance: Floats) -> Floats:
-        return (power or 1) * error**power * np.sqrt(log_variance)
-
-    def errors(estimate: Floats, error: Floats, log_variance: Floats, parts: Floats) -> Floats:
-        centre = weights.typical(error)
-        own, common = error_at(error, log_variance) ** 2, error_at(centre, log_variance) ** 2
-        # The bias of this power of F, over the variance of the log of F.
-        bias = (parts - 2) / (2 * parts) + power / 2
-        departure = np.log(error / centre) / np.sqrt(log_variance)
-        return np.sqrt(weights.toward_own(common * (error / centre) ** bias, own, departure))
-
+    raw_se = (power or 1) * error**power * np.sqrt(log_variance)
+    # The bias of this power of F over the variance of the log of F, for a scale of ten items.
+    bias = 0.4 + power / 2
     estimate = 1 - error**power if power else -np.log(error)
-    inputs = [error, log_variance, parts]
-    return studies.result(estimate, error_at(error, log_variance), faults, errors, inputs)
+    return studies.result(estimate, raw_se, faults, level_factor=error ** (2 * power - bias))

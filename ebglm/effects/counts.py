@@ -1,4 +1,4 @@
-"""What the measures made of counts share: empty cells, and errors that avoid a study's own luck."""
+"""What the measures made of counts share: empty cells, and the bias of a log."""
 
 import numpy as np
 
@@ -6,7 +6,6 @@ from ebglm.arrays import Bools, Floats
 from ebglm.core import constants
 from ebglm.design import name_rows
 from ebglm.design.checks import fractional
-from ebglm.effects import weights
 from ebglm.effects.studies import Studies
 from ebglm.exceptions import warn
 
@@ -42,28 +41,3 @@ def log_share(expected: Floats) -> Floats:
     It is 1/2 for large counts, and less where the 1/2 added to an empty cell offsets the bias.
     """
     return expected / (expected + constants.FEW_EVENTS) / 2
-
-
-def contrast_errors(
-    estimate: Floats,
-    own: Floats,
-    at_margins: Floats,
-    share: Floats | float,
-    log_ratio: Floats,
-    log_variance: Floats,
-    size_factor: Floats,
-) -> Floats:
-    """Standard errors of a contrast between two arms' counts.
-
-    ``at_margins`` is its variance at each study's total of events and the median ``log_ratio`` of
-    odds or rates, which has ``log_variance`` there. ``size_factor`` is what the arms' sizes alone
-    make of a variance.
-    """
-    common = at_margins * (own / at_margins) ** share
-    variance = weights.toward_own(common, own, weights.departures(log_ratio, log_variance))
-
-    # Where the control risk is steady and the effect is not, a study has more events if its effect
-    # is higher. The bias that this brings fades as studies grow, and large ones are left alone.
-    trend = weights.spread_trend(estimate, variance, np.log(at_margins / size_factor))
-    doubt = len(estimate) * log_variance
-    return np.sqrt(variance * np.exp(-trend * doubt / (doubt + constants.LARGE_STUDY)))

@@ -9,35 +9,36 @@ from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.design.arms import ARMS, arm_columns
-from ebglm.effects import weights
 from ebglm.effects.counts import (
     add_half_if_empty,
     check_events,
-    contrast_errors,
     log_share,
     warn_if_sparse,
 )
-from ebglm.effects.studies import Studies, quietly
+from ebglm.effects.studies import Studies, contrast_errors, quietly
 from ebglm.exceptions import check_choice
 
 RATE_PARTS = ("events", "exposure")
+# The log of a count is too low by half its variance. If that keeps this power of its dependence on
+# the count, the bias of the weights cancels it; the power is that for about seven events.
+_KEPT = 0.45
 
 
 class RiskScale(NamedTuple):
     """A transform of a proportion p, and its variance for one subject.
 
-    ``bias`` is its own bias, as a multiple of the bias of the log of a count.
+    ``counted`` is the factor of that variance which goes as that of the log of a count.
     """
 
     transform: Callable[[Floats], Floats]
     variance: Callable[[Floats], Floats]
-    bias: Callable[[Floats], Floats | float]
+    counted: Callable[[Floats], Floats | float]
 
 
 RISK_SCALES = {
-    "logit": RiskScale(special.logit, lambda p: 1 / (p * (1 - p)), lambda p: 1),
-    "log": RiskScale(np.log, lambda p: (1 - p) / p, lambda p: 1 - p),
-    "proportion": RiskScale(np.array, lambda p: p * (1 - p), lambda p: 0),
+    "logit": RiskScale(special.logit, lambda p: 1 / (p * (1 - p)), lambda p: 1 / (p * (1 - p))),
+    "log": RiskScale(np.log, lambda p: (1 - p) / p, lambda p: 1 / p),
+    "proportion": RiskScale(np.array, lambda p: p * (1 - p), lambda p: 1),
 }
 
 
@@ -86,18 +87,9 @@ def single_proportions(
     subjects = corrected.sum(axis=0)
     risk = corrected[0] / subjects
     estimate = count / size if measure == "proportion" else scale.transform(risk)
-
-    def errors(estimate: Floats, risk: Floats, subjects: Floats) -> Floats:
-        log_odds = special.logit(risk)
-        centre = special.expit(weights.typical(log_odds))
-        share = scale.bias(centre) * log_share(subjects * min(centre, 1 - centre))
-        own, common = scale.variance(risk), scale.variance(centre)
-        departure = weights.departures(log_odds, 1 / (subjects * centre * (1 - centre)))
-        blended = weights.toward_own(common * (own / common) ** share, own, departure)
-        return np.sqrt(blended / subjects)
-
     raw_se = np.sqrt(scale.variance(risk) / subjects)
-    return studies.result(estimate, raw_se, {"no subjects": size == 0}, errors, [risk, subjects])
+    level = scale.variance(risk) / scale.counted(risk) ** _KEPT
+    return studies.result(estimate, raw_se, {"no subjects": size == 0}, level_factor=level)
 
 
 def _read_rates(studies: Studies, *prefixes: str) -> Floats:
@@ -138,22 +130,11 @@ def single_rates(
     studies = Studies(data, {"events": events, "exposure": exposure}, subset, missing)
     counts, (time,) = _read_rates(studies, "")
     warn_if_sparse(studies, counts, time == 0, "EBGLM")
-    corrected, logarithmic = add_half_if_empty(counts)[0], measure == "log"
-
-    def errors(estimate: Floats, count: Floats, time: Floats) -> Floats:
-        log_rate = np.log(count / time)
-        expected = time * np.exp(weights.typical(log_rate))
-        common = expected * (count / expected) ** (log_share(expected) if logarithmic else 0)
-        return error(
-            weights.toward_own(common, count, weights.departures(log_rate, 1 / expected)), time
-        )
-
-    def error(count: Floats, time: Floats) -> Floats:
-        return 1 / np.sqrt(count) if logarithmic else np.sqrt(count) / time
-
-    estimate = np.log(corrected / time) if logarithmic else counts[0] / time
-    faults = {"no exposure": time == 0}
-    return studies.result(estimate, error(corrected, time), faults, errors, [corrected, time])
+    corrected, faults = add_half_if_empty(counts)[0], {"no exposure": time == 0}
+    rate = corrected / time
+    if measure == "rate":
+        return studies.result(counts[0] / time, np.sqrt(rate / time), faults, level_factor=rate)
+    return studies.result(np.log(rate), corrected**-0.5, faults, level_factor=rate ** (_KEPT - 1))
 
 
 @quietly
@@ -190,20 +171,12 @@ def rate_contrasts(
     log_ratio = np.log(corrected[0] / time[0]) - np.log(corrected[1] / time[1])
     if ratio:
         faults["no events in either arm"] = counts.sum(axis=0) == 0
-
-    def variance(counts: Floats, time: Floats) -> Floats:
-        return (1 / counts if ratio else counts / time**2).sum(axis=0)
-
-    def errors(estimate: Floats, log_ratio: Floats, counts: Floats, time: Floats) -> Floats:
-        odds = np.exp(weights.typical(log_ratio)) * time[0] / time[1]
-        fitted = counts.sum(axis=0) / (1 + np.array([1 / odds, odds]))
-        share = log_share(fitted.min(axis=0)) if ratio else 0
-        own, at_margins = variance(counts, time), variance(fitted, time)
-        log_variance, size_factor = (1 / fitted).sum(axis=0), (1 / time).sum(axis=0)
-        return contrast_errors(
-            estimate, own, at_margins, share, log_ratio, log_variance, size_factor
-        )
-
+    expected = corrected.sum(axis=0) * time / time.sum(axis=0)
+    null, own = (
+        (1 / each if ratio else each / time**2).sum(axis=0) for each in (expected, corrected)
+    )
+    share = log_share(expected.min(axis=0)) if ratio else 0
+    errors = contrast_errors(null, own, (1 / expected).sum(axis=0), share)
     estimate = log_ratio if ratio else counts[0] / time[0] - counts[1] / time[1]
-    raw_se = np.sqrt(variance(corrected, time))
-    return studies.result(estimate, raw_se, faults, errors, [log_ratio, corrected, time])
+    margins = null / (1 / time).sum(axis=0)
+    return studies.result(estimate, np.sqrt(own), faults, **errors, margin_factor=margins)

@@ -9,11 +9,11 @@ from pandas.api.types import infer_dtype
 from scipy import special
 
 from ebglm.arrays import Floats
+from ebglm.core.borrowing import toward_own
 from ebglm.core.variances.guard import read_switch
 from ebglm.design import Labels, as_frame, column, to_numbers
 from ebglm.design.checks import check_counts, numbers, refuse
 from ebglm.design.mask import RowMask, subset_mask
-from ebglm.effects import weights
 from ebglm.effects.poisson import Cells, growth_rates, make_cells, secant_variances, shared_rates
 from ebglm.effects.scales import count_scales
 from ebglm.effects.units import constant_columns, find_groups, group_values, unit_frame
@@ -77,8 +77,10 @@ def _second_stage_variances(cells: Cells, rate: Floats, own: Floats) -> Floats:
     """Variances that leave the mean of the rates unbiased. A lone series keeps its own."""
     if np.count_nonzero(~np.isnan(rate)) < 2:
         return own
-    secant = secant_variances(cells, rate, weights.typical(rate))
-    return weights.toward_own(secant, own, weights.departures(rate, secant))
+    found = rate[np.isfinite(rate)]
+    common = np.median(found) if len(found) else np.nan
+    secant = secant_variances(cells, rate, common)
+    return toward_own(secant, own, (rate - common) / np.sqrt(secant), len(found) or 1)
 
 
 def _rate_columns(

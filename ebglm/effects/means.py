@@ -8,9 +8,8 @@ from scipy import special
 
 from ebglm.arrays import Bools, Floats
 from ebglm.design.arms import arm_parts
-from ebglm.effects import weights
 from ebglm.effects.samples import Samples, read_arms, read_samples
-from ebglm.effects.studies import Studies, quietly
+from ebglm.effects.studies import Studies, contrast_errors, quietly
 from ebglm.exceptions import check_choice
 
 
@@ -26,7 +25,7 @@ def mean_differences(
 ) -> pd.DataFrame:
     """Differences of means, treated minus control, each arm with its own variance.
 
-    For ``se`` the studies' variances are moderated, and they are pooled further if they go with the
+    A fit to the table moderates the studies' variances, and pools them further if they go with the
     estimates, as they do when the outcome is skewed. A large study keeps its own.
 
     Parameters
@@ -75,7 +74,7 @@ def hedges_g(
     """Differences of means over the pooled standard deviation, with Hedges' exact bias correction.
 
     The variance is ``1/n1 + 1/n0 + g**2 / (2 (n1 + n0))``. ``raw_se`` takes it at the study's own
-    g. ``se`` takes it at the median g, unless the study clearly differs from the rest.
+    g. ``se`` takes it at 0 for a small study, and nearer its own g for a large one.
     The arguments and the result are those of :func:`mean_differences`.
     """
     studies, arms = read_arms(data, treated, control, symmetric, subset, missing)
@@ -224,21 +223,15 @@ def _sum_of_means(
     own = raw_se if effective is size else _root_sum_of_squares(sd / np.sqrt(effective))
     faults["no spread"] = raw_se == 0
 
-    def errors(estimate: Floats, own: Floats, sd: Floats, effective: Floats, df: Floats) -> Floats:
-        shares = 1 / effective
-        size_factor = shares.sum(axis=0)
-        # Satterthwaite's df at equal variances, which owe nothing to the observed ones.
-        df = size_factor**2 / (shares**2 / df).sum(axis=0)
-        # Skewness shows best within studies, where their different scales cancel.
-        within = [sd[0] / sd.sum(axis=0)] if len(sd) == 2 else []
-        se = weights.moderated_errors(estimate, own, size_factor, df, *within)
-        if not logarithmic:
-            return se
-        bias = -_contrast(shares) / size_factor / 2  # a log is too low by half its variance
-        return np.sqrt(weights.cancel_bias(estimate - weights.typical(estimate), se**2, bias))
-
-    inputs = [own, sd, effective, df]
-    return studies.result(_contrast(mean), raw_se, faults, errors, inputs, own, **extra)
+    size_factor = (1 / effective).sum(axis=0)
+    # Satterthwaite's df at equal variances, which owe nothing to the observed ones.
+    extra["spread_df"] = size_factor**2 / (1 / effective**2 / df).sum(axis=0)
+    extra["spread"] = own / np.sqrt(size_factor)
+    if len(sd) == 2:  # skewness shows best within studies, where their different scales cancel
+        extra["spread_share"] = sd[0] / sd.sum(axis=0)
+    if logarithmic:  # a log is too low by half its variance; weights that fall with it cancel that
+        extra["level_factor"] = np.exp(_contrast(mean) * _contrast(1 / effective) / size_factor / 2)
+    return studies.result(_contrast(mean), raw_se, faults, se=own.copy(), **extra)
 
 
 def _standardised(
@@ -266,14 +259,8 @@ def _standardised(
     factor = 1 if unshared is None else unshared
     from_means = factor * (1 / effective).sum(axis=0)
     from_sd = ((size - 1) ** 2 / own_df).sum(axis=0) / (2 * df * total)
-    own = from_means + from_sd * g**2
-
-    def errors(g: Floats, own: Floats, from_means: Floats, from_sd: Floats, df: Floats) -> Floats:
-        if unshared is not None:  # it is an estimate too, and goes with g
-            from_means = weights.moderated_errors(g, np.sqrt(from_means), 1 / (df + 1), df) ** 2
-        common = from_means + from_sd * weights.typical(g) ** 2
-        return np.sqrt(weights.at_common_effect(g, own, common))
-
+    errors = contrast_errors(from_means, from_means + from_sd * g**2, from_means)
+    if unshared is not None:  # it is an estimate too, and goes with g
+        extra |= {"spread": np.sqrt(unshared), "spread_df": df}
     raw_se = np.sqrt(factor * (1 / size).sum(axis=0) + g**2 / (2 * total))
-    inputs = [own, from_means, from_sd, df]
-    return studies.result(g, raw_se, faults, errors, inputs, np.sqrt(own), **extra)
+    return studies.result(g, raw_se, faults, **errors, **extra)

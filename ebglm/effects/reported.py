@@ -8,7 +8,6 @@ from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.design import name_rows
-from ebglm.effects import weights
 from ebglm.effects.studies import Studies, quietly
 from ebglm.exceptions import check_choice, warn
 
@@ -90,7 +89,9 @@ def reported_estimates(
         "a ratio of 0": np.isinf(values["estimate"]),
         "what is reported gives no standard error": ~(np.isfinite(raw_se) & (raw_se > 0)),
     }
-    return studies.result(values["estimate"], raw_se, faults, _errors, [raw_se, values["df"]])
+    # A variance with df is an estimate, from about that many subjects.
+    spreads = {"spread": raw_se * np.sqrt(values["df"] + 1), "spread_df": values["df"]}
+    return studies.result(values["estimate"], raw_se, faults, **({} if df is None else spreads))
 
 
 def _quantile(tails: Floats, df: Floats) -> Floats:
@@ -118,11 +119,3 @@ def _from_limits(studies: Studies) -> Floats:
             "numbers, and whether measure= is right."
         )
     return (upper - lower) / (2 * _quantile(alpha, studies.values["df"]))
-
-
-def _errors(estimate: Floats, raw_se: Floats, df: Floats) -> Floats:
-    """A variance with df is an estimate, from about that many subjects."""
-    se, rows = raw_se.copy(), ~np.isnan(df)
-    if np.count_nonzero(rows) > 1:
-        se[rows] = weights.moderated_errors(estimate[rows], se[rows], 1 / (df[rows] + 1), df[rows])
-    return se

@@ -1,13 +1,14 @@
 """The one path from data with a row a study to a first stage's result."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ParamSpec
 
 import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Bools, Floats
+from ebglm.core import constants
 from ebglm.design import as_frame, column
 from ebglm.design.checks import refuse
 from ebglm.design.mask import RowMask, subset_mask
@@ -28,6 +29,20 @@ def quietly(function: Callable[_Arguments, pd.DataFrame]) -> Callable[_Arguments
             return function(*args, **kwargs)
 
     return quiet
+
+
+def contrast_errors(
+    null: Floats, own: Floats, doubt: Floats, kept: Floats | float = 0
+) -> dict[str, Floats]:
+    """A contrast's ``se`` and its make-up, from its variances at no effect and at its estimate.
+
+    Their ratio goes with the study's luck, and would bias the weights. So ``se`` has only the power
+    of it that is ``kept`` to cancel the estimate's own bias, and more as the study grows: ``doubt``
+    is the variance at no effect of its log ratio or standardised difference.
+    """
+    level = (own / null) ** (1 - kept)
+    share = constants.LARGE_STUDY / (constants.LARGE_STUDY + doubt)
+    return {"se": np.sqrt(own * level ** (share - 1)), "level_factor": level, "level_share": share}
 
 
 class Studies:
@@ -71,27 +86,11 @@ class Studies:
         refuse(wrong, self.index, f"{self.names[keyword]!r} {fault}", remedy)
 
     def result(
-        self,
-        estimate: Floats,
-        raw_se: Floats,
-        faults: Mapping[str, Bools],
-        errors: Callable[..., Floats],
-        inputs: Sequence[Floats],
-        alone: Floats | None = None,
-        **extra: Floats,
+        self, estimate: Floats, raw_se: Floats, faults: Mapping[str, Bools], **more: Floats
     ) -> pd.DataFrame:
-        """The frame of estimates, in which ``se`` is ``errors(estimate, *inputs)``.
-
-        The last axis of each input runs over the studies, and is cut to those that have an
-        estimate, so that no other bears on them. A lone study gets ``alone``, or its ``raw_se``.
-        """
+        """The frame of estimates, with ``more`` columns. Its ``se`` is ``raw_se`` unless given."""
         faults = {"missing value": self.gaps, **faults}
-        usable = ~np.any(list(faults.values()), axis=0)
-        se = (raw_se if alone is None else alone).copy()
-        if np.count_nonzero(usable) > 1:
-            rows = slice(None) if usable.all() else usable
-            se[rows] = errors(estimate[rows], *(values[..., rows] for values in inputs))
-        columns = {"estimate": estimate, "se": se, "raw_se": raw_se, **extra}
+        columns = {"estimate": estimate, "se": raw_se.copy(), "raw_se": raw_se, **more}
         if sizes := self._sizes():
             columns["effective_size"] = 1 / np.sum(np.reciprocal(sizes), axis=0)
         return unit_frame(columns, faults, self.frame)

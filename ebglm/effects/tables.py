@@ -11,18 +11,16 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Bools, Floats
-from ebglm.core.fourfold import empirical_logit, logit_variance, with_odds_ratio
+from ebglm.core.fourfold import empirical_logit, logit_variance
 from ebglm.design.arms import TABLE_FORMS, arm_columns, check_not_totals, table_cells
 from ebglm.design.checks import refuse
-from ebglm.effects import weights
 from ebglm.effects.counts import (
     add_half_if_empty,
     check_events,
-    contrast_errors,
     log_share,
     warn_if_sparse,
 )
-from ebglm.effects.studies import Studies, quietly
+from ebglm.effects.studies import Studies, contrast_errors, quietly
 from ebglm.exceptions import check_choice
 
 
@@ -75,17 +73,17 @@ def peto_score(cells: Floats) -> tuple[Floats, Floats]:
 class TableMeasure(NamedTuple):
     """A measure's estimate and variance, as functions of the cells.
 
-    ``share`` is the part of its own variance that cancels its bias, given the fitted cells.
+    ``share`` is the part of its own variance that cancels its bias, given the expected cells.
     """
 
     estimate: Callable[[Floats], Floats]
     variance: Callable[[Floats], Floats]
-    share: Callable[[Floats], Floats | float] = lambda fitted: 0.0
+    share: Callable[[Floats], Floats | float] = lambda cells: 0.0
 
 
 MEASURES = {
     "odds-ratio": TableMeasure(
-        empirical_logit, logit_variance, lambda fitted: log_share(fitted.min(axis=0))
+        empirical_logit, logit_variance, lambda cells: log_share(cells.min(axis=0))
     ),
     "cox": TableMeasure(lambda cells: empirical_logit(cells - 0.5), _cox_variance, lambda _: 1.0),
     "peto": TableMeasure(
@@ -94,7 +92,7 @@ MEASURES = {
     "risk-ratio": TableMeasure(
         lambda cells: np.log(np.divide(*_risks(cells))),
         _risk_ratio_variance,
-        lambda fitted: log_share(fitted[::2].min(axis=0)) * (1 - _risks(fitted).mean(axis=0)),
+        lambda cells: log_share(cells[::2].min(axis=0)) * (1 - _risks(cells).mean(axis=0)),
     ),
     "risk-difference": TableMeasure(
         lambda cells: np.subtract(*_risks(cells)), _difference_variance
@@ -102,7 +100,7 @@ MEASURES = {
     "probit": TableMeasure(
         lambda cells: np.subtract(*special.ndtri(_risks(cells))),
         _probit_variance,
-        lambda fitted: 4 / 3 * log_share(fitted.min(axis=0)),
+        lambda cells: 4 / 3 * log_share(cells.min(axis=0)),
     ),
 }
 
@@ -116,18 +114,13 @@ def _result(
     positive = cells + 0.5 if method == "add-half" else add_half_if_empty(cells)
     estimate = measure.estimate(cells if name in ("peto", "risk-difference") else positive)
     own = measure.variance(cells if name == "peto" else positive)
-
-    def errors(estimate: Floats, own: Floats, cells: Floats) -> Floats:
-        log_ratio = empirical_logit(cells)
-        fitted = with_odds_ratio(cells, weights.typical(log_ratio))
-        at_margins = own if name == "peto" else measure.variance(fitted)
-        share = 0 if method == "add-half" else measure.share(fitted)  # that leaves no bias
-        log_variance, size_factor = logit_variance(fitted), (1 / _sizes(cells)).sum(axis=0)
-        return contrast_errors(
-            estimate, own, at_margins, share, log_ratio, log_variance, size_factor
-        )
-
-    return studies.result(estimate, np.sqrt(own), faults, errors, [own, positive])
+    risk = (positive[0] + positive[2]) / positive.sum(axis=0)
+    expected = np.repeat(_sizes(positive), 2, axis=0) * [risk, 1 - risk, risk, 1 - risk]
+    null = own if name == "peto" else measure.variance(expected)
+    share = 0 if method == "add-half" else measure.share(expected)  # that leaves no bias
+    errors = contrast_errors(null, own, logit_variance(expected), share)
+    margins = null / (1 / _sizes(positive)).sum(axis=0)
+    return studies.result(estimate, np.sqrt(own), faults, **errors, margin_factor=margins)
 
 
 def _no_ratio(cells: Floats, empty_arm: Bools) -> dict[str, Bools]:

@@ -90,7 +90,6 @@ def unit_frame(
     result = pd.DataFrame(own, index=carried.index, copy=False)
     result = pd.concat([result, carried], axis=1) if carried.shape[1] else result
     result.index = result.index.copy()  # so that renaming it leaves the data's alone
-    result.attrs["first_stage"] = True  # so the second does not take its errors as exactly normal
     if note:
         result.attrs["variances"] = note
     return result

@@ -27,7 +27,7 @@ from ebglm.normal.multilevel import (
 from ebglm.normal.priors import read_prior
 from ebglm.normal.replicated import Replicated, VarianceChoice
 from ebglm.normal.results import EBNormalResults, EBNormalResultsWrapper, NormalFit
-from ebglm.normal.sampling import error_keywords, known_variance, one_of
+from ebglm.normal.sampling import MAKEUP, error_keywords, known_variance, one_of, with_borrowing
 
 
 class EBNormalRegression(EBModel):
@@ -148,7 +148,7 @@ class EBNormalRegression(EBModel):
             random=True,
             correlation=correlation,
         )
-        return cls._from_design(design)
+        return cls._from_design(with_borrowing(design, design))
 
     def _adopt(self, design: Design) -> None:
         super()._adopt(design)
@@ -184,13 +184,12 @@ class EBNormalRegression(EBModel):
         return GaussianAnalysis(self.endog[None], exog, self.variance[None], tau2)
 
     def _observe(self, data: Any, covariance: Any = None) -> Design:
-        estimated = "nobs" in self.design.sources
-        return observe(
-            self.design,
-            data,
-            optional=("se", "variance") if estimated else (),
-            covariance=covariance,
-        )
+        optional = ("se", "variance") if "nobs" in self.design.sources else MAKEUP
+        frame = designs.as_frame(data)
+        absent = (self.design.keywords.keys() & MAKEUP) - set(frame.columns)
+        frame = frame.assign(**dict.fromkeys(absent, np.nan))  # such rows keep their own errors
+        new = observe(self.design, frame, optional=optional, covariance=covariance)
+        return with_borrowing(new, self.design)
 
     def fit(
         self,

@@ -1,11 +1,13 @@
 """The sampling errors: known variances or standard errors, or standard errors with their df."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
+from ebglm.core.borrowing import Rows, borrowed_factors
 from ebglm.core.flexible.base import ErrorLaw
 from ebglm.core.gaussian.factor import orthonormal
 from ebglm.core.variances.guard import level_score
@@ -16,6 +18,7 @@ from ebglm.inference.nested import OTHER_ROWS
 
 DOUBT_SCORE = 2.58  # two-sided 1%: the summary speaks only on firm evidence
 ESTIMATED, APPROXIMATE = "estimated errors", "approximate errors"
+MAKEUP, BORROWED = Rows._fields[2:], "borrowed factor"
 
 
 def one_of(variance: Any, se: Any) -> dict[str, Any]:
@@ -40,7 +43,7 @@ def error_keywords(
         return {"numbers": given | {"nobs": nobs}, "optional": tuple(given)}
     if df is not None:
         return {"numbers": given if np.isscalar(df) and df == np.inf else given | {"df": df}}
-    return {"numbers": given | _from_first_stage(se, frame)}
+    return {"numbers": given | _from_first_stage(se, frame), "optional": MAKEUP}
 
 
 def _from_first_stage(se: Any, frame: Any) -> dict[str, Any]:
@@ -55,10 +58,31 @@ def _from_first_stage(se: Any, frame: Any) -> dict[str, Any]:
         return {"df": "df", "se_ratio": "se_ratio"}
     if name == "std_err" and columns >= {"raw_se", "df", "adjusted_pvalue"}:
         return {"df": "df"}
-    notes = {*getattr(se, "attrs", ()), *getattr(frame, "attrs", ())}
-    if "variances" in notes:
-        return {ESTIMATED: 1.0}
-    return {APPROXIMATE: 1.0} if "first_stage" in notes or "raw_se" in columns else {}
+    if "raw_se" not in columns:
+        return {}
+    from_survey = "nobs" in columns and not columns & {"effective_size", "df_resid"}
+    makeup = {part: part for part in MAKEUP if name == "se" and part in columns}
+    return {ESTIMATED if from_survey else APPROXIMATE: 1.0, **makeup}
+
+
+def with_borrowing(design: Design, fitted: Design) -> Design:
+    """The design with the factors that its variances get from the ``fitted`` rows, if any."""
+    if not design.numbers.keys() & MAKEUP:
+        return design
+    rows = _makeup(design)
+    factors = borrowed_factors(rows, _makeup(fitted) if len(fitted.endog) else rows)
+    return replace(design, numbers=design.numbers | {BORROWED: factors})
+
+
+def _makeup(design: Design) -> Rows:
+    gaps = np.full(len(design.endog), np.nan)
+    parts = {part: design.numbers.get(part, gaps) for part in MAKEUP}
+    for part in ("level_factor", "margin_factor", "spread", "spread_df"):
+        refuse(
+            parts[part] <= 0, design.index, f"{part!r} is not positive", "Correct it, or drop it."
+        )
+    parts["spread"] = np.where(np.isnan(parts["spread_df"]), np.nan, parts["spread"])
+    return Rows(design.endog, np.sqrt(_given_variance(design)), **parts)
 
 
 def doubt_about_errors(design: Design) -> str | None:
@@ -96,7 +120,7 @@ def known_variance(design: Design) -> Floats:
         refuse(wrong, design.index, f"{design.sources[keyword]!r} is not positive", "Correct it.")
     if "df" in numbers and "se_ratio" not in numbers:
         return variance * (1 + t_excess(numbers["df"]))
-    return variance
+    return variance * numbers.get(BORROWED, 1.0)
 
 
 def error_law(design: Design, variance: Floats) -> ErrorLaw:
@@ -120,6 +144,11 @@ def doubts(design: Design, variance: Floats, scores: Floats, cov_type: str) -> l
     ``scores`` are the units' standardised residuals.
     """
     notes = []
+    if used := [part for part in MAKEUP if part in design.numbers]:
+        notes.append(
+            f"The standard errors draw on each other, by the table's columns {used}, so that no "
+            'study is weighted by its own luck. se="raw_se" takes the textbook ones as given.'
+        )
     if "nobs" not in design.numbers:
         score = level_score(scores, variance, orthonormal(design.exog))
         if abs(score) > DOUBT_SCORE:

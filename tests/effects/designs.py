@@ -26,6 +26,14 @@ REPORTS = {
 LEVELS = {"minimum": 0, "q1": 0.25, "median": 0.5, "q3": 0.75, "maximum": 1}
 
 
+def errors_in_a_fit(table):
+    """The standard errors that a regression on the table uses, with NaN for rows it leaves out."""
+    model = ebglm.EBNormalRegression.from_formula("estimate ~ 1", table, se="se")
+    errors = np.full(len(table), np.nan)
+    errors[table["estimate"].notna()] = np.sqrt(model.variance)
+    return errors
+
+
 def _studies(truth):
     return {"study": np.arange(len(truth))}
 

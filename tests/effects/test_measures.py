@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ebglm
+from tests.effects.designs import errors_in_a_fit
 from tests.support import peer
 
 pytestmark = pytest.mark.filterwarnings("ignore:No estimate|The counts are sparse|The quantiles")
@@ -108,10 +109,16 @@ def test_a_row_of_gaps_and_the_order_of_rows_change_no_other(name):
 
 
 @pytest.mark.parametrize("name", [name for name in MEASURES if "quantiles" not in name])
+def test_a_row_depends_on_its_study_alone(name):
+    data = peer("review_middling")[1]
+    pd.testing.assert_frame_equal(MEASURES[name](data[2:4]), MEASURES[name](data)[2:4], rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", [name for name in MEASURES if "quantiles" not in name])
 def test_lone_and_huge_studies_keep_their_own_errors(name):
     data = peer("review_large")[1]
     lone = MEASURES[name](data[:1])
-    assert lone["se"][0] == pytest.approx(lone["raw_se"][0], rel=1e-12)
+    assert_allclose(errors_in_a_fit(lone), lone["raw_se"], rtol=1e-12)
     data[["n1", "n2", "a", "c", "t1", "t2"]] *= 10**4
     huge = MEASURES[name](data.assign(t=100 * data["t"]))
     assert_allclose(huge["se"], huge["raw_se"], rtol=0.02)
@@ -133,6 +140,7 @@ def test_wild_studies_get_a_positive_error_or_a_reason(name):
         usable = found[found["reason"] == ""]
         assert np.isfinite(usable[["estimate", "se", "raw_se"]].to_numpy()).all()
         assert (usable[["se", "raw_se"]].to_numpy() > 0).all()
+        assert usable.empty or (errors_in_a_fit(usable) > 0).all()
 
 
 @pytest.mark.parametrize("review", REVIEWS)

@@ -49,7 +49,8 @@ def test_the_mean_and_the_units_are_covered_where_textbook_errors_fail(draw, mea
     rng = np.random.default_rng(0)
     truth = mean + tau * rng.normal(size=(150, 100)).clip(-3.5, 3.5)
     firsts = [draw(rng, effects) for effects in truth]
-    estimate, se, raw_se = np.transpose([f[["estimate", "se", "raw_se"]] for f in firsts])
+    estimate, raw_se = np.transpose([first[["estimate", "raw_se"]] for first in firsts])
+    se = np.transpose([designs.errors_in_a_fit(first) for first in firsts])
     ours, textbook = (ebglm.EBNormalRegression.fit_many(estimate, se=s) for s in (se, raw_se))
     covered = [
         np.mean((lower <= mean) & (mean <= upper))
@@ -76,6 +77,7 @@ def test_large_studies_keep_their_own_errors(draw, mean, tau):
     rng = np.random.default_rng(1)
     first = draw(rng, rng.normal(mean, tau, 12))
     assert_allclose(first.se, first.raw_se, rtol=0.02)
+    assert_allclose(designs.errors_in_a_fit(first), first.raw_se, rtol=0.02)
 
 
 @pytest.mark.parametrize(
@@ -90,19 +92,54 @@ def test_large_studies_keep_their_own_errors(draw, mean, tau):
 )
 def test_a_lone_study_keeps_its_own_error(draw):
     first = draw(np.random.default_rng(2), np.array([0.9]))
-    assert first.se[0] == first.raw_se[0] > 0
+    assert_allclose(designs.errors_in_a_fit(first), first.raw_se, rtol=1e-14)
 
 
 def test_errors_that_go_with_the_estimates_stay_if_they_bias_nothing():
     data = pd.DataFrame({"sd": np.linspace(1, 4, 30)})
     found = ebglm.mean_differences(data, treated=(10 * data.sd, "sd", 80), control=(0, "sd", 80))
-    assert_allclose(found.se, found.raw_se, rtol=0.05)
+    assert_allclose(designs.errors_in_a_fit(found), found.raw_se, rtol=0.05)
 
 
 def test_the_error_of_g_ignores_a_studys_own_luck():
     data = pd.DataFrame({"mean": np.linspace(0.4, 1.6, 50)})
     g = ebglm.hedges_g(data, treated=("mean", 1, 8), control=(0, 1, 8))
-    assert np.ptp(g.se) == 0 and np.ptp(g.raw_se) > 0.05
+    assert np.ptp(designs.errors_in_a_fit(g)) < 1e-12
+    assert np.ptp(g.se) < 0.005 < 0.05 < np.ptp(g.raw_se)
+
+
+def test_a_trial_with_four_events_is_no_more_precise_than_four_events_allow():
+    large = [(90 + 7 * k, 900, 110 + 5 * k, 880) for k in range(12)]
+    found = ebglm.log_risk_ratios(frame(*large, (4, 224, 0, 244)), **COUNTS)
+    best_split = np.sqrt(2 / 2.5 - 2 / 237)  # of 4 events and the two halves that are added
+    assert found.se[12] > best_split
+    fit = partial(ebglm.EBNormalRegression.from_formula, "estimate ~ 1", se="se")
+    whole, rest = fit(found).fit(), fit(found[:12]).fit()
+    assert abs(whole.params - rest.params).item() < 0.25 * rest.bse.item()
+
+
+SKEWED = partial(designs.means, size=8, law="exponential", measure="log")
+
+
+def test_a_fit_reads_plain_columns_of_its_own_rows(tmp_path):
+    table = SKEWED(np.random.default_rng(3), np.linspace(0, 1, 60))
+    table.to_csv(tmp_path / "table.csv")
+    fit = partial(ebglm.EBNormalRegression.from_formula, "estimate ~ 1", se="se")
+    whole = fit(table).fit()
+    assert "draw on each other" in str(whole.summary())
+    assert_allclose(fit(pd.read_csv(tmp_path / "table.csv")).fit().shrunken(), whole.shrunken())
+    assert_allclose(fit(table, subset=table.study < 20).variance, fit(table[:20]).variance)
+    assert_allclose(fit(table[["estimate", "se"]]).variance, table.se**2)
+    assert not np.allclose(whole.model.variance, table.se**2, rtol=0.1)
+
+
+def test_scored_rows_borrow_from_the_fitted_ones():
+    table = SKEWED(np.random.default_rng(3), np.linspace(0, 1, 30))
+    results = ebglm.EBNormalRegression.from_formula("estimate ~ 1", table, se="se").fit()
+    shrunken = partial(results.shrunken, interval="plugin")
+    assert_allclose(shrunken(data=table[:3]), shrunken()[:3])
+    own = table[["estimate", "se"]][:3]
+    assert_allclose(shrunken(data=own).weight, results.tau2 / (results.tau2 + own.se**2))
 
 
 @pytest.mark.parametrize("function", RATIOS)

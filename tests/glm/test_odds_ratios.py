@@ -10,6 +10,7 @@ from statsmodels.discrete.conditional_models import ConditionalLogit
 
 import ebglm
 from tests.effects import truth
+from tests.study.odds_ratios import draw_tables
 from tests.support import peer
 
 ARMS = {"treated": ("a", "b"), "control": ("c", "d")}
@@ -198,6 +199,19 @@ def test_a_table_without_events_changes_nothing_and_gets_the_prior():
     assert_allclose(last.estimate, last.fitted, atol=1e-7)
     assert_allclose(last.std_err**2, second.tau2, rtol=1e-6)
     assert (last.weight == 0).all()
+
+
+def test_the_default_estimate_is_the_conditional_one_with_limits_that_cover():
+    """Events are rare and the control risk is steady, so the informative tables are not typical."""
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(30):
+        data = draw_tables(rng, 150, 0.01, rng.normal(-0.5, 1, 150), "control")
+        default, conditional = (model(data).fit(baseline=each) for each in ("auto", False))
+        assert_allclose(default.params, conditional.params)
+        limits = [each.conf_int().to_numpy()[0] for each in (default, conditional)]
+        covered.append([lower < -0.5 < upper for lower, upper in limits])
+    ours, theirs = np.mean(covered, axis=0)
+    assert ours > 0.85 and theirs < 0.7
 
 
 def test_matched_pairs_give_the_ratio_of_discordant_ones():

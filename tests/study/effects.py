@@ -159,7 +159,7 @@ def run(effort):
         )
         seeds = 0, 1, *range(3, len(parts) + 1)
         tables = {
-            name: table(np.random.default_rng(seed), max(2, round(1000 * effort)))
+            name: table(np.random.default_rng(seed), max(2, round(500 * effort)))
             for seed, (name, table) in zip(seeds, parts.items(), strict=True)
         }
     tables["overview"] = overview({label: tables[name] for name, label in LABELS.items()}, OVERVIEW)

@@ -179,11 +179,11 @@ def replicate(rng, draw, k, mean, tau, slope):
     truth = mean + slope * x + rng.normal(0, tau, k)
     if draw.func is designs.growth:
         truth = np.abs(truth)
-    first = draw(rng, truth)
-    exog, params = (np.vander(x, 2, True), [mean, slope]) if slope else (None, [mean])
+    first = draw(rng, truth).assign(x=x)
+    formula, params = ("estimate ~ x", [mean, slope]) if slope else ("estimate ~ 1", [mean])
     hits = []
     for se in ("se", "raw_se"):
-        results = ebglm.EBNormalRegression(first.estimate, exog, se=first[se]).fit()
+        results = ebglm.EBNormalRegression.from_formula(formula, first, se=se).fit()
         lower, upper = np.asarray(results.conf_int()).T
         inside, units = (lower <= params) & (params <= upper), results.shrunken()
         own = truth[units.index]
