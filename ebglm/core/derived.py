@@ -66,8 +66,9 @@ class FirstUnits(_FromTable):
 class KnownByLimits(_FromTable):
     """Units whose `LIMITS` (4 x k) come from a function of alpha and the kind of interval.
 
-    For probabilities each is normal, with the same 95% limits. Without a ``joint`` way to draw
-    them they are drawn independently, which errs on the wide side for ranks and differences.
+    For probabilities each is two half normals, with the same median and 95% limits. Without a
+    ``joint`` way to draw them they are drawn independently, which errs on the wide side for ranks
+    and differences.
     """
 
     find: Callable[[float, str], Floats]
@@ -88,14 +89,25 @@ class KnownByLimits(_FromTable):
             else self.find(alpha, interval)
         )
 
+    @cached_property
+    def _halves(self) -> Floats:
+        """The medians, and the sds below and above them."""
+        ends = slice(LIMITS.index("lower"), None)
+        median, (lower, upper) = (
+            self.find(0.999, "corrected")[ends].mean(axis=0),
+            self._default[ends],
+        )
+        return np.array([median, (median - lower) / _Z, (upper - median) / _Z])
+
     def moments(self) -> tuple[Floats, Floats]:
-        lower, upper = self._default[LIMITS.index("lower") :]
-        return (lower + upper) / 2, ((upper - lower) / (2 * _Z)) ** 2
+        median, below, above = self._halves
+        shift = (above - below) / np.sqrt(2 * np.pi)
+        return median + shift, (above**2 + below**2) / 2 - shift**2
 
     def tails(self, threshold: Floats) -> tuple[Floats, Floats]:
-        mean, variance = self.moments()
-        scores = (threshold - mean) / np.sqrt(np.maximum(variance, 1e-300))
-        return special.ndtr(scores), special.ndtr(-scores)
+        median, below, above = self._halves
+        sd = np.maximum(np.where(threshold < median, below, above), 1e-150)
+        return special.ndtr((threshold - median) / sd), special.ndtr((median - threshold) / sd)
 
     def draws(
         self, size: int, rng: np.random.Generator, units: Ints | slice = slice(None)
@@ -103,7 +115,7 @@ class KnownByLimits(_FromTable):
         if self.joint:
             yield from ((places, values[:, units]) for places, values in self.joint(size, rng))
             return
-        mean, variance = (each[units] for each in self.moments())
-        for part in blocks(size, len(mean)):
-            noise = rng.standard_normal((part.stop - part.start, len(mean)))
-            yield part, mean + np.sqrt(variance) * noise
+        median, below, above = self._halves[:, units]
+        for part in blocks(size, len(median)):
+            noise = rng.standard_normal((part.stop - part.start, len(median)))
+            yield part, median + np.where(noise < 0, below, above) * noise

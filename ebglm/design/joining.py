@@ -13,7 +13,7 @@ from ebglm.design.record import Design
 
 
 def with_fitted_rows(new: Design, fitted: Design) -> Design:
-    """The new rows and groups come first. If the fit knows none of those groups, it is ``new``.
+    """The new rows and groups come first. If no fitted row informs those groups, it is ``new``.
 
     A new row with the label and the values of a fitted one is that row, and counts once.
     """
@@ -22,6 +22,7 @@ def with_fitted_rows(new: Design, fitted: Design) -> Design:
         return new
     places = [old.among(own.levels) for own, old in zip(ours, theirs, strict=True)]
     wanted = np.any(np.array(places) >= 0, axis=0)
+    wanted |= any(term.correlation for term in fitted.random)  # even of groups that it lacks
     if not wanted.any():
         return new
     wanted |= len({term.name for term in fitted.random}) > 1  # groupings inform each other

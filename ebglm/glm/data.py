@@ -20,10 +20,10 @@ WILD_RATIO = 100
 
 
 def size_and_offset(design: Design, family: CountFamily) -> tuple[Floats, Floats]:
-    """An offset to a log rate is the log of an exposure, and is kept as one."""
+    """An offset to a Poisson rate is the log of an exposure, and is kept as one."""
     size = design.numbers.get(family.size_name, np.ones(len(design.endog)))
     offset = design.numbers.get("offset", np.zeros(len(size)))
-    return (size * np.exp(offset), 0 * offset) if np.isinf(family.most) else (size, offset)
+    return (size * np.exp(offset), 0 * offset) if family.offset_is_size else (size, offset)
 
 
 def group_name(design: Design) -> str:

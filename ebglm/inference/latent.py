@@ -378,6 +378,9 @@ class LatentResults(ShrinkageResults, EBResults):
             sizes = sizes[: len(self._theta_sizes)]
         on_boundary = sum(sizes) < sum(self._theta_sizes) and not restricted._known_tau2
         dropped = nested.count_parameters(self._theta_sizes) - nested.count_parameters(sizes)
+        dropped += nested.count_shapes(self._terms) - nested.count_shapes(
+            restricted.model.design.random
+        )
         if dropped < 0 or (df := len(constraints) + dropped) < 1:
             raise ValueError(nested.NOT_NESTED)
         statistic = max(2 * (self.llf - llf), 0.0)

@@ -53,12 +53,17 @@ def check_random_nested(ours: Sequence[RandomTerm], theirs: Sequence[RandomTerm]
             set(term.exog_names) <= set(own.exog_names)
             and term.groups.determines(own.groups)
             and own.groups.determines(term.groups)
-            and (term.correlation is None) == (own.correlation is None)
+            and (bool(term.correlation) == bool(own.correlation) or count_shapes([own]) > 0)
             for own in ours
         ):
             raise ValueError(
                 f"The restricted fit must be nested in this one, which lacks its {term.written!r}."
             )
+
+
+def count_shapes(terms: Sequence[RandomTerm]) -> int:
+    """The parameters of the terms' correlations between groups. At 0 those are independent."""
+    return sum(len(term.correlation.shapes) for term in terms if term.correlation)
 
 
 def count_parameters(sizes: Sequence[int]) -> int:

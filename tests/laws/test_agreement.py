@@ -79,3 +79,14 @@ def test_a_posterior_and_a_prediction_survive_pickling(kind):
     prediction = res.get_prediction(frame(9, k=14).iloc[[0, -1]])
     loaded = pickle.loads(pickle.dumps(prediction))
     assert_allclose(loaded.summary_frame(), prediction.summary_frame(), rtol=1e-10)
+
+
+@pytest.mark.parametrize("kind", ["poisson", "binomial"])
+def test_the_posterior_of_counts_deviations_agrees_with_its_own_draws(kind):
+    res = fitted(kind, 0)
+    for effect in res.variance_components()[["group", "term"]].to_numpy():
+        posterior = res.posterior(*effect, deviations=True)
+        draws, moments = posterior.draws(4000), posterior.moments()
+        assert_allclose(posterior.probability_above(0), (draws > 0).mean(axis=1), atol=0.035)
+        assert_allclose((draws.mean(axis=1) - moments["mean"]) / moments["sd"], 0, atol=0.07)
+        assert_allclose(draws.std(axis=1), moments["sd"], rtol=0.1)

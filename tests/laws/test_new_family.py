@@ -106,3 +106,9 @@ def test_the_default_fit_gives_every_result(terms):
     row = res.get_prediction(pd.DataFrame({"x": [1.0]})).summary_frame().iloc[0]
     assert row["mean"] == pytest.approx(np.exp(res.params.sum() + res.tau2 / 2), rel=1e-4)
     assert row["obs_ci_lower"] < row["mean_ci_lower"] < row["mean_ci_upper"] < row["obs_ci_upper"]
+
+
+@both_levels
+def test_a_constant_offset_moves_only_the_intercept(terms):
+    moved, res = fitted(terms, "plugin", 1.0), fitted(terms, "plugin")
+    assert_allclose([*moved.params, moved.llf], [*res.params - [1, 0], res.llf], atol=1e-5)

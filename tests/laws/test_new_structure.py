@@ -144,3 +144,28 @@ def test_the_default_fit_gives_every_result(kind):
     forecast = res.get_prediction(pd.DataFrame({"year": [19, 20, 21], "x": 0.0})).summary_frame()
     assert (np.diff(forecast["obs_ci_upper"] - forecast["obs_ci_lower"]) > 0).all()
     assert (forecast["obs_ci_upper"] > forecast["mean_ci_upper"]).all()
+
+
+@both_models
+def test_a_new_years_row_is_scored_with_the_years_before_it(kind):
+    res, (_, between, rho, within) = fitted(kind, "plugin"), maximum()
+    new = pd.DataFrame({"year": [20], "x": 0.0, "se": 0.3, "y": 2.0})
+    rows = pd.concat([DATA, new])
+    cov = between * powers(rho, rows["year"], rows["year"]) + within * np.eye(61)
+    resid = rows["y"] - res.params["Intercept"] - res.params["x"] * rows["x"]
+    expected = dense.conditional(resid, cov, between * powers(rho, [20], rows["year"]), between)
+    table = res.deviations(data=new, interval="plugin")
+    assert_allclose(table[["estimate", "std_err"]].T, expected, atol=1e-4)
+
+
+@both_models
+def test_the_likelihood_ratio_counts_the_structures_parameter(kind):
+    res = fitted(kind, "plugin")
+    if kind == "normal":
+        model = ebglm.EBNormalRegression.from_formula("y ~ x + (1 | year)", DATA, se="se")
+        plain = model.fit(cov_type="plugin")
+    else:
+        model = ebglm.EBVarianceWLS.from_formula("y ~ x + (1 | year)", DATA)
+        plain = model.fit(cov_type="plugin", prior_df=np.inf)
+    statistic = 2 * (maximum()[0] - plain.llf)
+    assert_allclose(res.compare_lr_test(plain), [statistic, stats.chi2.sf(statistic, 1), 1], 1e-4)

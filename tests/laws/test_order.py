@@ -3,7 +3,17 @@
 import pandas as pd
 import pytest
 
-from tests.laws.models import MODELS, answers, assert_same, fitted, fitted_answers, frame, model
+from tests.laws.models import (
+    MODELS,
+    answers,
+    assert_same,
+    fitted,
+    fitted_answers,
+    frame,
+    model,
+    poisson,
+    variance,
+)
 
 every_model = pytest.mark.parametrize("kind", MODELS)
 
@@ -53,3 +63,18 @@ def test_units_and_origins(kind):
             tables["variances"] = tables["variances"].drop(effects[0])
             del tables["deviations 0"]
     assert_same(found, expected)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in MODELS if len(MODELS[kind][1]) > 1])
+def test_the_order_of_random_terms(kind):
+    make, random, options = MODELS[kind]
+    found = answers(make(" + ".join(["x + f", *random[::-1]]), frame(0), **options).fit())
+    expected = answers(fitted(kind, 0))
+    if make is variance:  # its units are the first term's groups
+        del found["shrunken"], expected["shrunken"]
+    assert_same(found, expected)
+
+
+def test_the_order_of_rows_with_random_slopes():
+    fits = (poisson("x + (x | g)", frame(0).sample(frac=1, random_state=s)).fit() for s in (0, 3))
+    assert_same(*map(answers, fits))

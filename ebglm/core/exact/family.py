@@ -24,6 +24,7 @@ class CountFamily(ABC):
     size_name: ClassVar[str]  # the keyword that gives the sizes
     rate_name: ClassVar[str]
     most: ClassVar[float]  # the greatest rate: 1 or infinity
+    offset_is_size: ClassVar[bool] = False  # whether only size x exp(eta) matters
 
     link: str
     excess: float = 0.0

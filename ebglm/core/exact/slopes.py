@@ -49,6 +49,7 @@ class SlopeLikelihood:
         weighted = random * np.sqrt(counts.information(eta) / counts.k)[:, None]
         parts = np.split(weighted, np.cumsum(sizes)[:-1], axis=1)
         self.noise = linalg.block_diag(*(np.linalg.inv(square_root(part.T)).T for part in parts))
+        self.noise *= np.sign(self.noise.diagonal())  # QR takes its signs from the first rows
         self.random = random @ self.noise
         self.regression = GroupedRegression(
             counts, self.basis.columns, self.random, RULES[sum(sizes)][0]

@@ -209,6 +209,13 @@ class MixedLikelihood:
             pairs.append((1 / self.system.errors.variance[:, None, None], np.sqrt(top.tau2)[None]))
         return [_typical_noise(*pair) for pair in pairs]
 
+    def _ranks(self) -> list[int]:
+        """An order of the parameters in which the finest groups come first, however written."""
+        terms = self.system.terms[self._held :]
+        keys = [(-t.count, -t.size, int(np.sum(np.bincount(t.codes) ** 2))) for t in terms]
+        ranks = [sorted(keys).index(key) for key in keys]
+        return ranks + list(range(len(terms), len(self.parameters)))
+
     def nodes(self, top: MixedPoints, odds_of_none: float = 0.0) -> MixedPoints:
         """Nodes over the posterior of theta, given either likelihood's maximum.
 
@@ -220,7 +227,7 @@ class MixedLikelihood:
         most = max(NODES_WORK // (self.system.work + self.system.nobs), FEWEST_NODES)
         theta, noise = self.theta_at(top), self.noise(top)[self._held :]
         placed = place_theta_nodes(
-            self.loglike, self.parameters, theta, noise, most, bool(odds_of_none)
+            self.loglike, self.parameters, theta, noise, most, bool(odds_of_none), self._ranks()
         )
         points, weights, inflation = self.at(placed.theta, "reml"), {}, dict[str, float]()
         for target in TARGETS:

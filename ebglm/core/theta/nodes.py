@@ -83,13 +83,15 @@ def place_theta_nodes(
     noise: list[Floats] | None = None,
     most: int = 1024,
     with_zero: bool = False,
+    ranks: Sequence[int] | None = None,
 ) -> ThetaNodes:
     """Nodes for a likelihood with the coefficients integrated out, given a point near its maximum.
 
     ``noise`` is the `Hyperprior`'s, by default identities. With several parameters there are about
     128 nodes for each, or ``most``; or two for each, if the posterior is narrow. They give a
     variance's posterior mean to about 1%, or to 3% with six parameters and a dozen groups.
-    A lone variance may have a last node of no mass ``with_zero``.
+    A lone variance may have a last node of no mass ``with_zero``. The parameters take the points'
+    axes in the order of their ``ranks``, so that the order in which they are given need not matter.
     """
     noise = noise or [np.eye(each.size) for each in parameters if isinstance(each, Matrix)]
     others = top[len(noise) :]
@@ -127,6 +129,9 @@ def place_theta_nodes(
         return nodes_at(steps[:, None], -np.log(weights))
     # The mode's curvature misjudges a skewed posterior, so a first round finds its moments.
     points, log_density = _heavy_tailed(d, min(128 * d, most))
+    if ranks is not None:
+        by_axis = np.repeat(ranks, [each.dimension for each in parameters])
+        points = points[:, by_axis.argsort(kind="stable").argsort()]
     steps, kept = _within_reach(1.15 * points @ spread, log_density)
     first = nodes_at(steps, kept)
     mass = rules.masses(first.log_mass + log_prior(first.theta), np.ones(1))

@@ -11,6 +11,7 @@ class PoissonFamily(CountFamily):
     """With an ``excess``, the negative binomial."""
 
     name, links, size_name, rate_name, most = "poisson", ("log",), "exposure", "rate", np.inf
+    offset_is_size = True
 
     @property
     def takes_excess(self) -> bool:
