@@ -35,7 +35,9 @@ from ebglm.glm import (
 from ebglm.inference import Prediction
 from ebglm.inference.influence import Influence
 from ebglm.inference.marginal import MarginalMeans
+from ebglm.inference.pooling import Subgroups
 from ebglm.inference.posterior import Posterior
+from ebglm.inference.review import SmallStudyTest
 from ebglm.normal import (
     EBNormalBatchResults,
     EBNormalMultilevelResults,
@@ -43,9 +45,8 @@ from ebglm.normal import (
     EBNormalResults,
     EBNormalResultsWrapper,
 )
-from ebglm.normal.pooling import Subgroups
 from ebglm.normal.selection import SelectionModel
-from ebglm.normal.small_studies import SmallStudyTest, TrimAndFill
+from ebglm.normal.small_studies import TrimAndFill
 from ebglm.pearson import EBPearson, EBPearsonResults, PearsonPrior
 from ebglm.reduction import summarize_groups
 from ebglm.variance import (

@@ -16,7 +16,7 @@ from ebglm.core.variances.moderation import rough_tau2
 from ebglm.core.variances.prior import Spread
 
 
-class Rows(NamedTuple):
+class Makeup(NamedTuple):
     """Estimates, their own standard errors, and what those are made of; NaN where they are not.
 
     ``level_factor`` is the factor of the textbook variance that is a function of the estimate, and
@@ -34,11 +34,11 @@ class Rows(NamedTuple):
     spread_df: Floats
     spread_share: Floats
 
-    def having(self, values: Floats) -> "Rows":
-        return Rows(*(column[~np.isnan(values)] for column in self))
+    def having(self, values: Floats) -> "Makeup":
+        return Makeup(*(column[~np.isnan(values)] for column in self))
 
 
-def borrowed_factors(rows: Rows, fitted: Rows) -> Floats:
+def borrowed_factors(rows: Makeup, fitted: Makeup) -> Floats:
     """What multiplies each row's variance, given the rows of the fit."""
     factors = np.ones(len(rows.se))
     estimated, others = ~np.isnan(rows.spread), fitted.having(fitted.spread)
@@ -55,7 +55,7 @@ def borrowed_factors(rows: Rows, fitted: Rows) -> Floats:
     return factors
 
 
-def _against_trend(rows: Rows, fitted: Rows) -> Floats:
+def _against_trend(rows: Makeup, fitted: Makeup) -> Floats:
     """The factors that take out the trend of the margins' factors on the estimates.
 
     Where the control risk is steady and the effect is not, a study has more events if its effect
@@ -66,7 +66,7 @@ def _against_trend(rows: Rows, fitted: Rows) -> Floats:
     centre = np.median(fitted.estimate)
     tau2 = rough_tau2(fitted.estimate - centre, variance)
 
-    def distance(some: Rows) -> Floats:
+    def distance(some: Makeup) -> Floats:
         reach = constants.CHANCE_DEPARTURE * np.sqrt(tau2 + np.median(variance))
         return np.clip(some.estimate - centre, -reach, reach)
 
@@ -94,7 +94,7 @@ def toward_own(common: Floats, own: Floats, departure: Floats, count: int) -> Fl
     return np.minimum(np.maximum(own, common / reach), common * reach)
 
 
-def _moderated(rows: Rows, fitted: Rows) -> Floats:
+def _moderated(rows: Makeup, fitted: Makeup) -> Floats:
     """The factors that moderate the spreads, and draw them to the pooled one if they bias the mean.
 
     That takes a mean that moves, and spreads that go with the estimates. The bias grows as

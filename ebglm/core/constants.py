@@ -14,8 +14,8 @@ SLOPES_TAPER = 25.0
 # twice it. A first stage allows for it below this, if it multiplies the variance by the second.
 DISPERSION_LEVEL, LEAST_DISPERSION = 0.15, 1.05
 
-# Study "panels": a contrast's 1 / df is at least the sandwich's, times the share of its variance
-# that is in excess to this power. The sandwich's df count as at least the second.
+# From placebos in real panels: a contrast's 1 / df is at least the sandwich's, times the share of
+# its variance that is in excess to this power. The sandwich's df count as at least the second.
 EXCESS_POWER, LEAST_SANDWICH_DF = 1 / 3, 2.0
 
 # Study "review": a subgroup with fewer studies than this takes the tau2 of all the subgroups.

@@ -137,11 +137,14 @@ def slope_pvalue(fitted: ExactFit, covariance: Covariance) -> float:
     return float(2 * special.stdtr(covariance.df(last), -statistic)[0])
 
 
-def with_possible_bias(fields: dict[str, Any], profile: ExactProfile, cells: Floats) -> dict:
+def with_possible_bias(
+    fields: dict[str, Any], profile: ExactProfile, cells: Floats
+) -> dict[str, Any]:
     """The fields of a conditional fit, with the square of its bias added to its covariance.
 
     The bias is the score's slope, times the lean of the informative tables toward high scores. The
-    slope is one Newton step from 0, under a normal prior whose variance is that of a new table.
+    slope is one Newton step from 0, under a normal prior whose variance is that of a new table,
+    and its square is the posterior's mean one.
     """
     exog, covariance, beliefs = profile.exog, fields["covariance"], fields["beliefs"]
     scores, nodes = BaselineScore.learn(cells, exog).of(cells, exog), beliefs.new_units
@@ -165,7 +168,7 @@ def with_possible_bias(fields: dict[str, Any], profile: ExactProfile, cells: Flo
 
 def _with_error(covariance: Covariance, root: Floats) -> Covariance:
     """With a further error, of a known covariance, in the leading coefficients."""
-    more = {"root": np.column_stack([root, covariance.root[: len(root)]])}
+    more: dict[str, Any] = {"root": np.column_stack([root, covariance.root[: len(root)]])}
     if isinstance(covariance, CorrectedCovariance):
         more["slope"] = np.pad(covariance.slope, (root.shape[1], 0))
     return replace(covariance, **more)

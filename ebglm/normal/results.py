@@ -256,6 +256,7 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
             summary.add_note(self._fit.variances.describe())
         if not self._has_rows:
             return
+        self._note_restricted(summary)
         for note in doubts(self._design, self.model.variance, self._scores, self.cov_type):
             summary.add_note(note)
         unshrunken = self.df_resid < 3 and not self._fit.tau2_given
@@ -267,6 +268,16 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
         )
         if not reshaped:
             self._note_discordance(summary)
+
+    def _note_restricted(self, summary: Summary) -> None:
+        if self.method != "ml" or self._fit.tau2_given:
+            return
+        restricted = self._analysis.fit("reml").tau2.item()
+        if restricted > 2 * self.tau2 + 0.1 * np.median(self.model.variance):
+            summary.add_note(
+                f'tau2 is {restricted:.3g} by method="reml", which allows for having fitted the '
+                "coefficients. Report that one, with its I2."
+            )
 
     def _note_discordance(self, summary: Summary) -> None:
         suspects = np.argsort(-np.abs(self._scores))[:SUSPECTS]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
-from ebglm.core.borrowing import Rows, borrowed_factors
+from ebglm.core.borrowing import Makeup, borrowed_factors
 from ebglm.core.flexible.base import ErrorLaw
 from ebglm.core.gaussian.factor import orthonormal
 from ebglm.core.variances.guard import level_score
@@ -18,7 +18,7 @@ from ebglm.inference.nested import OTHER_ROWS
 
 DOUBT_SCORE = 2.58  # two-sided 1%: the summary speaks only on firm evidence
 ESTIMATED, APPROXIMATE = "estimated errors", "approximate errors"
-MAKEUP, BORROWED = Rows._fields[2:], "borrowed factor"
+MAKEUP, BORROWED = Makeup._fields[2:], "borrowed factor"
 
 
 def one_of(variance: Any, se: Any) -> dict[str, Any]:
@@ -61,6 +61,7 @@ def _from_first_stage(se: Any, frame: Any) -> dict[str, Any]:
     if "raw_se" not in columns:
         return {}
     from_survey = "nobs" in columns and not columns & {"effective_size", "df_resid"}
+    columns -= set() if "spread_df" in columns else {"spread"}  # then it is the user's own
     makeup = {part: part for part in MAKEUP if name == "se" and part in columns}
     return {ESTIMATED if from_survey else APPROXIMATE: 1.0, **makeup}
 
@@ -74,7 +75,7 @@ def with_borrowing(design: Design, fitted: Design) -> Design:
     return replace(design, numbers=design.numbers | {BORROWED: factors})
 
 
-def _makeup(design: Design) -> Rows:
+def _makeup(design: Design) -> Makeup:
     gaps = np.full(len(design.endog), np.nan)
     parts = {part: design.numbers.get(part, gaps) for part in MAKEUP}
     for part in ("level_factor", "margin_factor", "spread", "spread_df"):
@@ -82,7 +83,7 @@ def _makeup(design: Design) -> Rows:
             parts[part] <= 0, design.index, f"{part!r} is not positive", "Correct it, or drop it."
         )
     parts["spread"] = np.where(np.isnan(parts["spread_df"]), np.nan, parts["spread"])
-    return Rows(design.endog, np.sqrt(_given_variance(design)), **parts)
+    return Makeup(design.endog, np.sqrt(_given_variance(design)), **parts)
 
 
 def doubt_about_errors(design: Design) -> str | None:

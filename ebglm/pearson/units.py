@@ -11,7 +11,7 @@ from scipy import special
 from ebglm.arrays import Floats, Ints, blocks
 from ebglm.core.posterior import COLUMNS, SCORES, Marginals, UnitPosterior, at_scores, toward_limit
 from ebglm.pearson.conjugate import CLOSED_FORMS
-from ebglm.pearson.kernels import Kernel
+from ebglm.pearson.kernels import Kernel, Normal
 from ebglm.pearson.posterior import RowPosteriors, posterior
 from ebglm.pearson.prior import PearsonPrior, Quantiles
 from ebglm.pearson.sample import Distinct
@@ -39,6 +39,7 @@ class PearsonUnits(UnitPosterior):
 
     def __post_init__(self) -> None:
         y, w, places = self.rows
+        self.signed = isinstance(self.kernel, Normal)
         self._y, self._w = y[places], w[places]
         self.observed, self.tau2 = next(self.kernel.powers(self._y, self._w)), self.prior.var()
         self.fitted = np.full(len(places), self.prior.mean())

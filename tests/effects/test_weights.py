@@ -133,6 +133,12 @@ def test_a_fit_reads_plain_columns_of_its_own_rows(tmp_path):
     assert not np.allclose(whole.model.variance, table.se**2, rtol=0.1)
 
 
+def test_a_users_own_column_called_spread_is_left_alone():
+    data = frame(*[(k, 60 - k, 14 - k, 40) for k in range(2, 12)])
+    plain, named = (ebglm.log_odds_ratios(d, **COUNTS) for d in (data, data.assign(spread="wide")))
+    assert_allclose(designs.errors_in_a_fit(named), designs.errors_in_a_fit(plain))
+
+
 def test_scored_rows_borrow_from_the_fitted_ones():
     table = SKEWED(np.random.default_rng(3), np.linspace(0, 1, 30))
     results = ebglm.EBNormalRegression.from_formula("estimate ~ 1", table, se="se").fit()

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ebglm
-from tests.test_contract import MODELS, every_regression, simulate
+from tests.test_contract import MODELS, STUDIES, every_regression, simulate
 
 
 def covered(lower, upper, truth):
@@ -27,12 +27,15 @@ def test_many_units_need_few_draws(tau, least_se):
 
 @every_regression
 def test_the_ranks_of_deviations_are_covered(kind):
-    data, _, own = simulate(kind, 300, seed=4)
-    table = MODELS[kind]("x", data).fit().league_table()
-    assert table["estimate"].is_monotonic_decreasing
-    assert table["rank"].tolist() == list(range(1, 301))
-    table = table.sort_index()
-    assert 0.915 < covered(table["rank_lower"], table["rank_upper"], own) < 0.985
+    shares = []
+    for seed in (4, 5):
+        data, _, own = simulate(kind, 300, seed)
+        table = MODELS[kind]("x", data).fit().league_table("tau2" if kind in STUDIES else None)
+        assert table["estimate"].is_monotonic_decreasing
+        assert table["rank"].tolist() == list(range(1, 301))
+        table = table.sort_index()
+        shares.append(covered(table["rank_lower"], table["rank_upper"], own))
+    assert 0.915 < np.mean(shares) < 0.985
 
 
 def test_an_error_that_all_units_share_changes_no_rank():

@@ -164,7 +164,7 @@ def test_a_first_stages_small_samples_do_not_pass_for_heavy_tails():
     first = hedges_g(arms | {"n": 5}, treated=("a", "s", "n"), control=("b", "t", "n"))
     assert fit(first, "estimate ~ 1").prior_shape()["share"] == 0
     for df, share in ((None, 0), (np.inf, 1)):
-        res = EBNormalRegression(first["estimate"], se=first["se"], df=df).fit()
+        res = EBNormalRegression.from_formula("estimate ~ 1", first, se="se", df=df).fit()
         assert res.prior_shape()["share"] == share
 
 

@@ -233,3 +233,12 @@ def test_trim_and_fill_does_not_depend_on_the_order_of_tied_studies(estimator):
     for other in others:
         pd.testing.assert_frame_equal(other.summary_frame(), first.summary_frame())
         assert_allclose(other.filled, first.filled)
+
+
+def test_the_summary_gives_remls_tau2_where_many_coefficients_take_most_of_mls():
+    rng = np.random.default_rng(0)
+    arms = {"study": np.arange(40) // 2, "y": rng.normal(size=40), "se": 0.4}
+    for terms, noted in (("C(study)", True), ("1", False)):
+        model = ebglm.EBNormalRegression.from_formula(f"y ~ {terms}", arms, se="se")
+        note = f"tau2 is {model.fit('reml').tau2:.3g} by"
+        assert (note in str(model.fit().summary())) == noted

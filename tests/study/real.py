@@ -183,8 +183,8 @@ def tabulate(cells, by, coverages, ratios):
 def run(effort):
     every = populations()
     numeric, yes_no = every[every["event"] == ""], every[every["event"] != ""]
-    means = score(numeric, MEANS, (3, 13), 200 * effort)
-    slopes = score(numeric[numeric["covariate"] != ""], WITHIN, (3, 13), 200 * effort, True)
+    means = score(numeric, MEANS, (3, 13), 100 * effort)
+    slopes = score(numeric[numeric["covariate"] != ""], WITHIN, (3, 13), 100 * effort, True)
     shares = score(yes_no, SHARES, (5, 61), 50 * effort)
     columns = ["coefficients", "units", "own means"], ["MSE", "length"]
     by_size = means.loc["report"].drop(["pooled, as `lmer`", "`own_spread=True`"], level="route")

@@ -128,13 +128,14 @@ def test_null_genes_far_in_the_tail_of_t_are_no_discoveries_where_the_normal_pri
     assert len(model.fit(prior="normal").posterior().discoveries())
 
 
-def test_a_second_stage_without_the_df_keeps_the_normal_prior():
+def test_a_second_stage_without_the_df_takes_the_errors_as_given():
     values = simulate(1000, changed=0.1)[0]
     first = ebglm.group_coefficients("y ~ arm", as_long(values), groups="gene", term="arm")
     bare = ebglm.EBNormalRegression(first["estimate"], se=first["se"]).fit()
-    assert "df were not given" in " ".join(str(bare.summary()).split())
+    plain = ebglm.EBNormalRegression(first["estimate"].to_numpy(), se=first["se"].to_numpy()).fit()
+    assert_allclose(bare.shrunken(), plain.shrunken())
     whole = ebglm.EBNormalRegression.from_formula("estimate ~ 1", first, se="se").fit()
-    assert (bare.prior_shape()["share"], whole.prior_shape()["share"]) == (0, 1)
+    assert whole.prior_shape()["share"] == 1
     assert whole.tau2 == pytest.approx(bare.tau2)
 
 
