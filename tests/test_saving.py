@@ -210,3 +210,10 @@ def test_rarer_row_labels_come_back(index):
     )
     labels = Saveable.load(io.BytesIO(file.getvalue())).shrunken().index
     assert [(x, str(x)) for x in labels] == [(x, str(x)) for x in index]
+
+
+def test_units_with_a_partial_share_of_the_mixture_keep_the_estimates_that_format_2_gave():
+    res = Saveable.load(saved.FOLDER / "format-2" / "meanings" / "mixture-share.pickle")
+    assert res.prior_shape()["share"] == 0.148
+    expected = [[-1.51037774, -3.63669621], [-0.0472219, -1.7158674], [0.03281358, -2.05692136]]
+    np.testing.assert_allclose(res.shrunken()[["estimate", "lower"]][:3], expected, atol=1e-7)

@@ -17,11 +17,6 @@ def logit_variance(cells: Floats) -> Floats:
     return (1 / cells).sum(axis=0)
 
 
-def with_odds_ratio(cells: Floats, log_ratio: float) -> Floats:
-    """The tables (4 x k) that have the margins of these positive cells and one log odds ratio."""
-    return cells + SIGNS[:, None] * cornfield(cells, *shifts(cells), np.asarray(log_ratio))
-
-
 def shifts(cells: Floats) -> tuple[Floats, Floats]:
     """With the margins fixed, a table gains a shift times (1, -1, -1, 1): its least and most."""
     return -np.minimum(cells[0], cells[3]), np.minimum(cells[1], cells[2])

@@ -56,14 +56,17 @@ class BatchResults(Saveable):
 
     def conf_int(self, alpha: float = 0.05) -> tuple[Any, Any]:
         """The lower and the upper limits of the coefficients (m x p each)."""
-        half = half_widths(self._bse, self._df, alpha)
+        half = self._bse * self._critical_values(alpha)
         return self._label(self._params - half), self._label(self._params + half)
 
+    def _critical_values(self, alpha: float) -> Floats:
+        return critical_values(alpha, self._df)
 
-def half_widths(std_err: Floats, df: Floats, alpha: float) -> Floats:
-    """Those of t intervals. A quantile is slow, so each distinct df gets only one."""
+
+def critical_values(alpha: float, df: Floats) -> Floats:
+    """Those of t. A quantile is slow, so each distinct df gets only one."""
     levels, places = np.unique(df, return_inverse=True)
-    return std_err * critical_value(alpha, levels)[places.reshape(df.shape)]
+    return critical_value(alpha, levels)[places.reshape(df.shape)]
 
 
 def term_contrasts(design: Design, columns: Sequence[int]) -> Floats:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ebglm.core import constants
 from ebglm.core.flexible import normality
 from ebglm.core.flexible.base import FlexiblePrior, NormalStage
@@ -80,7 +82,7 @@ class PriorChoice:
         return f"{text}. tau2 and the coefficients are the normal fit's."
 
 
-def choose_prior(asked: str, stage: NormalStage, doubt: str | None) -> PriorChoice:
+def choose_prior(asked: str, stage: NormalStage, doubt: str | None, stepped: bool) -> PriorChoice:
     """Test the normal prior, and fit another if that is asked for or called for."""
     k, pvalue = len(stage.total), normality.normality_pvalue(stage)
     rejected = pvalue < normality.rejection_level(k)
@@ -95,6 +97,10 @@ def choose_prior(asked: str, stage: NormalStage, doubt: str | None) -> PriorChoi
         return PriorChoice(asked, pvalue, rejected, doubted="skewed")
     mixture = MixturePrior.fit(stage)
     gain = mixture.gain - (doubt == APPROXIMATE) * constants.APPROXIMATE_ERROR_GAIN * k
-    share = round(trust * normality.evidence_share(gain, k), 3)
-    share *= share >= constants.LEAST_MIXTURE_SHARE
+    share = trust * normality.evidence_share(gain, k)
+    if stepped:
+        share = round(share, 3) * (round(share, 3) >= constants.LEAST_MIXTURE_SHARE)
+    else:  # it starts from 0 at each of the tests above, so that none of them makes a jump
+        share *= min(2 * (1 - pvalue / normality.rejection_level(k)), 1)
+        share = float(np.interp(share, (constants.LEAST_MIXTURE_SHARE, 0.9995), (0, 1)))
     return PriorChoice(asked, pvalue, rejected, share, mixture, doubt)

@@ -55,6 +55,7 @@ class NormalFit:
     variances: VarianceChoice | None = None
     prior: str = "normal"
     choice: PriorChoice | None = None
+    stepped_share: bool = False  # in files of format 2, whose units keep their estimates
 
     converged = True  # every search is bracketed
 
@@ -66,7 +67,7 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
     _fit: NormalFit
 
     def __init__(self, model: Any, fit: NormalFit) -> None:
-        self._variance_choice = fit.variances
+        self._variance_choice, self._stepped_share = fit.variances, fit.stepped_share
         super().__init__(model._under(fit.variances), fit)
         self._prior_parameters = int(not fit.tau2_given)
 

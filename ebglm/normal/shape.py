@@ -23,6 +23,8 @@ TYPICAL_UNITS = 200  # over which the prior's density is averaged
 class PriorShapeResults(ShrinkageResults):
     """A subclass supplies `_stage`. The prior is chosen when the units are first asked for."""
 
+    _stepped_share = False
+
     def _stage(self, new: Design | None = None) -> NormalStage:
         raise NotImplementedError
 
@@ -31,7 +33,8 @@ class PriorShapeResults(ShrinkageResults):
         """None if the prior was normal from the start."""
         if self._fit.prior == "normal" or self._fit.choice:
             return self._fit.choice
-        return choose_prior(self._fit.prior, self._stage(), doubt_about_errors(self._design))
+        doubt = doubt_about_errors(self._design)
+        return choose_prior(self._fit.prior, self._stage(), doubt, self._stepped_share)
 
     @cached_property
     def _choice_with_prior(self) -> PriorChoice | None:

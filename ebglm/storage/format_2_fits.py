@@ -67,6 +67,7 @@ def _variance_fit(fields: Fields) -> Fields:
 
 
 UPGRADES: dict[str, Callable[[Fields], Fields]] = {
+    "normal-fit": lambda fields: {**fields, "stepped_share": True},
     "mixed-points": _points,
     "variance-guard": _guard,
     "variance-fit": _variance_fit,

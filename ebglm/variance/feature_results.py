@@ -14,7 +14,7 @@ from ebglm.core.variances.testing import Moderated
 from ebglm.design import Design
 from ebglm.exceptions import check_choice
 from ebglm.inference import Summary, contrasts, make_table
-from ebglm.inference.batch import BatchResults, half_widths, term_contrasts
+from ebglm.inference.batch import BatchResults, critical_values, term_contrasts
 from ebglm.inference.tables import with_limits
 from ebglm.storage import stored
 from ebglm.variance.moderated import ModeratedVariances
@@ -89,6 +89,11 @@ class EBVarianceBatchResults(BatchResults):
         labels = self.features.copy() if self.labelled else None
         return ModeratedVariances._of(self.method, self.moderated, labels, None)
 
+    def _critical_values(self, alpha: float) -> Floats:
+        """No limits exclude a value that the exact test accepts (m x 1)."""
+        student = critical_values(alpha, self.moderated.df)
+        return np.maximum(student, self.moderated.least_critical_values(alpha))[:, None]
+
     def _hypothesis(self, hypothesis: Any) -> tuple[Floats, Floats]:
         design = self.design
         if hypothesis is None:
@@ -136,7 +141,7 @@ class EBVarianceBatchResults(BatchResults):
         fits, moderated = self.fits, self.moderated
         estimate, variance = (found[:, 0] for found in fits.contrasts(matrix))
         std_err, gap = np.sqrt(variance * moderated.variances), estimate - values
-        half = half_widths(std_err, moderated.df, alpha)
+        half = std_err * self._critical_values(alpha)[:, 0]
         tests = self._tests(gap / std_err, moderated.pvalues(gap**2 / variance), adjust)
         columns = with_limits(estimate, half, std_err=std_err, **tests)
         raw_se = np.sqrt(variance * fits.squares / np.where(fits.df > 0, fits.df, np.nan))

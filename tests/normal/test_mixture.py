@@ -346,3 +346,13 @@ def test_shrinking_toward_zero(method):
     assert_allclose(res.get_influence().tau2_not_obsi[0], np.mean(data["y"][1:] ** 2) - 4)
     arrays = EBNormalRegression(data["y"], np.empty((30, 0)), se=2).fit(method)
     assert_allclose(arrays.shrunken(data=data[:3]), res.shrunken()[:3], rtol=1e-6)
+
+
+def test_the_share_rises_from_zero_without_a_step():
+    rng = np.random.default_rng(0)
+    se = rng.uniform(0.5, 1.5, 120)
+    y = rng.normal(0, np.hypot(0.7, se))
+    y[1], se[1] = -6.0, 1.5
+    fits = (EBNormalRegression(np.r_[v, y[1:]], se=se).fit() for v in np.linspace(5.8, 6.2, 11))
+    shares = [res.prior_shape()["share"] for res in fits]
+    assert shares[0] == 0 < shares[-1] and np.diff(shares).max() < 0.02

@@ -243,3 +243,14 @@ def test_bad_input_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize("alpha", [0.05, 0.2])
+def test_no_limits_exclude_what_the_exact_test_accepts(alpha):
+    rng = np.random.default_rng(1)
+    sd = np.sqrt(8 / rng.chisquare(8, 5000)) * np.where(np.arange(5000) < 50, 15, 1)
+    design = np.c_[np.ones(4), [0, 0, 1, 1]]
+    results = ebglm.EBVarianceWLS.fit_many(rng.normal(size=(4, 5000)) * sd, design)
+    table = results.t_test([0, 1], alpha)
+    assert table["pvalue"][table["lower"] * table["upper"] > 0].max() < 1.02 * alpha
+    assert_allclose(results.conf_int(alpha)[0][:, 1], table["lower"])

@@ -51,12 +51,6 @@ class Sums(VarianceProfile):
         taken: Any = (None if values is None else values[outcomes] for values in fields)
         return type(self)(*taken)
 
-    def rebased(self, origin: Floats, basis: Floats) -> Self:
-        """The same sums, for coefficients that are ``origin + basis @`` the present ones."""
-        return dataclasses.replace(
-            self, origin=origin + self.origin @ basis.T, basis=basis @ self.basis
-        )
-
     def without(self, variance: Floats, rows: Floats) -> Self:
         """From one outcome's sums, n outcomes that each lack a unit, given its whitened row.
 

@@ -134,6 +134,14 @@ class VarianceMixture:
             found[1, members] = 1 / _between(omega, place)
         return found[0], found[1].round(2)
 
+    def reach(self, alpha: float, variances: Floats, df: Floats) -> Floats:
+        """The size at which an error of the true variance has the p-value ``alpha``."""
+        found = np.empty(len(df))
+        for level, members in df_levels(df):
+            place, ratios, mass = self._posteriors(variances[members], level)
+            found[members] = _between(_sizes_at(_log_tails(ratios, mass, 1), alpha), place)
+        return found * np.sqrt(np.maximum(variances, self.floor))
+
     def pvalues(self, squares: Floats, count: int, variances: Floats, df: Floats) -> Floats:
         """For sums of squares that are the true variance times chi-square on ``count`` df."""
         found = np.empty(len(df))
@@ -153,16 +161,20 @@ def _between(values: Floats, places: Floats) -> Floats:
     return values[cells] + (places - cells) * np.diff(values)[cells]
 
 
+def _sizes_at(table: Floats, tail: float) -> Floats:
+    """For each row of log p-values, where it has this tail, in sample standard deviations."""
+    cells = np.clip(np.sum(table > np.log(tail), axis=1), 1, COLUMNS - 1)[:, None]
+    before, after = np.take_along_axis(table, cells - [1, 0], axis=1).T
+    share = np.minimum((before - np.log(tail)) / np.maximum(before - after, 1e-9), 1)
+    return np.sinh(COLUMN * (cells[:, 0] - 1 + share))
+
+
 def _matching(table: Floats, tail: float, ratio: Floats) -> Floats:
     """For each row of log p-values, 1 / df of the t that has this tail in the same place.
 
     ``ratio`` is that of the moderated variance to the sample one.
     """
-    cells = np.minimum(np.sum(table > np.log(tail), axis=1), COLUMNS - 1)[:, None]
-    before, after = np.take_along_axis(table, cells - [1, 0], axis=1).T
-    share = np.minimum((before - np.log(tail)) / np.maximum(before - after, 1e-9), 1)
-    sizes = np.sinh(COLUMN * (cells[:, 0] - 1 + share)) / np.sqrt(ratio)
-    return np.interp(sizes, _critical_values(tail), _OMEGA)
+    return np.interp(_sizes_at(table, tail) / np.sqrt(ratio), _critical_values(tail), _OMEGA)
 
 
 @cache

@@ -42,6 +42,13 @@ class Moderated:
             np.minimum(spread.df + prior.df, spread.df.sum()),
         )
 
+    def least_critical_values(self, alpha: float) -> Floats:
+        """Under a mixture, the statistics at which the exact p-value is ``alpha``; otherwise 0."""
+        if self.mixture is None:
+            return np.zeros(len(self.df))
+        reach = self.mixture.reach(alpha, *_own(self.spread, self.prior))
+        return reach * np.sqrt(self.spread.trend / self.variances)
+
     def pvalues(self, squares: Floats, count: int = 1) -> Floats:
         """For sums of squares that are the true variance times chi-square on ``count`` df."""
         known = ~np.isnan(squares)
