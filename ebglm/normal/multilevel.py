@@ -22,7 +22,7 @@ from ebglm.inference.multilevel.problem import MOST_DENSE, Problem
 from ebglm.inference.multilevel.results import EBMultilevelResults
 from ebglm.normal.replicated import errors_of
 from ebglm.normal.results import EBNormalResultsWrapper
-from ebglm.normal.sampling import known_variance
+from ebglm.normal.sampling import borrowing_notes, known_variance
 from ebglm.normal.shared import KnownErrorsResults
 from ebglm.storage import stored
 
@@ -215,6 +215,8 @@ class EBNormalMultilevelResults(EBMultilevelResults, KnownErrorsResults):
         for choice in self._choice, self._variance_choice:
             if choice:
                 summary.add_note(choice.describe())
+        for note in borrowing_notes(self.model.design):
+            summary.add_note(note)
         if not self._has_row_level:
             summary.add_note("The random terms give each row an effect of its own, so tau2 is 0.")
         if self._has_rows:

@@ -41,19 +41,26 @@ def error_keywords(
         raise ValueError("Give nobs= for sample variances or df= for moderated ones, not both.")
     if nobs is not None:
         return {"numbers": given | {"nobs": nobs}, "optional": tuple(given)}
-    if df is not None:
-        return {"numbers": given if np.isscalar(df) and df == np.inf else given | {"df": df}}
-    return {"numbers": given | _from_first_stage(se, frame), "optional": MAKEUP}
+    if df is not None and not (np.isscalar(df) and df == np.inf):
+        return {"numbers": given | {"df": df}}
+    name = se if isinstance(se, str) else getattr(se, "name", None)
+    columns = set(frame.columns) if isinstance(frame, pd.DataFrame) else set()
+    if "spread_df" not in columns:
+        columns.discard("spread")  # it is the user's own
+    if name == "se" and "raw_se" in columns:
+        given |= {part: part for part in MAKEUP if part in columns}
+    return {
+        "numbers": given | (_error_tails(name, columns) if df is None else {}),
+        "optional": MAKEUP,
+    }
 
 
-def _from_first_stage(se: Any, frame: Any) -> dict[str, Any]:
-    """What a table from one of our first stages says about its errors.
+def _error_tails(name: Any, columns: set[Any]) -> dict[str, Any]:
+    """What the columns of one of our first stages say about the law of the errors in ``name``.
 
     Errors that are not normal would pass for a prior that is not. So moderated t tests bring their
     df, and where those are not at hand the errors are marked as estimated or as approximate.
     """
-    name = se if isinstance(se, str) else getattr(se, "name", None)
-    columns = set(frame.columns) if isinstance(frame, pd.DataFrame) else set()
     if name == "se" and columns >= {"raw_se", "df", "se_ratio"}:
         return {"df": "df", "se_ratio": "se_ratio"}
     if name == "std_err" and columns >= {"raw_se", "df", "adjusted_pvalue"}:
@@ -61,9 +68,7 @@ def _from_first_stage(se: Any, frame: Any) -> dict[str, Any]:
     if "raw_se" not in columns:
         return {}
     from_survey = "nobs" in columns and not columns & {"effective_size", "df_resid"}
-    columns -= set() if "spread_df" in columns else {"spread"}  # then it is the user's own
-    makeup = {part: part for part in MAKEUP if name == "se" and part in columns}
-    return {ESTIMATED if from_survey else APPROXIMATE: 1.0, **makeup}
+    return {ESTIMATED if from_survey else APPROXIMATE: 1.0}
 
 
 def with_borrowing(design: Design, fitted: Design) -> Design:
@@ -139,17 +144,21 @@ def check_same_errors(ours: Any, theirs: Any) -> None:
         raise ValueError(OTHER_ROWS)
 
 
+def borrowing_notes(design: Design) -> list[str]:
+    used = ", ".join(part for part in MAKEUP if part in design.keywords)
+    note = (
+        f"The standard errors draw on each other, by the table's {used}, so that no study is "
+        'weighted by its own luck. se="raw_se" takes the textbook ones as given.'
+    )
+    return [note] if used else []
+
+
 def doubts(design: Design, variance: Floats, scores: Floats, cov_type: str) -> list[str]:
     """Notes on signs that the variances are not what the model takes them for.
 
     ``scores`` are the units' standardised residuals.
     """
-    notes = []
-    if used := [part for part in MAKEUP if part in design.numbers]:
-        notes.append(
-            f"The standard errors draw on each other, by the table's columns {used}, so that no "
-            'study is weighted by its own luck. se="raw_se" takes the textbook ones as given.'
-        )
+    notes = borrowing_notes(design)
     if "nobs" not in design.numbers:
         score = level_score(scores, variance, orthonormal(design.exog))
         if abs(score) > DOUBT_SCORE:

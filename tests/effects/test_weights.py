@@ -130,6 +130,7 @@ def test_a_fit_reads_plain_columns_of_its_own_rows(tmp_path):
     assert_allclose(fit(pd.read_csv(tmp_path / "table.csv")).fit().shrunken(), whole.shrunken())
     assert_allclose(fit(table, subset=table.study < 20).variance, fit(table[:20]).variance)
     assert_allclose(fit(table[["estimate", "se"]]).variance, table.se**2)
+    assert_allclose(fit(table, df=np.inf).variance, whole.model.variance)
     assert not np.allclose(whole.model.variance, table.se**2, rtol=0.1)
 
 

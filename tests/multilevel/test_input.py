@@ -85,6 +85,7 @@ def test_a_first_stage_may_have_levels_above_it():
     odds = ebglm.log_odds_ratios(ebglm.datasets.load("smoking"), treated=arms[0], control=arms[1])
     odds["study"] = np.arange(len(odds)) // 3
     res = ebglm.EBNormalRegression.from_formula("estimate ~ 1 + (1 | study)", odds, se="se").fit()
+    assert "draw on each other" in str(res.summary())
     one_level = ebglm.EBNormalRegression.from_formula("estimate ~ 1", odds, se="se")
     plain = {"yi": odds["estimate"].to_numpy(), "vi": one_level.variance}
     same = review("yi ~ 1 + (1 | study)", plain | {"study": odds["study"].to_numpy()}).fit()
