@@ -29,6 +29,7 @@ from ebglm.inference import Covariance
 from ebglm.inference.covariance import CorrectedCovariance
 from ebglm.storage import stored
 
+WIDENED = " They also allow for odds ratios that may go with the tables' overall risks."
 _LEAST_TAU2 = 0.05  # of the baselines; as it falls to 0 their scores tend to the totals' residuals
 
 
@@ -156,11 +157,10 @@ def with_possible_bias(
     prior = nodes.weights[0] @ nodes.tau2[0]
     left = prior / (1 + prior * np.sum((roots * rest) ** 2))
     bias = (np.sqrt((left * pulls @ rest) ** 2 + left) * lean)[:, None]
-    note = " They also allow for odds ratios that may go with the tables' overall risks."
     widened = np.concatenate([nodes.root, np.broadcast_to(bias, (*nodes.params.shape, 1))], -1)
     return fields | {
         "covariance": _with_error(
-            replace(covariance, description=covariance.description + note), bias
+            replace(covariance, description=covariance.description + WIDENED), bias
         ),
         "beliefs": Beliefs(beliefs.units, replace(nodes, root=square_root(widened))),
     }

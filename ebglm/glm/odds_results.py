@@ -1,5 +1,6 @@
 """The results of the exact model for 2 x 2 tables."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -126,6 +127,17 @@ class EBOddsRatioResults(ExactResults):
             return {}
         correlation = found.slope / np.sqrt(self.tau2 + 1e-300)
         return {"baseline_correlation": correlation, "baseline_pvalue": found.pvalue}
+
+    def _method_sentences(self) -> Iterator[str]:
+        yield (
+            "Each table had the noncentral hypergeometric likelihood, given its margins, with no "
+            "continuity correction (Stijnen, Hamza and Ozdemir, 2010)."
+        )
+        yield self._on_effects()
+        if self.baseline:
+            yield "A table's log odds ratio was allowed to depend on its overall risk."
+        elif baseline.WIDENED in self._fit.covariance.description:
+            yield "Intervals were widened by the bias that a relation to overall risk could cause."
 
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
         self._add_variances(summary, alpha)

@@ -1,5 +1,6 @@
 """The results of `EBGLM`."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -209,6 +210,15 @@ class EBGLMResults(RatePredictions):
     def _prior_facts(self) -> dict[str, Any]:
         family = f"{self._family.name}, {self._family.link}"
         return super()._prior_facts() | {"No. Units": self._fit.units, "Family": family}
+
+    def _method_sentences(self) -> Iterator[str]:
+        family, found = self._family, self._fit.dispersion
+        yield f"The counts were {family.name}, with a {family.link} link."
+        if found.parameters:
+            growth = f"{found.scale:.3g} + {found.excess:.3g} v"
+            yield f"To allow for overdispersion, a count's variance v was taken as v ({growth})."
+        yield self._on_effects()
+        yield "They were integrated out by quadrature."
 
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
         self._add_variances(summary, alpha)

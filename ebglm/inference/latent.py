@@ -1,6 +1,6 @@
 """The results of a regression with random effects, whichever solver fitted it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,6 +15,7 @@ from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import nested
 from ebglm.inference.influence import Influence
 from ebglm.inference.league import league_ranks
+from ebglm.inference.methods import ESTIMATORS, on_coefficients, with_references
 from ebglm.inference.posterior import Posterior
 from ebglm.inference.refusals import refuse_method
 from ebglm.inference.results import EBResults
@@ -114,6 +115,10 @@ class LatentResults(ShrinkageResults, EBResults):
         """Each unit's trials, exposure or rows; None if the units are given as estimates."""
         return None
 
+    def _method_sentences(self) -> Iterator[str]:
+        """What `methods` says of the model's errors and of how its variances were estimated."""
+        raise NotImplementedError
+
     def get_influence(self) -> Influence:
         """Refit without each unit in turn, or each group of the first random term.
 
@@ -209,6 +214,31 @@ class LatentResults(ShrinkageResults, EBResults):
         values = _limits(self._scored_deviations(group, term, new), alpha, interval)
         labels = self._group_labels(group, new or self._design)
         return self._unit_table(LIMITS, values, new, transform, labels)
+
+    def methods(self) -> str:
+        """A paragraph for a paper that says what this fit did, and then its references."""
+        from ebglm import __version__
+
+        model = self.model.formula or f"{len(self.params)} coefficients"
+        opening = (
+            f"We fitted an empirical Bayes regression ({model}) to {self.nobs:,} observations, "
+            f"with the Python package ebglm {__version__}."
+        )
+        closing = (
+            "Each unit's estimate was shrunk toward the regression, and its default interval "
+            "integrates over the coefficients and any estimated variance of the effects."
+        )
+        limits = on_coefficients(self.cov_type, self._fit.covariance)
+        return with_references([opening, *self._method_sentences(), limits, closing])
+
+    def _on_effects(self) -> str:
+        """The sentence on the random effects' law and its estimator."""
+        text = "The random effects were taken as normal"
+        estimator = ESTIMATORS.get(self.method, ESTIMATORS["reml"])
+        if self._known_tau2 is None:
+            return f"{text}, and their variances estimated by {estimator}."
+        others = f" Other variances were estimated by {estimator}." * bool(self._theta_sizes)
+        return f"{text}, with tau2 fixed at {self._known_tau2:g}.{others}"
 
     def league_table(
         self,

@@ -1,14 +1,16 @@
 """What the results of `EBNormalRegression` share, with random terms or without."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from ebglm.arrays import Floats
 from ebglm.design import Design
 from ebglm.inference.areas import AreaResults
+from ebglm.inference.methods import on_estimated_variances
 from ebglm.inference.review import ReviewResults
 from ebglm.normal.replicated import Replicated, VarianceChoice
-from ebglm.normal.sampling import check_same_errors, known_variance
+from ebglm.normal.sampling import MAKEUP, check_same_errors, known_variance
 from ebglm.normal.shape import PriorShapeResults
 
 
@@ -21,6 +23,24 @@ class KnownErrorsResults(PriorShapeResults, ReviewResults, AreaResults):
         """The sampling variances of some rows, and their moderation if they are estimates."""
         replicated = Replicated.of(design, choice) if (choice := self._variance_choice) else None
         return replicated.variance if replicated else known_variance(design), replicated
+
+    def _method_sentences(self) -> Iterator[str]:
+        design = self.model.design
+        if self._variance_choice:
+            yield on_estimated_variances("unit", self._variance_choice.guard.share)
+        elif design.keywords.keys() & MAKEUP:
+            yield (
+                "So that no study was weighted by its own sampling error, sampling variances were "
+                "taken at the studies' typical effect, and moderated where they were estimates."
+            )
+        else:
+            yield "The sampling variances, and any covariances, were taken as given."
+        yield self._on_effects()
+        if self._choice and self._choice.share:
+            yield (
+                f"For the units' estimates, {self._choice.share:.0%} of the prior was a mixture of "
+                "normal laws with a mass at zero, after that of ashr (Stephens, 2017)."
+            )
 
     def _restricted_llf(self, restricted: Any) -> float:
         check_same_errors(self, restricted)

@@ -1,5 +1,6 @@
 """What the results of `EBVarianceWLS` share, with random levels or without."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from ebglm.core.variances.replicates import Replicates
 from ebglm.design import Design
 from ebglm.inference import Prediction, Summary
 from ebglm.inference.areas import AreaResults
+from ebglm.inference.methods import ESTIMATORS, on_estimated_variances
 from ebglm.inference.review import ReviewResults
 from ebglm.variance.diagnostics import Significance
 from ebglm.variance.fitting import Options
@@ -116,6 +118,18 @@ class VarianceResults(PriorResults, OwnMeanResults, ReviewResults, AreaResults):
             summary.add_note("The prior's df were given.")
         elif np.isinf(self.prior_df):
             summary.add_note("The variances differ no more than chance explains, so are pooled.")
+
+    def _method_sentences(self) -> Iterator[str]:
+        yield on_estimated_variances("group", self.own_share)
+        given, estimator = self._options.prior_df is not None, ESTIMATORS.get(self.method)
+        yield (
+            f"That prior has {self.prior_df:.3g} degrees of freedom{', as given,' * given} and was "
+            f"fitted by {estimator or f'the method {self.method!r}'}."
+        )
+        if self._link is not None:
+            yield f"The mean has the link {type(self._link).__name__}."
+        if self.between:
+            yield self._on_effects()
 
     def _link_facts(self) -> dict[str, str]:
         return {} if self._link is None else {"Link": type(self._link).__name__}
