@@ -123,6 +123,9 @@ def _scan(parameters: Sequence[Parameter], count: int, sizes: Floats) -> tuple[T
 def _neighbours(parameters: tuple[Parameter, ...], count: int) -> Ints:
     """For each point of a scan, the others that are nearest to it."""
     place = _scan(parameters, count, np.ones(len(parameters)))[1]
+    if place.shape[1] == 1:  # one on each side, though the nearest may all lie on one
+        _, points, ranks = np.unique(place[:, 0], return_index=True, return_inverse=True)
+        return points[np.clip(ranks[:, None] + [-1, 1], 0, len(points) - 1)]
     distance = np.sum(place**2, axis=1) - 2 * place @ place.T
     return np.argsort(distance, axis=1)[:, 1 : min(dimension(parameters), 3) + 2]
 
@@ -134,7 +137,8 @@ def _peaks_of_scan(
     points = _scan(parameters, count, sizes)[0]
     values = np.nan_to_num(loglike(points), nan=-np.inf)
     peaks = np.flatnonzero(values >= values[_neighbours(tuple(parameters), count)].max(axis=1))
-    peaks = peaks[np.argsort(-values[peaks])][:MOST_CLIMBS]
+    # Highest first, and one of each height: a variance of 0 is scanned several times.
+    peaks = peaks[np.unique(-values[peaks], return_index=True)[1]][:MOST_CLIMBS]
     return [Peak([each[peak] for each in points], values[peak], False) for peak in peaks]
 
 
