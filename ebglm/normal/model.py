@@ -242,7 +242,8 @@ class EBNormalRegression(EBModel):
         if own_spread != "auto" and self._replicated is None:
             raise ValueError("own_spread= is for estimated variances. Give the model nobs= too.")
         k, p = self.exog.shape
-        prior = read_prior(prior, k - p, p, tau2 is not None)
+        correlated = bool(self.design.covariance and not self.design.covariance.is_diagonal)
+        prior = read_prior(prior, k - p, p, tau2 is not None, correlated)
         model, options = self._under(own_spread), (method, cov_type, read_tau2(tau2), groups, prior)
         return (
             fit_multilevel(model, *options) if is_multilevel(self.design) else model._fit(*options)

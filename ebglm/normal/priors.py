@@ -25,18 +25,27 @@ REASONS = {
 }
 
 
-def read_prior(prior: str, df_resid: int, coefficients: int, tau2_given: bool) -> str:
+def read_prior(
+    prior: str, df_resid: int, coefficients: int, tau2_given: bool, correlated: bool
+) -> str:
     """The keyword's choice. "auto" is the normal where no other prior could be told from it."""
     prior = read_choice("prior", prior, ("auto", "normal", *PRIORS))
     if tau2_given and prior in PRIORS:
         raise ValueError(f'tau2= fixes a normal prior, so it cannot go with prior="{prior}".')
+    if correlated and prior in PRIORS:
+        raise ValueError(
+            f'prior="{prior}" needs independent errors, and covariance= correlates them. Use the '
+            "default."
+        )
     if prior in PRIORS and df_resid < FEWEST_DF:
         raise ValueError(
             f'prior="{prior}" needs at least {FEWEST_DF} more units than coefficients, and has '
             f'{df_resid}. Use the default, or shrunken(interval="robust").'
         )
     enough = max(constants.LEAST_MIXTURE_DF, constants.MIXTURE_DF_PER_COEFFICIENT * coefficients)
-    return "normal" if prior == "auto" and (tau2_given or df_resid < enough) else prior
+    return (
+        "normal" if prior == "auto" and (tau2_given or correlated or df_resid < enough) else prior
+    )
 
 
 @stored("prior-choice")

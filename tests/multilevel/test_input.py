@@ -178,3 +178,13 @@ def test_what_assumes_independent_rows_is_refused():
         review("yi ~ x").fit().compare_lr_test(review("yi ~ 1", covariance=within(data)).fit())
     with pytest.raises(ValueError, match="needs independent clusters"):
         review("yi ~ x + (1 | study) + (1 | species)").fit(cov_type="cluster")
+
+
+def test_correlated_errors_keep_the_normal_prior():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"study": np.arange(200) // 4, "y": rng.standard_t(2, 200)})
+    blocks = [0.1 * np.eye(4) + 0.1] * 50
+    model = ebglm.EBNormalRegression.from_formula("y ~ 1 + (1 | study)", data, covariance=blocks)
+    assert_allclose(model.fit().shrunken(), model.fit(prior="normal").shrunken())
+    with pytest.raises(ValueError, match="needs independent errors"):
+        model.fit(prior="mixture")

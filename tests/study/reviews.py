@@ -70,7 +70,7 @@ def replicate(rng, units, function, report, sizes, scale):
         columns = {"treated": arms[0], "control": arms[1]}
     first, hits = function({"study": np.arange(STUDIES)}, **columns), []
     for se in ("se", "raw_se"):
-        results = ebglm.EBNormalRegression(first["estimate"], se=first[se]).fit()
+        results = ebglm.EBNormalRegression.from_formula("estimate ~ 1", first, se=se).fit()
         (lower, upper), found = np.asarray(results.conf_int())[0], results.shrunken()
         own = truth[found.index]
         hits += [lower <= mean <= upper, np.mean((found.lower <= own) & (own <= found.upper))]
