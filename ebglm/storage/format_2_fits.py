@@ -68,6 +68,7 @@ def _variance_fit(fields: Fields) -> Fields:
 
 UPGRADES: dict[str, Callable[[Fields], Fields]] = {
     "normal-fit": lambda fields: {**fields, "stepped_share": True},
+    "moderated-tests": lambda fields: {**fields, "t_limits": True},
     "mixed-points": _points,
     "variance-guard": _guard,
     "variance-fit": _variance_fit,

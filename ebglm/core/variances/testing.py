@@ -31,6 +31,7 @@ class Moderated:
     df: Floats
     robust: bool = False
     mixture: VarianceMixture | None = None
+    t_limits: bool = False  # in files of format 2, whose features keep their limits
 
     @classmethod
     def under(cls, prior: Prior, spread: Spread) -> "Moderated":
@@ -44,7 +45,7 @@ class Moderated:
 
     def least_critical_values(self, alpha: float) -> Floats:
         """Under a mixture, the statistics at which the exact p-value is ``alpha``; otherwise 0."""
-        if self.mixture is None:
+        if self.mixture is None or self.t_limits:
             return np.zeros(len(self.df))
         reach = self.mixture.reach(alpha, *_own(self.spread, self.prior))
         return reach * np.sqrt(self.spread.trend / self.variances)
