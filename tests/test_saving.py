@@ -172,11 +172,16 @@ INDEXES = {
 }
 
 
+def spelled(label):
+    """A label's repr. A set's members are sorted, since their order goes by each run's hashes."""
+    return sorted(map(repr, label)) if isinstance(label, frozenset) else repr(label)
+
+
 def assert_comes_back(res, table):
     res.save(file := io.BytesIO())
     ours, theirs = table(Saveable.load(io.BytesIO(file.getvalue()))), table(res)
     assert_frame_equal(ours, theirs, check_index_type=True)
-    assert list(map(repr, ours.index)) == list(map(repr, theirs.index))
+    assert list(map(spelled, ours.index)) == list(map(spelled, theirs.index))
 
 
 @pytest.mark.parametrize(("seed", "kind"), list(enumerate(INDEXES)))
