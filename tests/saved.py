@@ -6,6 +6,8 @@ Files that are there already stand for what users have stored, and are never wri
 
 import json
 from functools import cache
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -112,6 +114,9 @@ RESULTS = {
         "np.log(x) ~ year", trial(), se=0.1
     ).fit(tau2=0.2),
 }
+# A folder of tests adds results of its own as RESULTS in a module to_save.py.
+for module in sorted(Path(__file__).parent.glob("*/to_save.py")):
+    RESULTS |= import_module(f"tests.{module.parent.name}.to_save").RESULTS
 
 
 def wide_without_rows():
@@ -143,7 +148,9 @@ def answers(name, res):
     if name == "pearson-no-data":
         found["scored"] = res.shrunken(data=ebglm.datasets.load("may"))
     if "no-data" not in name:
-        if hasattr(res, "top_table"):
+        if hasattr(res, "pairwise"):
+            found["pairs"] = res.pairwise()
+        elif hasattr(res, "top_table"):
             found["tests"] = res.t_test()
         elif hasattr(res, "group_variances"):
             found["variances"] = res.group_variances()

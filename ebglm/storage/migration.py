@@ -36,6 +36,7 @@ def _upgraded(changes: dict[str, _Upgrade], value: Any) -> Any:
 MIGRATIONS: dict[int, Callable[[Any], Any]] = {
     1: functools.partial(_upgraded, _UPGRADES),
     2: functools.partial(_upgraded, format_2.UPGRADES | format_2_fits.UPGRADES),
+    3: functools.partial(_upgraded, {}),  # format 4 adds records, and fields that have defaults
 }
 
 
