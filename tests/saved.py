@@ -143,7 +143,8 @@ def answers(name, res):
     found = {}
     if hasattr(res, "get_prediction"):
         found["coefficients"] = res.summary_frame()
-        new = trial()[:3].drop(columns="lab" if name == "multilevel-no-data" else [])
+        lost_its_groups = name in ("multilevel-no-data", "variance-no-data")
+        new = trial()[:3].drop(columns="lab" if lost_its_groups else [])
         found["prediction"] = res.get_prediction(new).summary_frame()
     if name == "pearson-no-data":
         found["scored"] = res.shrunken(data=ebglm.datasets.load("may"))
