@@ -53,7 +53,7 @@ def test_imports_run_one_way_and_no_model_imports_another(depth, part):
 
 def test_the_core_knows_nothing_of_frames():
     libraries = {name.split(".")[0] for name in imported("core")} - sys.stdlib_module_names
-    assert libraries == {"ebglm", "numpy", "scipy"}
+    assert libraries == {"ebglm", "numpy", "scipy", "qdldl"}
 
 
 def test_no_two_classes_share_a_name():

@@ -1,6 +1,5 @@
 """The two ways in: a formula with a frame, and arrays."""
 
-import dataclasses
 import functools
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -16,11 +15,10 @@ from ebglm.design.evaluation import Evaluator
 from ebglm.design.factors import evaluate_terms
 from ebglm.design.frames import as_frame, is_labelled
 from ebglm.design.keywords import describe
-from ebglm.design.known import read_correlations
 from ebglm.design.mask import RowMask, subset_mask
 from ebglm.design.nesting import renumber_within
 from ebglm.design.parser import parse
-from ebglm.design.random import EvaluatedBar, refuse_repeats
+from ebglm.design.random import EvaluatedBar, refuse_repeats, with_correlations
 from ebglm.design.rank import check_rank
 from ebglm.design.record import Design
 from ebglm.design.response import Response, is_pair
@@ -47,6 +45,7 @@ def from_formula(
     pair: bool = False,
     random: bool = False,
     correlation: Any = None,
+    neighbours: Any = None,
     covariance: Any = None,
 ) -> Design:
     """Build a design from a formula, which sees the variables of the first caller outside ebglm.
@@ -58,7 +57,8 @@ def from_formula(
     ``within`` is for a regression in each group: the groups' keyword, and the one term wanted.
     ``empty`` allows ``y ~ 0``, which has no coefficients, and ``pair`` a ``cbind`` response.
     ``random`` says whether the formula may have random terms, and ``correlation`` maps some of
-    their groupings to known correlations. ``covariance`` is that of the rows' errors.
+    their groupings to known correlations. ``neighbours`` is the map of a ``car`` term, and
+    ``covariance`` is that of the rows' errors.
     """
     if not isinstance(formula, str):
         raise ValueError("The formula comes first, as text such as 'y ~ x', and then the data.")
@@ -74,6 +74,8 @@ def from_formula(
             "and EBGLM take, in from_formula(). Drop it; or, if the model takes covariates, write "
             "C(...) for a fixed effect of each level."
         )
+    if (neighbours is not None) != any(bar.structure == "car" for bar in bars):
+        raise ValueError("A term car(area) and neighbours= go together. Give both or neither.")
 
     variables, check_width = caller_variables(), functools.partial(limit.check_term, len(frame))
     left = None
@@ -101,9 +103,8 @@ def from_formula(
     )
     # Factors that were renumbered can coincide by chance, which each group's fit allows for.
     k_constant = int("Intercept" in terms) if renumbered else check_rank(exog, names)
-    random_terms = [term for bar in pending for term in bar.terms(kept, rows.index, limit)]
+    random_terms = [t for bar in pending for t in bar.terms(kept, rows.index, limit, neighbours)]
     refuse_repeats(random_terms)
-    known = read_correlations(correlation, [term.name for term in random_terms])
     return Design(
         **rows.fields(kept),
         exog=exog,
@@ -115,7 +116,7 @@ def from_formula(
         frame=frame.copy(deep=False),
         response=left if left and left.factor[1] else None,
         keywords=describe(given, frame),
-        random=tuple(dataclasses.replace(t, correlation=known.get(t.name)) for t in random_terms),
+        random=with_correlations(random_terms, correlation),
     )
 
 

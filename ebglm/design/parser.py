@@ -116,6 +116,8 @@ class _Reader:
     def _operand(self) -> list[Term]:
         if self._take(r"\("):
             return self._bracket()
+        if name := self._take(r"(?:ar1|car)\("):
+            return self._structure(name[:-1])
         if number := self._take(_NUMBER):
             if number not in ("0", "1"):
                 self._refuse(f"{number} is no term. Put arithmetic inside I(...).")
@@ -136,16 +138,36 @@ class _Reader:
         if not bar:
             return terms
         written, effects = self.formula[start : self.position], _with_intercept(terms)
-        before, after = self.blanked[:start].rstrip(), self.blanked[self.position :].lstrip()
-        if self.depth or "~" not in before or before[-1] not in "~+" or after[:1] not in "+-":
-            self._refuse(
-                f"{written!r} must be added to the right side by itself, as in 'y ~ x + (x | g)', "
-                "and not inside other brackets."
-            )
+        self._check_alone(start)
         if not (effects and groupings):
             self._refuse(f"{written!r} needs a column of labels after its bar, and effects before.")
         self.bars.append(Bar(written, effects, groupings, correlated=bar == "|"))
         return []
+
+    def _structure(self, name: str) -> list[Term]:
+        """``ar1(t | g)``, ``ar1(t)`` or ``car(area)``, which is set aside as a random term is."""
+        start, self.depth = self.position - len(name) - 1, self.depth + 1
+        terms = [term for term in self._sum() if term != _ZERO]
+        within = self._sum() if name == "ar1" and self._take(r"\|") else []
+        self._expect(r"\)")
+        self.depth -= 1
+        self._check_alone(start)
+        written, by = self.formula[start : self.position], _joined([*within, *terms])
+        is_one = len(terms) == 1 == len(terms[0]) and len(within) < 2 and _ZERO not in within
+        if not is_one or _ONE in within or any(terms[0][0] in term for term in within):
+            form = "ar1(time | group) or ar1(time)" if name == "ar1" else "car(area)"
+            self._refuse(f"{written!r} must have the form {form}.")
+        self.bars.append(Bar(written, (_ONE,), (by,), True, name))
+        return []
+
+    def _check_alone(self, start: int) -> None:
+        """Refuse the random term that has just been read, unless it is added by itself."""
+        before, after = self.blanked[:start].rstrip(), self.blanked[self.position :].lstrip()
+        if self.depth or "~" not in before or before[-1] not in "~+" or after[:1] not in "+-":
+            self._refuse(
+                f"{self.formula[start : self.position]!r} must be added to the right side by "
+                "itself, as in 'y ~ x + (x | g)', and not inside other brackets."
+            )
 
     def _factor(self) -> Factor:
         """A name, or code: a call, a method, an item, or anything in braces."""

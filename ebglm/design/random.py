@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,11 @@ from ebglm.arrays import Bools, Floats, Ints
 from ebglm.design.coding import Coding, learn
 from ebglm.design.evaluation import Evaluator
 from ebglm.design.factors import evaluate, evaluate_terms
-from ebglm.design.known import KnownCorrelation
+from ebglm.design.known import KnownCorrelation, read_correlations
 from ebglm.design.labels import Labels, combined, tidy_labels
 from ebglm.design.rank import check_rank
 from ebglm.design.size import Limit
+from ebglm.design.structures import Autoregression, Markov, Neighbours, series_of
 from ebglm.design.terms import Bar, Factor, factor_names
 from ebglm.storage import stored
 
@@ -46,7 +48,26 @@ class RandomTerm:
     by: tuple[Factor, ...] = ()
     coding: Coding | None = None
     columns: list[int] = field(default_factory=list)
-    correlation: KnownCorrelation | None = None
+    correlation: KnownCorrelation | Markov | None = None
+
+    @property
+    def clusters(self) -> Labels | None:
+        """The finest groups of rows that the term leaves independent, if the formula names any."""
+        if not self.correlation:
+            return self.groups
+        if not isinstance(self.correlation, Autoregression) or len(self.by) == 1:
+            return None
+        series = series_of(self.groups.levels)
+        return Labels(np.append(series.codes, -1)[self.groups.codes], series.levels)
+
+    @property
+    def subjects(self) -> Labels:
+        """The groups, but for ``ar1(t | g)`` its series."""
+        return self.clusters or self.groups
+
+    @property
+    def clusters_name(self) -> str:
+        return _name(self.by[:-1]) if self.correlation else self.name
 
     def take(self, rows: Ints | slice) -> "RandomTerm":
         """The term for some rows, without the groups that none of them is in."""
@@ -99,7 +120,9 @@ class EvaluatedBar:
         effects = [(text, value.missing) for (text, _), value in self.values.items()]
         return [*effects, *((_name(by), groups.codes < 0) for by, groups in self.groups.items())]
 
-    def terms(self, rows: Ints | slice, index: pd.Index, limit: Limit) -> Iterator[RandomTerm]:
+    def terms(
+        self, rows: Ints | slice, index: pd.Index, limit: Limit, neighbours: Any
+    ) -> Iterator[RandomTerm]:
         """The terms that it stands for, coded on the rows that stay."""
         bar = self.bar
         try:
@@ -117,11 +140,24 @@ class EvaluatedBar:
                     f"In {bar.written!r}, {_name(by)!r} has one level, so the variance between its "
                     "levels cannot be estimated. Drop the term."
                 )
+            structure = _structure(bar, groups.levels, neighbours)
             for columns in [every] if bar.correlated else [[j] for j in every]:
                 own = [names[j] for j in columns]
-                yield RandomTerm(
-                    _name(by), groups, exog[:, columns], own, bar.written, by, coding, columns
-                )
+                made = bar.written, by, coding, columns
+                yield RandomTerm(_name(by), groups, exog[:, columns], own, *made, structure)
+
+
+def _structure(bar: Bar, levels: pd.Index, neighbours: Any) -> Markov | None:
+    if bar.structure == "car":
+        (found := Neighbours.read(neighbours, _name(bar.groupings[0]))).places(levels)
+        return found
+    return Autoregression.of(levels, bar.written) if bar.structure else None
+
+
+def with_correlations(terms: list[RandomTerm], given: Any) -> tuple[RandomTerm, ...]:
+    """The terms, with the known correlations that a keyword gives some of their groupings."""
+    known = read_correlations(given, [term.name for term in terms if not term.correlation])
+    return tuple(replace(t, correlation=t.correlation or known.get(t.name)) for t in terms)
 
 
 def _name(by: tuple[Factor, ...]) -> str:

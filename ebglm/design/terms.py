@@ -15,12 +15,16 @@ Product = tuple[tuple[str, bool], ...]  # each factor's text, and whether it los
 
 @dataclass(frozen=True)
 class Bar:
-    """``(effects | grouping)`` as ``written``. ``a/b`` makes two groupings, ``a`` and ``a:b``."""
+    """``(effects | grouping)`` as ``written``. ``a/b`` makes two groupings, ``a`` and ``a:b``.
+
+    With a ``structure``, "ar1" or "car", the effect is a level, and any time ends the grouping.
+    """
 
     written: str
     effects: tuple[Term, ...]
     groupings: tuple[Term, ...]
     correlated: bool
+    structure: str = ""
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,7 @@ class EBNormalRegression(EBModel):
         df: Any = None,
         covariance: Any = None,
         correlation: Any = None,
+        neighbours: Any = None,
         subset: Any = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
@@ -128,6 +129,9 @@ class EBNormalRegression(EBModel):
             returns, a DataFrame (matched by label), a dense or sparse matrix, or a list of blocks.
         correlation : dict, optional
             For a random term's grouping, a DataFrame of the known correlations between its groups.
+        neighbours : DataFrame or dict, optional
+            For ``car(area)``: a row for each pair of areas that touch, given once or twice, or for
+            each area a list of its neighbours. In a frame, pair an island with itself.
         subset : array_like or str, optional
             The rows to use: a mask, the name of a boolean column, or index labels.
         missing : {"drop", "raise"}
@@ -147,6 +151,7 @@ class EBNormalRegression(EBModel):
             max_cells=max_cells,
             random=True,
             correlation=correlation,
+            neighbours=neighbours,
         )
         return cls._from_design(with_borrowing(design, design))
 

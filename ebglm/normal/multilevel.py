@@ -14,7 +14,8 @@ from ebglm.core.multilevel.clusters import left_out
 from ebglm.core.multilevel.errors import Errors, find_blocks
 from ebglm.core.multilevel.likelihood import MixedLikelihood
 from ebglm.core.posterior import UnitPosterior
-from ebglm.design import Design, name_rows
+from ebglm.design import Design, RandomTerm, name_rows
+from ebglm.design.structures import Neighbours
 from ebglm.inference import Summary, Transform
 from ebglm.inference.latent import ROWS
 from ebglm.inference.multilevel.fitting import Fitting, MixedFit, check_offered
@@ -49,6 +50,12 @@ def known_errors(design: Design, variance: Floats) -> Errors:
     return errors
 
 
+def _map_of_rows(design: Design) -> RandomTerm | None:
+    """A ``car`` term with an area for each row. Leroux's field has an independent part already."""
+    maps = (term for term in design.random if isinstance(term.correlation, Neighbours))
+    return next((term for term in maps if len(term.groups.levels) == len(design.endog)), None)
+
+
 class KnownErrorsModel:
     """A checked design. A term that gives each row an effect of its own ``absorbs`` tau2."""
 
@@ -74,7 +81,7 @@ class KnownErrorsModel:
         self.problem = Problem.of(
             design, unit=float(np.exp(np.log(self.errors.variance).mean() / 2))
         )
-        self.absorbs = self.problem.absorbs_rows()
+        self.absorbs = self.problem.absorbs_rows() or _map_of_rows(design)
         self.system = self.problem.system(self.errors)
 
     def fitting(self, method: str, tau2: float | None) -> Fitting:

@@ -94,6 +94,7 @@ class EBVarianceWLS(EBModel):
         *,
         groups: Any = None,
         correlation: Any = None,
+        neighbours: Any = None,
         subset: Any = None,
         missing: str = "drop",
         max_cells: float = MAX_CELLS,
@@ -112,6 +113,9 @@ class EBVarianceWLS(EBModel):
             first random term; without one, rows with the same covariates form a group.
         correlation : dict, optional
             For a random term's grouping, a DataFrame of the known correlations between its groups.
+        neighbours : DataFrame or dict, optional
+            For ``car(area)``: a row for each pair of areas that touch, given once or twice, or for
+            each area a list of its neighbours. In a frame, pair an island with itself.
         subset : array_like, optional
             A mask of the rows to use, or their labels.
         missing : {"drop", "raise"}
@@ -128,6 +132,7 @@ class EBVarianceWLS(EBModel):
             max_cells=max_cells,
             random=True,
             correlation=correlation,
+            neighbours=neighbours,
         )
         model = cls._from_design(_checked(design))
         if design.random and not by_means(model._data):
@@ -320,7 +325,7 @@ def _with_row_groups(design: Design) -> Design:
 def _with_groups(design: Design) -> Design:
     if "groups" in design.labels:
         return design
-    groups = design.random[0].groups if design.random else same_covariates(design)
+    groups = design.random[0].subjects if design.random else same_covariates(design)
     return replace(design, labels={"groups": groups})
 
 

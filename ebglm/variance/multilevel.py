@@ -7,10 +7,13 @@ import numpy as np
 
 from ebglm.arrays import Floats
 from ebglm.core.constants import ODDS_OF_NO_LEVELS
+from ebglm.core.multilevel.errors import Errors
+from ebglm.core.multilevel.likelihood import MixedLikelihood
 from ebglm.core.multilevel.terms import Coordinates
 from ebglm.core.variances.guard import Guard
 from ebglm.core.variances.moderation import Moderation, moderate, rough_tau2
 from ebglm.design import Design
+from ebglm.design.structures import Markov
 from ebglm.inference import Covariance, FixedCovariance
 from ebglm.inference.multilevel.fitting import Fitting, MixedFit, check_offered
 from ebglm.inference.multilevel.problem import Problem
@@ -25,6 +28,7 @@ from ebglm.variance.residuals import Residuals
 from ebglm.variance.rows import Rows
 
 MAX_RESCALINGS = 100
+LEAST_ERROR = 1e-9  # of the variance about the regression; it stands for none
 EXACT = (
     "The regression and the groups' effects fit the response exactly, so every variance would be "
     "zero. Check that no covariate is computed from the response, and that rows are not copies."
@@ -48,6 +52,23 @@ def checked_problem(design: Design) -> Problem:
 def by_means(data: GroupedData) -> bool:
     """Whether the groups' means and deviations are all that the solver needs."""
     return has_one_level(data.design) and not data.plain.without_levels
+
+
+def errors_in_theta(design: Design, errors: ModeratedErrors) -> bool:
+    """Whether the errors' one variance is estimated as tau2 is, and not as a scale on the others.
+
+    A Markov field may leave the errors nothing, and the others' ratios to that would be infinite.
+    """
+    return errors.rule is None and any(isinstance(t.correlation, Markov) for t in design.random)
+
+
+def likelihood_under(
+    problem: Problem, errors: ModeratedErrors, moderation: Moderation | None, first: Floats | None
+) -> MixedLikelihood:
+    if not errors_in_theta(problem.design, errors):
+        return errors.likelihood(problem, moderation, first)
+    least = np.full(len(problem.columns), LEAST_ERROR * problem.coordinates.unit**2)
+    return MixedLikelihood(problem.system(Errors(least)), None, first=first)
 
 
 class ModeratedProblem:
@@ -93,7 +114,9 @@ class ModeratedProblem:
     def _of_rows(self, data: GroupedData, guard: Guard | None, params: Any) -> Problem:
         options, method = self.options, self.options.method
         problem = checked_problem(tangent_design(data.design, options.link, params))
-        if options.prior_df == np.inf or not (residuals := Residuals.of(problem)).can_moderate:
+        if options.prior_df == np.inf or any(term.has_single_rows for term in problem.terms):
+            return problem
+        if not (residuals := Residuals.of(problem)).can_moderate:
             return problem
         guard = guard or residuals.guard(options.own_spread)
         spread = residuals.spread().about(guard.relative_variances(data.mean_exog))
@@ -154,7 +177,7 @@ def fit_under(
     for _ in range(MAX_RESCALINGS):
         if tau2 is not None:
             first = np.sqrt(tau2 / scale) / np.abs(coordinates.unit * coordinates.bases[0])
-        likelihood = errors.likelihood(problem, moderation, first)
+        likelihood = likelihood_under(problem, errors, moderation, first)
         fitting = Fitting(problem, likelihood, errors.options.method)
         before, scale = scale, fitting.top.scale[0]
         if scale < 1e-11:

@@ -30,7 +30,15 @@ from ebglm.variance.fitting import Options
 from ebglm.variance.levels import MeansProblem, has_one_level, linearised, tangent_design, terms_of
 from ebglm.variance.moderated_errors import ModeratedErrors
 from ebglm.variance.moderation import warn_of_ties
-from ebglm.variance.multilevel import ModeratedProblem, by_means, fit_levels, fit_under
+from ebglm.variance.multilevel import (
+    LEAST_ERROR,
+    ModeratedProblem,
+    by_means,
+    errors_in_theta,
+    fit_levels,
+    fit_under,
+    likelihood_under,
+)
 from ebglm.variance.residuals import Residuals
 from ebglm.variance.results import EBVarianceWLSResultsWrapper
 from ebglm.variance.shared import VarianceResults
@@ -50,7 +58,9 @@ class EBVarianceMultilevelResults(VarianceResults, EBMultilevelResults):
         self._errors: ModeratedErrors = fit.errors
         super().__init__(model, fit, self._errors.options)
         rule, square = self._errors.rule, fit.coordinates.unit**2
-        self._prior = rule.prior if rule else Prior(np.inf, square * fit.top.scale[0])
+        self._fixed_error = LEAST_ERROR if errors_in_theta(model.design, self._errors) else 1.0
+        pooled = square * fit.top.scale[0] * (self._fixed_error + fit.top.tau2[0])
+        self._prior = rule.prior if rule else Prior(np.inf, pooled)
         self.ngroups, self.own_share = self._errors.ngroups, rule.share if rule else 0.0
         self._prior_parameters += 1 + (rule is not None and self._options.prior_df is None)
 
@@ -123,7 +133,7 @@ class EBVarianceMultilevelResults(VarianceResults, EBMultilevelResults):
             return self._design.labels["groups"].codes
         frame = design.new_frame(data) if design.coding else pd.DataFrame()
         if named is None:
-            own = design.random[0].on(frame, grouped=False).groups
+            own = design.random[0].on(frame, grouped=False).subjects
         elif (spec := named.among(frame)) is None:
             return unknown
         else:
@@ -180,7 +190,7 @@ class EBVarianceMultilevelResults(VarianceResults, EBMultilevelResults):
 
     def _likelihood_of(self, problem: Problem) -> MixedLikelihood:
         first = None if self._known_tau2 is None else self._fit.top.roots[0][0]
-        return self._errors.likelihood(problem, self._moderation, first)
+        return likelihood_under(problem, self._errors, self._moderation, first)
 
     def _ratios(self, found: Moderation) -> Floats:
         """The error in the common scale is left out, since the nodes allow for it."""
@@ -197,12 +207,13 @@ class EBVarianceMultilevelResults(VarianceResults, EBMultilevelResults):
 
     @property
     def _error_variance(self) -> Floats:
-        return 1 / (self.weights * self._design.numbers.get("nobs", 1))
+        in_theta = self._fit.coordinates.unit**2 * self._fit.top.tau2[0]
+        return 1 / (self.weights * self._design.numbers.get("nobs", 1)) - in_theta
 
     def _new_errors(self, exog: Floats, data: Any) -> tuple[Floats | None, Floats | None]:
         """A row's error is Student's t, on the prior's df and those of its group, if known."""
         if (rule := self._errors.rule) is None:
-            return np.ones(len(exog)), None
+            return np.full(len(exog), self._fixed_error), None
         prior = rule.adjusted if self.cov_type == "corrected" else rule.prior
         trend = self._errors.guard.relative_variances(exog)
         variance = np.full(len(exog), prior.scale * t_inflation(prior.df)) * trend
@@ -218,7 +229,7 @@ class EBVarianceMultilevelResults(VarianceResults, EBMultilevelResults):
     def _units(self, new: Design | None = None) -> MixedUnits:
         solved, design = self._solved(new), new or self._design
         scale = self._fit.coordinates.unit**2 * self._fit.top.scale[0]
-        errors = scale * solved.solution.system.errors.variance
+        errors = scale * (solved.solution.system.errors.variance + self._fit.top.tau2[0])
         units = solved.group_means(solved.problem.design.random[0].groups, errors)
         if self._link is None:
             return units

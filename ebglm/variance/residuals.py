@@ -18,6 +18,7 @@ from ebglm.core.variances.guard import Guard, level_score
 from ebglm.core.variances.prior import Spread
 from ebglm.core.variances.trend import find_trend
 from ebglm.inference.multilevel.problem import Problem
+from ebglm.inference.nested import count_shapes
 from ebglm.variance.checks import WithinFit, judge
 
 FREE = 1e4  # a standard deviation, in errors, at which an effect is shrunk by next to nothing
@@ -43,7 +44,7 @@ class Residuals:
         rows = len(problem.columns)
         system = problem.system(Errors(np.full(rows, problem.coordinates.unit**2)))
         roots = [FREE * np.eye(term.size)[None] for term in problem.terms]
-        shapes = np.empty((1, 0))  # free effects have no correlation that matters
+        shapes = np.zeros((1, count_shapes(problem.design.random)))  # any will do for free ones
         left, leverage = unexplained(Elimination(system, roots, np.zeros(1), shapes), leverage=True)
         df = np.bincount(problem.design.labels["groups"].codes, 1 - leverage)
         return cls(problem, left, df.astype(float))

@@ -8,7 +8,7 @@ from ebglm.arrays import Floats, Ints, blocks
 from ebglm.core.multilevel.elimination import Combinations, Elimination
 from ebglm.core.multilevel.likelihood import MixedPoints
 from ebglm.core.multilevel.system import System
-from ebglm.core.multilevel.terms import parents, totals
+from ebglm.core.multilevel.terms import totals
 from ebglm.core.sandwich import ClusterSums
 
 
@@ -85,7 +85,7 @@ class RowScores:
         """The effects of terms that run across the clusters are first taken out of the rows."""
         plain = self.plain
         for term, (root,) in zip(self._terms, self._top.roots, strict=True):
-            if term.correlation is not None or parents(term.codes, term.count, codes) is None:
+            if not term.lies_within(codes):
                 plain = plain - term.covariance_times(root, self.solved)
         deviations = self.plain[len(codes) :, :-1]
         if not self._of_means:

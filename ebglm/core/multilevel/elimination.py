@@ -14,6 +14,7 @@ from scipy.linalg import lapack
 
 from ebglm.arrays import Floats, Ints
 from ebglm.core.multilevel.layout import Tier, merged
+from ebglm.core.multilevel.smoothing import Normals, Smoothing
 from ebglm.core.multilevel.system import System
 from ebglm.core.multilevel.terms import Effects
 
@@ -24,16 +25,19 @@ class Combinations:
 
     ``rows`` (w + p + 1 x n) has their multipliers for the chain, and their [X y]. ``codes`` has
     their group in each tier, or -1, and ``border`` (n x m, sparse) their other multipliers.
+    ``field`` has their groups and multipliers in the system's first field, if they have any.
     """
 
     rows: Floats
     codes: list[Ints]
     border: Any
+    field: Effects | None = None
 
     @classmethod
     def of_rows(cls, system: System) -> "Combinations":
         codes = [tier.codes for tier in system.tiers]
-        return cls(system.rows, codes, system.border if system.width else None)
+        field = None if system.field is None else system.terms[system.field]
+        return cls(system.rows, codes, system.border if system.width else None, field)
 
     @classmethod
     def of(
@@ -46,6 +50,9 @@ class Combinations:
         rows, start = np.zeros((len(system.rows), len(exog))), 0
         rows[system.depth : -1] = exog.T
         codes, held = [], np.full(len(exog), -1)
+        field = None if system.field is None else parts.get(system.field)
+        if field and system.tiers:
+            held = np.where(field.codes < 0, -1, system.holders_of_field[field.codes])
         for tier in system.tiers:
             for term in tier.terms:
                 own = system.terms[term]
@@ -72,21 +79,23 @@ class Combinations:
             return parts[term].matrix @ sparse.kron(blends[term], np.eye(own.size))
 
         border = [columns(term) for term in system.border_terms]
-        return cls(rows, codes, sparse.csr_array(sparse.hstack(border)) if border else None)
+        return cls(rows, codes, sparse.csr_array(sparse.hstack(border)) if border else None, field)
 
     def take(self, part: Ints | slice) -> "Combinations":
         border = None if self.border is None else self.border[part]
-        return Combinations(self.rows[:, part], [codes[part] for codes in self.codes], border)
+        codes, field = [codes[part] for codes in self.codes], self.field and self.field.take(part)
+        return Combinations(self.rows[:, part], codes, border, field)
 
 
 class Loading(NamedTuple):
     """Multipliers (T x w x n) of independent standard normals, which each group of ``codes`` has.
 
-    Without codes, all n combinations share the same normals.
+    Without codes, all n combinations share the same normals. A field's are correlated, so in their
+    place it has the function that draws them.
     """
 
     values: Floats
-    codes: Ints | None = None
+    codes: Ints | Normals | None = None
 
 
 class _Factor(NamedTuple):
@@ -127,8 +136,14 @@ class Elimination:
 
     def __init__(self, system: System, roots: list[Floats], tau2: Floats, shapes: Floats) -> None:
         self.system, self.roots, self.tau2, nodes = system, roots, tau2, len(tau2)
-        sums = system.products(tau2)
-        self.plain, self.information = sums.plain, dict[int, Floats]()
+        self.information = dict[int, Floats]()
+        self.field: Smoothing | None = None
+        if system.field is None:
+            sums = system.products(tau2)
+        else:
+            self.field, sums = system.smoothed(roots, tau2, shapes)
+            self.information[system.field] = self.field.information[:, None, None]
+        self.plain = sums.plain
         self.log_det, self.gram, self._border = (
             np.broadcast_to(values, (nodes, *values.shape[1:])).copy()
             for values in (sums.log_det, sums.plain, sums.border)
@@ -223,12 +238,21 @@ class Elimination:
 
         Given the coefficients g, the effects' part of a combination has a posterior mean of
         y - X g less the same from these values. The loadings are those of its error; the
-        border's, which are dear, are left out without ``errors``.
+        field's and the border's, which are dear, are left out without ``errors``.
         """
         system, loadings = self.system, []
         left = np.repeat(targets.rows[None], len(self.tau2), axis=0)
         if system.width:
             border = np.repeat(targets.border.toarray()[None], len(self.tau2), axis=0)
+        if self.field and (own := targets.field):
+            reach = own.exog[:, 0] * (own.codes >= 0)
+            effects = reach * self.field.effects(own.codes)
+            left -= effects[:, : len(system.rows)]
+            if system.width:
+                border -= effects[:, len(system.rows) :].swapaxes(1, 2)
+            if errors:
+                sd, normals = self.field.errors(own.codes)
+                loadings.append(Loading((reach * sd)[:, None], normals))
         for depth, (factor, codes) in enumerate(zip(self._factors, targets.codes, strict=True)):
             w, upper = system.tiers[depth].width, factor.upper.take(codes, axis=3)
             loading = _forward(upper[:, :, :w], _turned(factor.root, left[:, :w]))

@@ -2,7 +2,7 @@
 
 Terms that are nested in one another form a chain of levels, each of which costs time linear in its
 groups. The others, crossed or correlated, form the border: a sparse matrix beside the chain, which
-ends as one dense system.
+ends as one dense system. One Markov field may come before them all.
 """
 
 from dataclasses import dataclass
@@ -61,6 +61,20 @@ def arrange(terms: list[Effects], blocks: Ints | None) -> tuple[list[Tier], list
         above = within(members[0], chain[depth + 1][0]) if depth + 1 < len(chain) else None
         tiers.append(Tier(members, width, first.codes, first.count, above))
     return tiers, border
+
+
+def first_field(terms: list[Effects]) -> int | None:
+    """The term with the largest Markov field, unless that is quicker to solve in the border.
+
+    If it comes first, each effect that is left to the border costs a pass over all the rows.
+    """
+    fields = [place for place, term in enumerate(terms) if term.field]
+    if not fields:
+        return None
+    own = terms[first := max(fields, key=lambda place: terms[place].count)]
+    others = [terms[place] for place in arrange(terms, own.blocks)[1] if place != first]
+    width = sum(term.count * term.size for term in others)
+    return first if width * max(len(own.codes), own.count**2) < own.count**3 else None
 
 
 def merged(values: Floats, codes: Ints, count: int) -> Floats:

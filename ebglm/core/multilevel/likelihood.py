@@ -207,7 +207,15 @@ class MixedLikelihood:
         pairs = [(information[i][0].transpose(2, 0, 1), r[0]) for i, r in enumerate(top.roots)]
         if self.tau2 is None:
             pairs.append((1 / self.system.errors.variance[:, None, None], np.sqrt(top.tau2)[None]))
-        return [_typical_noise(*pair) for pair in pairs]
+        found = [_typical_noise(*pair) for pair in pairs]
+        for i, term in enumerate(self.system.terms):
+            if term.field and term.has_single_rows and self.tau2 is None:
+                # The field and the rows' own variance then blur each other, however small the
+                # errors are. They do so by the field's variance at a site, given all the others.
+                shape = self.system.by_term(top.shapes[0])[i]
+                blur = top.roots[i][0] ** 2 / np.median(term.field.at(shape)[0].diagonal)
+                found[i], found[-1] = found[i] + blur, found[-1] + blur
+        return found
 
     def _ranks(self) -> list[int]:
         """An order of the parameters in which the finest groups come first, however written."""

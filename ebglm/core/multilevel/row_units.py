@@ -60,9 +60,8 @@ class RowUnits(MixedUnits):
                 return values
             return (mixing @ values.reshape(-1, len(rows)).T).T.reshape(*values.shape[:-1], -1)
 
-        groups = [*(codes[units] for codes in self.targets.codes), None, None]
-        loadings = [
-            Loading(unrotated(values * pull[:, None]), codes)
-            for (values, _), codes in zip(loadings, groups, strict=False)
-        ]
+        if mixing is not None:
+            groups = [*(codes[units] for codes in self.targets.codes), None, None]
+            loadings = list(map(Loading, (values for values, _ in loadings), groups))
+        loadings = [Loading(unrotated(each * pull[:, None]), codes) for each, codes in loadings]
         return NodeNormals(unrotated(mean), loadings, tau2 * shrink, mixing)

@@ -9,15 +9,20 @@ import numpy as np
 from scipy import linalg, sparse
 
 from ebglm.arrays import Floats, Ints
+from ebglm.core.multilevel.markov import Field
 from ebglm.core.theta.parameters import Real
 from ebglm.storage import stored
 
 
 class Structure(NamedTuple):
-    """The correlation between a term's groups, as a function of its ``shapes`` in theta."""
+    """The correlation between a term's groups, as a function of its ``shapes`` in theta.
+
+    That of a Markov ``field`` is no array, but can multiply one.
+    """
 
     shapes: list[Real]
-    correlation: Callable[[Floats], Floats]
+    correlation: Callable[[Floats], Any]
+    field: Field | None = None
 
 
 @dataclass(frozen=True)
@@ -31,12 +36,31 @@ class Effects:
     codes: Ints
     count: int
     exog: Floats
-    correlation: Floats | None = None
+    correlation: Any = None
     structure: Structure | None = None
 
     @property
     def size(self) -> int:
         return self.exog.shape[1]
+
+    @property
+    def field(self) -> Field | None:
+        return self.structure.field if self.structure else None
+
+    @cached_property
+    def blocks(self) -> Ints:
+        """Codes for the rows, which differ only between those that the term leaves independent."""
+        if self.field:
+            return self.field.blocks[self.field.sites[self.codes]]
+        return self.codes if self.correlation is None else 0 * self.codes
+
+    @cached_property
+    def has_single_rows(self) -> bool:
+        return bool(np.bincount(self.codes).max() == 1)
+
+    def lies_within(self, clusters: Ints) -> bool:
+        """Whether the term leaves the rows of different clusters independent."""
+        return parents(self.blocks, self.blocks.max() + 1, clusters) is not None
 
     @cached_property
     def matrix(self) -> Any:

@@ -26,6 +26,10 @@ class Solution:
     def __init__(self, system: System, top: MixedPoints, nodes: Callable[[], MixedPoints]) -> None:
         self.system, self.top, self._nodes = system, top, nodes
 
+    def of(self, system: System) -> "Solution":
+        """Another system under the same prior."""
+        return Solution(system, self.top, self._nodes)
+
     def _eliminate(self, points: MixedPoints) -> list[Batch]:
         return [
             (part, points.eliminate(self.system, part))
@@ -234,11 +238,13 @@ class MixedUnits(UnitPosterior):
         points = self.solution.points("corrected")
         scale = _scale(points, self.target)
         chosen = np.arange(len(self.offset))[units]
+        system = self.solution.system
+        width = len(chosen) + system.width + system.nobs * (system.field is not None)
         drawn = rng.choice(len(scale), size, p=points.weights[self.target])
         for nodes, normals in self._normals("corrected", chosen):
             for node in np.intersect1d(drawn, np.arange(nodes.start, nodes.stop)):
                 places, own = np.flatnonzero(drawn == node), node - nodes.start
-                for part in blocks(len(places), len(chosen) + self.solution.system.width, 2**20):
+                for part in blocks(len(places), width, 2**20):
                     errors = _draw_errors(normals, own, len(places[part]), rng)
                     values = normals.mean[own] + np.sqrt(scale[node]) * errors
                     yield places[part], self.offset[chosen] + self.unit * values
@@ -283,8 +289,10 @@ def _draw_errors(normals: NodeNormals, node: int, size: int, rng: np.random.Gene
     for values, codes in normals.loadings:
         if codes is None:
             errors += rng.standard_normal((size, values.shape[1])) @ values[node]
-            continue
-        groups, places = np.unique(codes, return_inverse=True)
-        for row in values[node]:
-            errors += rng.standard_normal((size, len(groups)))[:, places] * row
+        elif callable(codes):
+            errors += codes(node, size, rng) * values[node]
+        else:
+            groups, places = np.unique(codes, return_inverse=True)
+            for row in values[node]:
+                errors += rng.standard_normal((size, len(groups)))[:, places] * row
     return errors

@@ -122,7 +122,7 @@ class Fitting:
     def raised(self, model: Covariance) -> Covariance:
         """Raised to the sandwich over each grouping whose groups are independent."""
         terms = self.problem.design.random
-        groupings = {term.name: term.groups.codes for term in terms if not term.correlation}
+        groupings = {term.clusters_name: own.codes for term in terms if (own := term.clusters)}
         if not groupings:
             return model
         return RaisedCovariance.of(model, self.root, groupings, self.scores.by_cluster)

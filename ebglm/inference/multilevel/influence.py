@@ -41,7 +41,7 @@ def group_influence(
 ) -> Influence:
     """``groups`` are those of the ``design``'s rows, whose means may be all the solver has."""
     own = solved.problem.design.random
-    whole = _as_units(solved, own[0].groups if own else groups)
+    whole = _as_units(solved, own[0].subjects if own else groups)
 
     def without(group: int) -> tuple[float, Floats, Floats]:
         rest = design.take(np.flatnonzero(groups.codes != group))

@@ -1,17 +1,19 @@
 """From a design with random terms to the engine's arrays, and the checks of its structure."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ebglm.arrays import Floats, Ints
 from ebglm.core.multilevel.errors import Errors
 from ebglm.core.multilevel.likelihood import FEWEST_NODES
+from ebglm.core.multilevel.markov import Correlation
 from ebglm.core.multilevel.means import Means
 from ebglm.core.multilevel.system import System
 from ebglm.core.multilevel.terms import Coordinates, Effects, Structure, first_redundant, parents
 from ebglm.design import Design, Labels, RandomTerm
+from ebglm.design.structures import Markov
 from ebglm.inference.nested import count_parameters
 from ebglm.memory import check_memory
 
@@ -23,6 +25,11 @@ def effects_of(term: RandomTerm) -> Effects:
     levels, known = term.groups.levels, term.correlation
     if known is None:
         return Effects(term.groups.codes, len(levels), term.exog)
+    if isinstance(known, Markov):
+        field = known.field(levels)
+        structure = Structure(list(known.shapes.values()), partial(Correlation, field), field)
+        typical = structure.correlation(np.ones(1))  # at 0 it could not be told from the errors
+        return Effects(term.groups.codes, len(levels), term.exog, typical, structure)
     structure = Structure(list(known.shapes.values()), lambda at: known.at(at).between(levels))
     varying = structure if known.shapes else None
     return Effects(term.groups.codes, len(levels), term.exog, known.between(levels), varying)
@@ -50,6 +57,9 @@ class Problem:
     def system(self, errors: Errors, means: Means | None = None) -> System:
         """The equations for errors in the response's own units, if they are not too large."""
         system = System(self.columns, self.terms, errors.scaled(self.coordinates.unit**-2), means)
+        return self.checked(system)
+
+    def checked(self, system: System) -> System:
         if system.width > MOST_DENSE:
             names = dict.fromkeys(self.design.random[term].written for term in system.border_terms)
             raise ValueError(
@@ -82,14 +92,12 @@ class Problem:
 
     def holds(self, clusters: Labels, blocks: Ints | None) -> bool:
         """Whether the clusters are independent of each other, given the errors' ``blocks``."""
-        if any(term.correlation is not None for term in self.terms):
-            return False
-        inner = [term.codes for term in self.terms] + ([] if blocks is None else [blocks])
+        inner = [term.blocks for term in self.terms] + ([] if blocks is None else [blocks])
         return all(parents(own, own.max() + 1, clusters.codes) is not None for own in inner)
 
     @cached_property
     def coarsest(self) -> Labels | None:
-        groupings = (term.groups for term in self.design.random)
+        groupings = filter(None, (term.clusters for term in self.design.random))
         return min(groupings, key=lambda groups: len(groups.levels), default=None)
 
     def in_regression(self) -> list[Floats]:

@@ -17,7 +17,7 @@ from ebglm.inference.latent import ROWS
 from ebglm.inference.multilevel.fitting import Fitting, MixedFit
 from ebglm.inference.multilevel.groups import GroupResults
 from ebglm.inference.multilevel.influence import group_influence
-from ebglm.inference.multilevel.targets import known_groups
+from ebglm.inference.multilevel.targets import is_informed
 from ebglm.inference.nested import count_parameters
 from ebglm.inference.prediction import Prediction
 from ebglm.inference.summary import Summary
@@ -100,7 +100,7 @@ class EBMultilevelResults(GroupResults):
                     f"The groups' effects went with remove_data(). Drop {new.name!r} from the rows "
                     "to predict for new groups, or keep the data."
                 )
-            known |= known_groups(new, old) >= 0
+            known |= is_informed(new, old)
         return np.flatnonzero(known & complete)
 
     def _known_means(
@@ -174,7 +174,7 @@ class EBMultilevelResults(GroupResults):
         return tuple(shift + linear @ coordinates.origin + coordinates.unit * working)
 
     def get_influence(self) -> Influence:
-        groups = self._terms[0].groups if self._terms else self._grouping(ROWS, self._design)
+        groups = self._terms[0].subjects if self._terms else self._grouping(ROWS, self._design)
         return group_influence(self._whole, self._design, groups, self._fitting_of)
 
     def _variance_facts(self) -> dict[str, Any]:

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from ebglm.arrays import Floats, Ints
+from ebglm.arrays import Bools, Floats, Ints
 from ebglm.core.multilevel.elimination import Combinations
 from ebglm.core.multilevel.row_units import RowUnits
 from ebglm.core.multilevel.terms import Effects, parents, totals
 from ebglm.core.multilevel.units import Fresh, MixedUnits, Solution
 from ebglm.design import Labels, RandomTerm
 from ebglm.design.known import KnownCorrelation
+from ebglm.design.structures import Markov
 from ebglm.inference.multilevel.problem import Problem
 
 
@@ -105,32 +106,66 @@ class Solved:
         for i in terms:
             term = self.solution.system.terms_at(top.shapes[0])[i]
             for column in (term.exog @ top.roots[i][0]).T:
-                own = replace(term, exog=(column * weights)[:, None]).matrix
-                sums: Any = totals(groups.codes, len(total), own)
-                spread = sums if term.correlation is None else sums @ term.correlation
-                total += np.ravel(sums.multiply(spread).sum(axis=1))
+                own = replace(term, exog=(column * weights)[:, None])
+                if term.field and term.lies_within(groups.codes):  # so one product serves them all
+                    ones = np.ones((len(weights), 1))
+                    total += np.bincount(groups.codes, own.covariance_times(np.eye(1), ones)[:, 0])
+                    continue
+                sums: Any = totals(groups.codes, len(total), own.matrix)
+                spread = sums.T if term.correlation is None else term.correlation @ sums.T.toarray()
+                total += np.ravel(sums.multiply(spread.T).sum(axis=1))
         return total * top.scale[0] * self.problem.coordinates.unit**2
+
+    def reaching(self, random: tuple[RandomTerm, ...]) -> "Solved":
+        """With the times and areas of some new rows among its groups, though they have no rows.
+
+        That changes no likelihood, and their effects then have a posterior as the others do.
+        """
+        fitted, terms = self.problem.design, []
+        for new, old in zip(random, fitted.random, strict=True):
+            if isinstance(old.correlation, Markov):
+                wanted = is_informed(new, old) & (new.groups.among(old.groups.levels) < 0)
+                if wanted.any():
+                    more = new.groups.take(np.flatnonzero(wanted)).levels
+                    groups = replace(old.groups, levels=old.groups.levels.append(more))
+                    old = replace(old, groups=groups)
+            terms.append(old)
+        if all(ours is theirs for ours, theirs in zip(terms, fitted.random, strict=True)):
+            return self
+        design = replace(fitted, random=tuple(terms))
+        problem = Problem.of(design, coordinates=self.problem.coordinates)
+        system = problem.checked(self.solution.system.with_terms(problem.terms))
+        return replace(self, problem=problem, solution=self.solution.of(system))
 
     def at_rows(self, exog: Floats, random: tuple[RandomTerm, ...], **options: Any) -> MixedUnits:
         """The means of rows with their own labels. A group that the fit lacks has fresh effects."""
-        parts, blends, fresh, shapes = {}, {}, {}, self.solution.top.shapes[0]
-        for i, (new, old) in enumerate(zip(random, self.problem.design.random, strict=True)):
+        parts, blends, fresh, solved = {}, {}, {}, self.reaching(random)
+        shapes = self.solution.system.by_term(self.solution.top.shapes[0])
+        for i, (new, old) in enumerate(zip(random, solved.problem.design.random, strict=True)):
             rows = new.exog @ self.problem.coordinates.bases[i]
             codes = known_groups(new, old)
             parts[i] = Effects(codes, len(old.groups.levels), rows)
             left = (codes < 0).astype(float)
-            if old.correlation:
+            if isinstance(known := old.correlation, KnownCorrelation):
                 used, codes = np.unique(codes, return_inverse=True)
-                own, shapes = np.split(shapes, [len(old.correlation.shapes)])
-                blends[i], explained = _kriging(old.correlation.at(own), old.groups.levels, used)
+                blends[i], explained = _kriging(known.at(shapes[i]), old.groups.levels, used)
                 parts[i], left = Effects(codes, len(used), rows), 1 - explained[codes]
             fresh[i] = rows * np.sqrt(np.maximum(left, 0))[:, None]
-        return self.units(exog, parts, blends, fresh=Fresh(fresh), **options)
+        return solved.units(exog, parts, blends, fresh=Fresh(fresh), **options)
 
 
 def known_groups(new: RandomTerm, old: RandomTerm) -> Ints:
     """Each new row's place among the fitted groups, or in their correlation matrix; else -1."""
-    return new.groups.among(old.correlation.levels if old.correlation else old.groups.levels)
+    known = old.correlation if isinstance(old.correlation, KnownCorrelation) else old.groups
+    return new.groups.among(known.levels)
+
+
+def is_informed(new: RandomTerm, old: RandomTerm) -> Bools:
+    """For each new row, whether the fit says anything of its effects in a term."""
+    if isinstance(old.correlation, Markov) and len(new.groups.levels):
+        informed = old.correlation.informs(old.groups.levels, new.groups.levels)
+        return np.append(informed, False)[new.groups.codes]
+    return known_groups(new, old) >= 0
 
 
 def _kriging(known: KnownCorrelation, groups: pd.Index, places: Ints) -> tuple[Floats, Floats]:
