@@ -79,6 +79,11 @@ def left_out(found):
     return np.column_stack(parts)
 
 
+def influence_measures(table):
+    table["cooks_d"] *= table.filter(like="dfb_").shape[1]
+    return table[["cooks_d", "hat_diag", "student_resid", "dffits", "cov_ratio"]]
+
+
 # How to read each result, by the start of its R call. Any other is a number or a list of them.
 READERS = {
     ("rma(", "update(", "robust(", "coef(", "cumul(", "trimfill(", "selmodel("): coefficients,
@@ -86,7 +91,7 @@ READERS = {
     "anova(res, X": lambda test: [test.statistic, test.pvalue],
     "anova(full": lambda test: test[:2],
     "blup(": lambda table: table[["estimate", "lower", "upper"]],
-    "influence(": lambda t: t[["cooks_d", "hat_diag", "student_resid", "dffits", "cov_ratio"]],
+    "influence(": influence_measures,
     "leave1out(": left_out,
     "escalc(": lambda table: table[["estimate", "raw_se"]],
     "funnel(": lambda figure: points(figure, "observed")[0],

@@ -25,6 +25,7 @@ class Influence:
         Its residual over that residual's standard deviation, with it and without it in the fit.
     dffits, cooks_distance, cov_ratio : Series
         The scaled change in its own fitted value, in all coefficients, and in their covariance.
+        Cook's distance is divided by their number, as in statsmodels; metafor's is not.
     dfbetas : DataFrame
         The scaled change in each coefficient.
     tau2_not_obsi, q_not_obsi : Series
@@ -83,6 +84,7 @@ def influence(
     bse, tau2 = np.linalg.norm(whole.root, axis=1), np.nan_to_num(deleted.tau2)
     if bse_at:
         bse = np.vstack([bse_at(tau2[part]) for part in blocks(len(tau2), 1000 + len(names) ** 2)])
+    moves = np.linalg.solve(whole.root, change.T)
     room = np.where(hat < 1 - 1e-10, 1 - hat, np.nan)
     with np.errstate(invalid="ignore"):  # a row of zeros has no leverage
         dffits = np.sum(change * exog, axis=1) / np.sqrt(hat * (total - whole.tau2 + deleted.tau2))
@@ -92,7 +94,7 @@ def influence(
         "resid_studentized_internal": whole.resid / np.sqrt(room * total),
         "resid_studentized_external": deleted.student,
         "dffits": dffits,
-        "cooks_distance": np.sum(np.linalg.solve(whole.root, change.T) ** 2, axis=0),
+        "cooks_distance": np.sum(moves**2, axis=0) / max(len(names), 1),
         "cov_ratio": np.exp(-2 * np.linalg.slogdet(whole.root)[1] - deleted.log_det),
         "tau2_not_obsi": deleted.tau2,
         "q_not_obsi": deleted.q,

@@ -1,5 +1,6 @@
 """Summaries as text, HTML, LaTeX and CSV, in which the user's labels stay text."""
 
+import copy
 import csv
 import html
 import io
@@ -15,6 +16,7 @@ from statsmodels.iolib.table import SimpleTable
 
 SCREENFUL = 20
 WIDTH = 78
+_SECOND_FORM = {"coef": "Coef.", "std err": "Std.Err."}
 
 _LATEX = str.maketrans(
     {symbol: "\\" + symbol for symbol in "&%$#_{}"}
@@ -128,10 +130,33 @@ class Table(SimpleTable):
         return _csv([[self.title]] * bool(self.title) + self._rows)
 
 
+def _table(
+    frame: pd.DataFrame,
+    title: str = "",
+    most: int | None = None,
+    index: bool = True,
+    header: bool = True,
+    **_: object,
+) -> Table:
+    """Past ``most`` rows, only the first and last are shown. With no index, labels alternate."""
+    most = most or len(frame)
+    if cut := len(frame) > most:
+        title += f" ({most // 2 * 2} of {len(frame):,} rows)"
+        frame = frame.iloc[np.r_[: most // 2, -(most // 2) : 0]]
+    corner = ", ".join(cell(name) for name in frame.index.names if name is not None)
+    columns = [[corner, *map(cell, frame.index)]] * index
+    columns += [[cell(name), *_column(name, values)] for name, values in frame.items()]
+    rows = [list(row) for row in zip(*columns, strict=True)][not header :]
+    if cut:
+        rows.insert((len(rows) + header) // 2, ["..."] * len(columns))
+    aligns = "l" + "r" * frame.shape[1] if index else ("lr" * len(columns))[: len(columns)]
+    return Table(rows, title, aligns, header)
+
+
 class Summary(summary.Summary):
     """A statsmodels summary: facts in two columns, then any tables, then notes.
 
-    ``frames`` holds the same content as ``tables``, unrounded.
+    ``frames`` holds the same content as ``tables``, unrounded, and ``layouts`` how each is shown.
     """
 
     def __init__(self, title: str, left: Mapping[str, Any], right: Mapping[str, Any]) -> None:
@@ -142,23 +167,19 @@ class Summary(summary.Summary):
             for side in (left, right)
         ]
         rows = [sides[0][i] + sides[1][i] for i in range(depth)]
-        self.tables = [Table(rows, title, "lrlr", header=False)]
-        self.frames = [pd.DataFrame(rows)]
+        self.frames: list[pd.DataFrame] = []
+        self.layouts: list[dict[str, Any]] = []
         self.notes: list[str] = []
+        self._add(pd.DataFrame(rows), title=title, index=False, header=False)
+
+    def _add(self, frame: pd.DataFrame, **layout: Any) -> None:
+        self.frames.append(frame)
+        self.layouts.append(layout)
+        self.tables.append(_table(frame, **layout))
 
     def add_frame(self, title: str, frame: pd.DataFrame, most: int = SCREENFUL) -> None:
         """Add a table; past ``most`` rows, only its first and last are shown."""
-        self.frames.append(frame)
-        if cut := len(frame) > most:
-            title += f" ({most // 2 * 2} of {len(frame):,} rows)"
-            frame = frame.iloc[np.r_[: most // 2, -(most // 2) : 0]]
-        columns = [map(cell, frame.index), *(_column(*item) for item in frame.items())]
-        rows = [list(row) for row in zip(*columns, strict=True)]
-        if cut:
-            rows.insert(len(rows) // 2, ["..."] * len(rows[0]))
-        corner = ", ".join(cell(name) for name in frame.index.names if name is not None)
-        header = [corner, *map(cell, frame.columns)]
-        self.tables.append(Table([header, *rows], title, "l" + "r" * frame.shape[1], header=True))
+        self._add(frame, title=title, most=most)
 
     def add_note(self, text: str) -> None:
         """Add a sentence or two under the tables."""
@@ -192,10 +213,34 @@ class Summary(summary.Summary):
 
 
 class Summary2(summary2.Summary):
-    """The same summary in statsmodels' second form, whose ``tables`` are DataFrames."""
+    """The same summary in statsmodels' second form, whose ``tables`` are DataFrames.
+
+    It shows them as they stand, with whatever ``add_df``, ``add_dict`` or ``add_text`` has added.
+    """
 
     def __init__(self, source: Summary) -> None:
         super().__init__()
-        self.tables, self.extra_txt = source.frames, source.notes
-        self.as_text, self.as_html = source.as_text, source.as_html
-        self.as_latex = lambda label="": source.as_latex()
+        self._source, self.title = source, source.layouts[0]["title"]
+        self.settings, self.extra_txt = source.layouts, source.notes
+        self.tables = [
+            frame.rename(columns=_SECOND_FORM) if layout["title"] == "Coefficients" else frame
+            for frame, layout in zip(source.frames, source.layouts, strict=True)
+        ]
+
+    def _shown(self) -> Summary:
+        shown = copy.copy(self._source)
+        layouts = [self.settings[0] | {"title": self.title or ""}, *self.settings[1:]]
+        shown.tables = [
+            _table(x, **layout) for x, layout in zip(self.tables, layouts, strict=False)
+        ]
+        shown.notes = self.extra_txt
+        return shown
+
+    def as_text(self) -> str:
+        return self._shown().as_text()
+
+    def as_html(self) -> str:
+        return self._shown().as_html()
+
+    def as_latex(self, label: str = "") -> str:
+        return self._shown().as_latex()

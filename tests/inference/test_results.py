@@ -109,8 +109,8 @@ def test_methods_may_be_in_capitals(res):
 
 def test_statsmodels_and_notebook_habits(res):
     assert f"({res.bse['x']:.4f})" in str(summary_col([res, res]))
-    assert_allclose(res.summary2().tables[1]["coef"], res.params)
-    assert "std err" in str(res.summary2())
+    assert_allclose(res.summary2().tables[1]["Coef."], res.params)
+    assert "Std.Err." in str(res.summary2())
     assert "Mine" in str(res.summary(title="Mine", xname=list("abcde")))
     assert res.t_test("x", use_t=False).pvalue < res.pvalues["x"]
     assert "y ~ arm + x + x:v" in repr(res)

@@ -4,6 +4,7 @@ import csv
 import html
 import io
 
+import pandas as pd
 import pytest
 
 from tests.frames import REGRESSIONS, fit, trial
@@ -53,3 +54,17 @@ def test_many_rows_are_cut_to_a_screenful(kind):
     text = str(fit(kind, "y ~ x", trial(2000)).summary())
     assert len(text.splitlines()) < 70
     assert "20 of " in text
+
+
+def test_the_second_form_shows_what_is_added_to_it_as_text():
+    table = fit("normal", "y ~ x", trial()).summary2()
+    table.add_title("<Mine>")
+    table.add_df(pd.DataFrame({"dose & more": [1.25]}, ["row"]))
+    table.add_dict({"Site": "100% north"})
+    table.add_text("A remark.")
+    table.tables[1] = table.tables[1].drop(columns="df")
+    text = str(table)
+    assert all(word in text for word in ("<Mine>", "1.25", "100% north", "A remark.", "Coef."))
+    assert " df " not in text[text.index("Coef.") :].splitlines()[0]
+    assert "&lt;Mine&gt;" in table.as_html()
+    assert r"dose \& more" in table.as_latex()

@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.multitest import multipletests
 
+import ebglm
 from ebglm import EBNormalRegression
 from tests.normal.truth import simulate
 
@@ -98,3 +100,11 @@ def test_edgeworth_table(smoking_model):
     assert_allclose(
         estimated, res.edgeworth(estimated.attrs["skewness"], estimated.attrs["kurtosis"])
     )
+
+
+def test_cooks_distance_is_that_of_least_squares_in_statsmodels():
+    rng = np.random.default_rng(8)
+    y, exog = rng.normal(size=25), np.c_[np.ones(25), rng.normal(size=(25, 3))]
+    theirs = OLS(y, exog).fit()
+    ours = ebglm.EBNormalRegression(y, exog, variance=theirs.scale).fit(tau2=0)
+    assert_allclose(ours.get_influence().cooks_distance, theirs.get_influence().cooks_distance[0])

@@ -83,7 +83,7 @@ def test_metafor(name, method):
             "rstandard": influence.resid_studentized_internal,
             "rstudent": influence.resid_studentized_external,
             "dffits": influence.dffits,
-            "cooks_d": influence.cooks_distance,
+            "cooks_d": influence.cooks_distance * influence.dfbetas.shape[1],
             "cov_ratio": influence.cov_ratio,
             "hat": influence.hat_matrix_diag,
             "weight_percent": influence.weight_percent,
