@@ -90,11 +90,43 @@ def recovery(rng):
     return pd.DataFrame({"patient": names, "week": week, "angle": angle.round().astype(int)})
 
 
+def painkillers(rng):
+    effects = {"placebo": 0, "A": 0.45, "B": 0.8, "C": 1.0, "D": 0.3, "E": 0.7}
+    designs = ["placebo A"] * 5 + ["placebo B"] * 4 + ["placebo C", "placebo D", "A B", "B C"] * 2
+    designs += ["placebo A B"] * 2 + ["A C", "C E", "B E", "placebo A C D"]
+    arms = [design.split() for design in designs]
+    trial, drug = np.repeat(np.arange(len(arms)), list(map(len, arms))), np.concatenate(arms)
+    total = rng.integers(40, 260, len(arms))[trial] + rng.integers(-6, 7, len(trial))
+    level = rng.normal(-1, 0.4, len(arms))[trial] + [effects[name] for name in drug]
+    relieved = rng.binomial(total, special.expit(rng.normal(level, 0.25 / np.sqrt(2))))
+    drug = [name if name == "placebo" else f"drug {name}" for name in drug]
+    rows = {"trial": trial_names(len(arms))[trial], "treatment": drug}
+    return pd.DataFrame(rows | {"relieved": relieved, "patients": total})
+
+
+def coffee(rng):
+    study = np.repeat(np.arange(14), rng.integers(3, 6, 14))
+    first = np.searchsorted(study, study)
+    step = np.arange(len(study)) - first
+    cups = (rng.choice([0, 0, 0.5, 1], 14)[study] + step * rng.uniform(1.2, 2, 14)[study]).round(1)
+    years = (
+        rng.uniform(2e4, 1e5, 14)[study] * rng.uniform(0.6, 1, len(study)) / (1 + step / 3)
+    ).round(-1)
+    dip, rise = rng.normal([-0.4, 0.02], [0.1, 0.012], (14, 2))[study].T
+    cases = rng.poisson(0.005 * years * np.exp(dip * (1 - np.exp(-cups / 2)) + rise * cups))
+    log_ratio = np.log(cases / years) - np.log(cases / years)[first]
+    se = 1.1 * np.sqrt(1 / cases + 1 / cases[first]) * (step > 0)
+    rows = {"study": [f"Cohort {code + 1:02}" for code in study], "cups": cups, "cases": cases}
+    return pd.DataFrame(
+        rows | {"years": years.astype(int), "log_ratio": log_ratio, "se": se}
+    ).round(3)
+
+
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
     frames = pupils(rng), *districts_and_households(rng), seedlings(rng), patients(rng)
     names = "pupils", "districts", "households", "seedlings", "patients"
     for name, frame in zip(names, frames, strict=True):
         frame.to_csv(FOLDER / f"{name}.csv", index=False)
-    for make in (tutoring, pressure, recovery):
+    for make in (tutoring, pressure, recovery, painkillers, coffee):
         make(np.random.default_rng(1)).to_csv(FOLDER / f"{make.__name__}.csv", index=False)

@@ -38,6 +38,9 @@ from ebglm.inference.marginal import MarginalMeans
 from ebglm.inference.pooling import Subgroups
 from ebglm.inference.posterior import Posterior
 from ebglm.inference.review import SmallStudyTest
+from ebglm.network.doses import EBDoseResponse, EBDoseResponseResults
+from ebglm.network.model import EBNetwork
+from ebglm.network.results import EBNetworkResults
 from ebglm.normal import (
     EBNormalBatchResults,
     EBNormalMultilevelResults,
@@ -66,9 +69,13 @@ __version__ = "0.3.0.dev0"
 __all__ = [
     "EBGLM",
     "ConvergenceWarning",
+    "EBDoseResponse",
+    "EBDoseResponseResults",
     "EBGLMResults",
     "EBGLMResultsWrapper",
     "EBGLMSlopeResults",
+    "EBNetwork",
+    "EBNetworkResults",
     "EBNormalBatchResults",
     "EBNormalMultilevelResults",
     "EBNormalRegression",

@@ -15,6 +15,7 @@ LAYERS = [
     ["design"],
     ["inference"],
     ["normal", "variance", "glm", "pearson", "effects", "allocation", "reduction"],
+    ["network"],
     ["plots"],
 ]
 

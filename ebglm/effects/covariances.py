@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
+from ebglm.arrays import Bools, Floats, Ints
 from ebglm.design import as_frame, grouping
 from ebglm.design.checks import numbers, refuse
 from ebglm.design.known import SamplingCovariance
@@ -19,6 +21,7 @@ def sampling_covariance(
     se: Any = None,
     correlation: Any = None,
     control_variance: Any = None,
+    time: Any = None,
 ) -> SamplingCovariance:
     """Build ``covariance=`` for estimates whose errors are correlated within studies.
 
@@ -35,6 +38,10 @@ def sampling_covariance(
     control_variance : str or array_like, optional
         Instead, for comparisons with one control arm, that arm's part of each variance:
         ``sd**2 / n`` for a mean difference, ``1 / events + 1 / nonevents`` for a log odds ratio.
+        The control must play the same part in every study; if not, use `EBNetwork`.
+    time : str or array_like, optional
+        When each estimate was made. The correlation is then that of estimates one unit of time
+        apart, and decays as ``correlation ** gap``, as with ``phi`` in metafor's ``vcalc``.
 
     Returns
     -------
@@ -55,6 +62,8 @@ def sampling_covariance(
         raise ValueError("Give exactly one of variance= and se=.")
     if (correlation is None) == (control_variance is None):
         raise ValueError("Give exactly one of correlation= and control_variance=.")
+    if time is not None and correlation is None:
+        raise ValueError("time= needs correlation=, that of estimates one unit of time apart.")
     frame = as_frame(data)
     index, labels = frame.index.copy(), grouping(frame, groups, "groups")
     own, name = numbers(frame, variance, "variance") if se is None else numbers(frame, se, "se")
@@ -93,4 +102,20 @@ def sampling_covariance(
         for values in (left, right)
     )
     products = sparse.triu(first_factor @ second_factor.T, 1)
+    if time is not None:
+        refuse(paired & (shared < 0), index, f"{name!r} is negative", "It cannot decay with time.")
+        when = _times(frame, time, codes, paired)
+        gaps = np.abs(when[products.row] - when[products.col])
+        scale = np.sqrt(own[products.row] * own[products.col])
+        products.data = scale * shared[products.row] ** gaps
     return SamplingCovariance.of(products + products.T + sparse.diags_array(own), index)
+
+
+def _times(frame: pd.DataFrame, time: Any, codes: Ints, paired: Bools) -> Floats:
+    """The rows' times. Two estimates of a group at one time would be perfectly correlated."""
+    when, name = numbers(frame, time, "time")
+    refuse(paired & np.isnan(when), frame.index, f"{name!r} is missing", "Fill it in.")
+    repeated = pd.MultiIndex.from_arrays([codes[paired], when[paired]]).duplicated(keep=False)
+    remedy = "Add the outcome to groups=, or give the matrix itself."
+    refuse(repeated, frame.index[paired], f"{name!r} repeats within a group", remedy)
+    return when

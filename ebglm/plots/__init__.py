@@ -10,10 +10,12 @@ except ImportError as error:
 
 from ebglm.plots.checks import influence, likelihood, normal_scores
 from ebglm.plots.differences import comparisons
+from ebglm.plots.doses import dose_response
 from ebglm.plots.features import mean_variance, volcano
 from ebglm.plots.forests import forest
 from ebglm.plots.funnels import funnel
 from ebglm.plots.groups import group_lines
+from ebglm.plots.networks import network, network_forest
 from ebglm.plots.pearson import frequencies, prior
 from ebglm.plots.ranking import league
 from ebglm.plots.regression import bubble
@@ -23,6 +25,7 @@ from ebglm.plots.variance import variance_scores, variances
 __all__ = [
     "bubble",
     "comparisons",
+    "dose_response",
     "forest",
     "frequencies",
     "funnel",
@@ -31,6 +34,8 @@ __all__ = [
     "league",
     "likelihood",
     "mean_variance",
+    "network",
+    "network_forest",
     "normal_scores",
     "prior",
     "shrinkage",

@@ -15,6 +15,7 @@ from matplotlib.text import Text
 
 import ebglm
 from ebglm import plots
+from tests.network.to_save import doses, network
 from tests.plots.drawn import frame, gear, genes, may, normal, texts
 from tests.support import ROOT
 
@@ -22,6 +23,8 @@ LABELS = ["<b>", "50%_a&b", "$x$", "=1+1", r"$\bad{$"]
 FITS = {"variances": gear, "variance_scores": gear, "prior": may, "frequencies": may}
 FITS |= {"volcano": genes, "mean_variance": genes}
 FITS["group_lines"] = lambda: normal("y ~ x + (x | kind)")
+FITS |= {"network": network, "network_forest": lambda: network().fit()}
+FITS["dose_response"] = lambda: doses().fit()
 FITS["comparisons"] = lambda: normal("y ~ kind").marginal_means("kind")
 
 

@@ -1,0 +1,1 @@
+"""Reviews whose studies compare several arms or doses: front ends on the normal model."""
