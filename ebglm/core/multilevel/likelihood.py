@@ -17,7 +17,7 @@ from ebglm.core.multilevel.system import System
 from ebglm.core.theta.hyperprior import TARGETS
 from ebglm.core.theta.nodes import place_theta_nodes
 from ebglm.core.theta.parameters import Matrix, Parameter, Real, Theta
-from ebglm.core.theta.search import Peak, highest_theta
+from ebglm.core.theta.search import Peak, climb_from, highest_theta
 from ebglm.core.theta.summaries import Profile
 from ebglm.storage import stored
 
@@ -170,8 +170,27 @@ class MixedLikelihood:
         return np.ones_like(squares) if self.surplus is None else squares / self.count(method)
 
     def maximise(self, method: str) -> Peak:
-        loglike = partial(self.loglike, method=method)
-        return highest_theta(loglike, self.parameters, self.work < THOROUGH_BELOW)
+        loglike, thorough = partial(self.loglike, method=method), self.work < THOROUGH_BELOW
+        if not any(term.field for term in self.system.terms):
+            return highest_theta(loglike, self.parameters, thorough)
+        # A climb from the wrong correlation takes a field's variance to 0, and cannot leave it.
+        starts = self._equal_shares(np.array([-1.0, 0.7, 2.0]))
+        best = np.argmax(loglike(starts))
+        found = [climb_from(loglike, self.parameters, [each[best] for each in starts])]
+        found += [highest_theta(loglike, self.parameters)] if thorough else []
+        return max(found, key=lambda peak: peak.value)
+
+    def _equal_shares(self, shapes: Floats) -> Theta:
+        """Points at which each matrix has an equal share of the residuals, with some shapes (T)."""
+        system = self.system
+        share = np.mean(system.rows[-1] ** 2) / max(self._matrices, 1)
+        rows = [system.nobs / term.count / term.size for term in system.terms[self._held :]]
+        roots = [
+            np.tile(np.sqrt(share * each) * np.eye(parameter.size), (len(shapes), 1, 1))
+            for parameter, each in zip(self.parameters, [*rows, 1], strict=False)
+            if isinstance(parameter, Matrix)
+        ]
+        return roots + [shapes] * (len(self.parameters) - len(roots))
 
     def profile(self, top: MixedPoints, method: str, matrix: int, direction: Floats) -> Profile:
         """That of the variance along a direction of a matrix, in units of the scale at ``top``."""
