@@ -108,6 +108,7 @@ RESULTS = {
     "multilevel-no-data": lambda: without_data(multilevel(se="v").fit("reml", "cluster")),
     "multilevel-matrices": lambda: known_matrices().fit(),
     "multilevel-variance": lambda: variance("y ~ x + (flag | lab)").fit(),
+    "multilevel-serial-no-data": lambda: without_data(variance("y ~ x + (x | lab)").fit()),
     "pearson": lambda: pearson().fit(),
     "pearson-no-data": lambda: without_data(pearson().fit()),
     "normal-log-response": lambda: ebglm.EBNormalRegression.from_formula(
@@ -143,7 +144,7 @@ def answers(name, res):
     found = {}
     if hasattr(res, "get_prediction"):
         found["coefficients"] = res.summary_frame()
-        lost_its_groups = name in ("multilevel-no-data", "variance-no-data")
+        lost_its_groups = name.startswith(("multilevel", "variance")) and "no-data" in name
         new = trial()[:3].drop(columns="lab" if lost_its_groups else [])
         found["prediction"] = res.get_prediction(new).summary_frame()
     if name == "pearson-no-data":

@@ -22,7 +22,7 @@ EXCESS_POWER, LEAST_SANDWICH_DF = 1 / 3, 2.0
 FEWEST_FOR_TAU2 = 3
 
 # Study "variance": under between="auto", the coefficients' limits give these prior odds to the
-# groups' having no levels at all.
+# groups' having no levels at all. Own slopes and forecasts give the same to independent errors.
 ODDS_OF_NO_LEVELS = 2.0
 
 # Studies "real" and "variance": own variances count in full up to this normal score against them.

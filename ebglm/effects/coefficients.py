@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats
+from ebglm.core.serial import Process, Series
 from ebglm.core.variances.curves import follow
 from ebglm.core.variances.guard import read_switch
 from ebglm.core.variances.prior import Spread
@@ -16,7 +17,7 @@ from ebglm.core.variances.testing import are_levels, moderate_robustly
 from ebglm.design import Design, Labels, as_frame, from_formula
 from ebglm.design.checks import check_counts, refuse
 from ebglm.design.mask import subset_mask
-from ebglm.effects.regressions import GroupedRows, LinkedFamily, fit_generalized, fit_linear
+from ebglm.effects.regressions import Fits, GroupedRows, LinkedFamily, fit_generalized, fit_linear
 from ebglm.effects.scales import count_scales, free_scales
 from ebglm.effects.units import constant_columns, find_groups, unit_frame
 
@@ -44,7 +45,8 @@ def group_coefficients(
 
     Where the family has a free scale, as the linear model does, each group's is moderated as by
     :func:`moderate_variances`, and ``se`` is widened for what remains unknown about it, so that
-    the second stage can take it as known.
+    the second stage can take it as known. In the linear model it also allows for errors that are
+    correlated along the term, as they are along time.
 
     Parameters
     ----------
@@ -70,7 +72,8 @@ def group_coefficients(
         its df. Neither lowers a variance.
     own_spread : {"auto", True, False}
         Whether a group's own spread sets its ``se``. "auto" blends it with the pooled variance as
-        far as spread goes with the estimates, or groups are tied. False pools the variances.
+        far as spread goes with the estimates, or groups are tied. False pools the variances. True
+        takes the model as it is, with independent errors.
     subset : str or array_like, optional
         The rows to use: a mask, the name of a boolean column, or index labels.
     missing : {"drop", "raise"}
@@ -120,7 +123,7 @@ def group_coefficients(
     if family and family.logarithmic and kind not in _COUNTS and rows.endog.any():
         unit = np.abs(rows.endog).mean()  # statsmodels' log link clips means below 1e-16
         rows = dataclasses.replace(rows, endog=rows.endog / unit, offset=rows.offset - np.log(unit))
-    fits = fit_linear(rows) if family is None else fit_generalized(rows, family)
+    fits, resid = fit_linear(rows) if family is None else (fit_generalized(rows, family), None)
 
     nobs, absent = np.bincount(rows.codes, minlength=rows.groups), np.isnan(fits.estimate)
     df = np.where(absent, 0, fits.df).astype(float)
@@ -136,7 +139,9 @@ def group_coefficients(
         tests = {"df": test_df, "pvalue": 2 * special.stdtr(test_df, -np.sqrt(squares / scale))}
     else:
         scale, note = free_scales(fits.estimate, fits.variance, own, df, own_spread)
-        tests = _moderated_tests(squares, own, df, scale, rows)
+        serial = 1.0 if resid is None or own_spread is True else _serial(rows, resid, fits, scale)
+        tests = _moderated_tests(squares / serial, own, df, scale, rows)
+        scale = scale * serial
     faults = {
         "too few rows": absent & (nobs < len(rows.columns)),
         "the fit did not converge": fits.stalled,
@@ -218,6 +223,19 @@ def _read_rows(design: Design, units: Labels, term: str, kind: str) -> GroupedRo
     order = [*(j for j in range(len(design.exog_names)) if j != last), last]
     rows = GroupedRows(units.codes, len(units.levels), design.exog.T[order], endog, weights, offset)
     return rows if weights.all() else rows.take(weights > 0)
+
+
+def _serial(rows: GroupedRows, resid: Floats, fits: Fits, scale: Floats) -> Floats | float:
+    """The factors for errors that are correlated along the term.
+
+    They can explain no more than all of the estimates' scatter.
+    """
+    series = Series.of(rows.codes, rows.groups, rows.columns[-1], resid)
+    usual = fits.variance * scale
+    if np.sum(used := ~np.isnan(fits.estimate + usual)) < 2 or not (process := Process.fit(series)):
+        return 1.0
+    most = float(np.var(fits.estimate[used], ddof=1) / np.mean(usual[used]))
+    return np.clip(process.slope_ratios(series), 1, max(most, 1))
 
 
 def _moderated_tests(

@@ -103,8 +103,8 @@ def _sweep(rows: GroupedRows, vectors: Floats, tolerance: float) -> tuple[Floats
     return inverse, coefficient
 
 
-def fit_linear(rows: GroupedRows) -> Fits:
-    """Weighted least squares in each group."""
+def fit_linear(rows: GroupedRows) -> tuple[Fits, Floats]:
+    """Weighted least squares in each group, and the rows' weighted residuals."""
     rows = _within_memory(rows.packed())
     vectors = np.vstack([rows.columns, rows.endog - rows.offset]) * np.sqrt(rows.weights)
     size = rows.sum(vectors[-1] ** 2)
@@ -113,7 +113,8 @@ def fit_linear(rows: GroupedRows) -> Fits:
     squares = rows.sum(vectors[-1] ** 2)
     squares[(squares < 1e-29 * size) | (df == 0)] = 0  # an exact fit leaves rounding error
     never = np.zeros(rows.groups, dtype=bool)
-    return Fits(np.where(inverse[-1] > 0, estimate, np.nan), inverse[-1], squares, df, never, never)
+    estimate = np.where(inverse[-1] > 0, estimate, np.nan)
+    return Fits(estimate, inverse[-1], squares, df, never, never), vectors[-1]
 
 
 class LinkedFamily:

@@ -32,11 +32,14 @@ def _upgraded(changes: dict[str, _Upgrade], value: Any) -> Any:
     return map_records(value, lambda tag, fields: {"@": tag, **changes.get(tag, dict)(fields)})
 
 
+# Format 4 adds records, and fields with defaults. These ones keep the limits that a file had.
+_FORMAT_3: dict[str, _Upgrade] = {"moderated-errors": lambda fields: fields | {"serial": []}}
+
 # MIGRATIONS[n] turns a plain value of format n into one of format n + 1.
 MIGRATIONS: dict[int, Callable[[Any], Any]] = {
     1: functools.partial(_upgraded, _UPGRADES),
     2: functools.partial(_upgraded, format_2.UPGRADES | format_2_fits.UPGRADES),
-    3: functools.partial(_upgraded, {}),  # format 4 adds records, and fields that have defaults
+    3: functools.partial(_upgraded, _FORMAT_3),
 }
 
 

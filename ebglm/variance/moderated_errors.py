@@ -8,6 +8,7 @@ from ebglm.arrays import Floats
 from ebglm.core.multilevel.errors import Errors
 from ebglm.core.multilevel.likelihood import MixedLikelihood
 from ebglm.core.multilevel.means import Means
+from ebglm.core.serial import Process
 from ebglm.core.variances.guard import Guard
 from ebglm.core.variances.moderation import Moderation, VarianceRule
 from ebglm.inference.multilevel.problem import Problem
@@ -26,7 +27,8 @@ class ModeratedErrors:
     The fit estimates a common factor on them, from a sum of squares to which ``surplus`` is added.
     That makes up for variances that allow for their own error, and so exceed what residuals show.
     ``shift`` turns the normal log-likelihood of the residuals into Student's. For ``factor``, see
-    `unbiasing_factor`. The test of ``lack_of_fit`` is kept here when the data are removed.
+    `unbiasing_factor`. The test of ``lack_of_fit``, and the ``serial`` process along each random
+    slope, are kept here when the data are removed.
     """
 
     options: Options
@@ -37,6 +39,7 @@ class ModeratedErrors:
     shift: float = 0.0
     factor: float = 1.0
     lack_of_fit: Significance | str | None = None
+    serial: list[Process | None] | None = None
 
     @classmethod
     def of(

@@ -21,7 +21,6 @@ from ebglm.exceptions import warn
 from ebglm.inference import Summary, Transform
 from ebglm.inference.multilevel.fitting import Fitting, MixedFit
 from ebglm.inference.multilevel.problem import Problem, effects_of
-from ebglm.inference.multilevel.results import EBMultilevelResults
 from ebglm.inference.multilevel.targets import Solved
 from ebglm.storage import stored
 from ebglm.variance.data import GroupedData
@@ -41,10 +40,11 @@ from ebglm.variance.multilevel import (
 )
 from ebglm.variance.residuals import Residuals
 from ebglm.variance.results import EBVarianceWLSResultsWrapper
+from ebglm.variance.serial import SerialResults
 from ebglm.variance.shared import VarianceResults
 
 
-class EBVarianceMultilevelResults(VarianceResults, EBMultilevelResults):
+class EBVarianceMultilevelResults(VarianceResults, SerialResults):
     """What ``EBVarianceWLS.fit`` returns for random levels or terms.
 
     With infinite ``prior_df``, ``prior_scale`` is the residual variance and ``llf`` is lme4's.
@@ -317,8 +317,8 @@ class EBVarianceMultilevelResults(VarianceResults, EBMultilevelResults):
         return self.llf - gap
 
     def _fit_without_rows(self) -> MixedFit:
-        errors = replace(self._errors, lack_of_fit=self._lack_of_fit())
-        return replace(super()._fit_without_rows(), errors=errors)
+        fit = super()._fit_without_rows()
+        return replace(fit, errors=replace(fit.errors, lack_of_fit=self._lack_of_fit()))
 
     # The summary.
 

@@ -151,7 +151,8 @@ def test_counts_that_come_in_bursts_keep_their_coverage_by_default(scatter):
 
 def test_standard_errors_come_from_the_moderated_variances():
     data = panel(3, k=40, sizes=(3, 8))
-    ours = fit("y ~ x", data)
+    ours = fit("y ~ x", data, own_spread=True)
+    assert (fit("y ~ x", data).se / ours.se).between(1, 1.05).all()
     spread = data.groupby("g").x.var() * (ours.nobs - 1)
     prior = ebglm.moderate_variances(ours.raw_se**2 * spread, ours.df_resid)
     df = ours.df_resid + 1 / (1 / prior.prior_df + 3 / (ours.df_resid.sum() - ours.df_resid))

@@ -21,6 +21,7 @@ PARTS = (
     "glm",
     "pearson",
     "real",
+    "panels",
     "review",
     "areas",
     "experiment",

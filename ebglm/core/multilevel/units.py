@@ -1,7 +1,7 @@
 """The posterior of linear combinations of coefficients and effects: a normal one at each node."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -111,6 +111,7 @@ class MixedUnits(UnitPosterior):
     target: str = "units"
     observed: Any = np.nan
     variance: Any = np.inf
+    factor: Floats | float = 1.0
 
     def __post_init__(self) -> None:
         top, exog = self.solution.top, self.targets.rows[self.solution.system.depth : -1]
@@ -154,10 +155,18 @@ class MixedUnits(UnitPosterior):
             )
 
     @cached_property
+    def own_share(self) -> Floats:
+        """The share of each unit's prior variance that its data remove."""
+        return np.clip(1 - self._plugin_variance / np.maximum(self.tau2, 1e-300), 0, self.tau2 > 0)
+
+    @cached_property
     def _stretch(self) -> Floats:
         """The ratio, as far as a unit rests on its own data."""
-        removed = np.clip(self.tau2 - self._plugin_variance, 0, self.tau2)
-        return 1 + removed / np.maximum(self.tau2, 1e-300) * (np.asarray(self.ratio) - 1)
+        return self.factor * (1 + self.own_share * (np.asarray(self.ratio) - 1))
+
+    def lengthened(self, factor: Floats) -> "MixedUnits":
+        """The same units, with a further factor on the errors of their effects."""
+        return replace(self, factor=factor, ratio=np.ones(1) if self.ratio is None else self.ratio)
 
     def _parts(self, interval: str) -> Iterator[Ints]:
         system, nodes = self.solution.system, len(self.solution.points(interval).tau2)

@@ -1,0 +1,123 @@
+"""The results' allowance for errors that are correlated along a random slope's covariate."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ebglm.arrays import Floats
+from ebglm.core.multilevel.units import MixedUnits
+from ebglm.core.serial import Process, Series, shrunken_ratios
+from ebglm.design import Design
+from ebglm.inference import Prediction, Summary, Transform
+from ebglm.inference.multilevel.fitting import MixedFit
+from ebglm.inference.multilevel.results import EBMultilevelResults
+from ebglm.variance.moderated_errors import ModeratedErrors
+
+NOTED_RATIO = 2.0  # of a typical own slope's variance
+
+
+class SerialResults(EBMultilevelResults):
+    """A part of `EBVarianceMultilevelResults`: longer limits for own slopes and for predictions."""
+
+    _errors: ModeratedErrors
+
+    @cached_property
+    def _slopes(self) -> list[tuple[int, int]]:
+        """The term and the column of each random slope, unless the model is taken as it is."""
+        options = self._errors.options
+        is_modelled = any(term.correlation for term in self._terms)
+        if is_modelled or options.trusts_model or options.link or self.cov_type == "plugin":
+            return []
+        columns = ((i, j) for i, term in enumerate(self._terms) for j in range(term.exog.shape[1]))
+        return [(i, j) for i, j in columns if self._terms[i].exog_names[j] != "Intercept"]
+
+    def _series_of(self, design: Design, resid: Floats) -> list[Series]:
+        slopes = ((design.random[i].groups, design.random[i].exog[:, j]) for i, j in self._slopes)
+        return [Series.of(g.codes, len(g.levels), times, resid) for g, times in slopes]
+
+    @cached_property
+    def _series(self) -> list[Series]:
+        return self._series_of(self._design, self.resid) if self._slopes else []
+
+    @cached_property
+    def _processes(self) -> list[Process | None]:
+        if self._errors.serial is not None:
+            return self._errors.serial
+        prior_df = self._errors.rule.adjusted.df if self._errors.rule else np.inf
+        return [Process.fit(series, prior_df) for series in self._series]
+
+    def _along(self, new: Design | None = None) -> Iterator[tuple[int, int, Process, Series]]:
+        """Each slope that has a process, with the series of the fitted rows or of new ones."""
+        if not any(self._processes):
+            return
+        if new is None:
+            series = self._series
+        else:
+            fitted = self._solved(new).at_rows(new.exog, new.random).estimate
+            series = self._series_of(new, new.endog - fitted)
+        for slope, process, own in zip(self._slopes, self._processes, series, strict=True):
+            if process:
+                yield *slope, process, own
+
+    def _lengthened(
+        self, group: str, units: Mapping[str, MixedUnits], new: Design | None
+    ) -> dict[str, MixedUnits]:
+        found = dict(units)
+        for i, j, process, series in self._along(new):
+            name = self._terms[i].exog_names[j]
+            if self._terms[i].name == group and name in found:
+                ratios = shrunken_ratios(process.slope_ratios(series), found[name].own_share)
+                found[name] = found[name].lengthened(np.sqrt(ratios))
+        return found
+
+    def _own_coefficients(self, group: str, new: Design | None) -> Mapping[str, MixedUnits]:
+        return self._lengthened(group, super()._own_coefficients(group, new), new)
+
+    def _deviations(self, group: str, term: str, new: Design | None) -> MixedUnits:
+        return self._lengthened(group, {term: super()._deviations(group, term, new)}, new)[term]
+
+    def get_prediction(self, exog: Any = None, transform: bool = True) -> Prediction:
+        """As `predict`, with intervals for the mean and for a new value.
+
+        A new value has fresh effects of every group that the fit does not know, and of its own. In
+        a known group the limits allow for errors that are correlated along a random slope.
+        """
+        found = super().get_prediction(exog, transform)
+        if not (self._has_rows and any(self._processes)):
+            return found
+        random, mean = self._rows_of(exog, transform)[2], found.predicted_mean
+        ratios = np.ones(len(mean))
+        for i, j, process, series in self._along():
+            groups = random[i].groups.among(self._terms[i].groups.levels)
+            rows = np.flatnonzero((groups >= 0) & ~np.isnan(mean))
+            own = process.forecast_ratios(series, groups[rows], random[i].exog[rows, j])
+            ratios[rows] = np.maximum(ratios[rows], own)
+
+        def limits(obs: bool, alpha: float) -> tuple[Floats, Floats]:
+            lower, upper = mean + np.sqrt(ratios) * (found.conf_int(obs, alpha).T - mean)
+            return lower, upper
+
+        return replace(
+            found,
+            se_mean=found.se_mean * np.sqrt(ratios),
+            _new_limits=lambda alpha: limits(True, alpha),
+            _mean_limits=lambda alpha: limits(False, alpha),
+        )
+
+    def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
+        for i, j, process, series in self._along() if self._has_rows else ():
+            if np.median(process.slope_ratios(series)) > NOTED_RATIO:
+                group, name = self._terms[i].name, self._terms[i].exog_names[j]
+                summary.add_note(
+                    f"Within each {group}, rows that are near in {name} have like errors, so the "
+                    "limits of own slopes and predictions are longer. To carry the errors forward "
+                    f"in forecasts, add ar1({name} | {group}) to the formula."
+                )
+        super()._add_details(summary, alpha, transform)
+
+    def _fit_without_rows(self) -> MixedFit:
+        errors = replace(self._errors, serial=self._processes)
+        return replace(super()._fit_without_rows(), errors=errors)
