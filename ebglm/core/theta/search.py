@@ -23,6 +23,7 @@ from ebglm.progress import rounds
 DIFFERENCE = 1e-3  # central differences then leave an error of about 1e-6 in a log variance
 LONGEST_STEP = 1.5
 MAX_STEPS = 200
+PATIENCE, FLAT = 40, 1e-6  # after so many steps along a ridge, such a gain in height is not sought
 MOST_CLIMBS, RIVAL_DEPTH = 6, 3.0  # for each scan; in log-likelihood for each parameter
 SCANNED_SD = 15.0  # about the largest in a scan of size 1
 
@@ -54,7 +55,7 @@ def climb(
     """
     d, radius = dimension(chart.parameters), LONGEST_STEP
     values = height(chart.at(difference * stencil(d)))
-    for _ in rounds(MAX_STEPS, "Searching over the variances"):
+    for count, _ in enumerate(rounds(MAX_STEPS, "Searching over the variances")):
         slope, information = derivatives(values, d, difference)
         bends, axes = np.linalg.eigh(information)
         along, rounding = slope @ axes, 1e-15 * abs(values[0]) + 1e-13
@@ -64,7 +65,7 @@ def climb(
             is_saddle, np.copysign(np.maximum(np.abs(moves), radius / 2), along), moves
         )
         gain, size = along @ moves - bends @ moves**2 / 2, np.abs(moves).max()
-        if size < tolerance or gain < 10 * rounding:
+        if size < tolerance or gain < max(10 * rounding, FLAT * (count > PATIENCE)):
             # A region that has shrunk to nothing shows noise, which matters if the slope is large.
             settled = radius > tolerance or np.sum(along**2 / (np.abs(bends) + 1)) < 1e-3
             return chart.moved(axes @ moves), float(values[0] + gain), information, bool(settled)
