@@ -25,6 +25,7 @@ from ebglm.effects.tables import log_odds_ratios, log_risk_ratios, risk_differen
 from ebglm.exceptions import ConvergenceWarning, EBWarning
 from ebglm.glm import (
     EBGLM,
+    EBGLMLevelResults,
     EBGLMResults,
     EBGLMResultsWrapper,
     EBGLMSlopeResults,
@@ -71,6 +72,7 @@ __all__ = [
     "ConvergenceWarning",
     "EBDoseResponse",
     "EBDoseResponseResults",
+    "EBGLMLevelResults",
     "EBGLMResults",
     "EBGLMResultsWrapper",
     "EBGLMSlopeResults",

@@ -56,8 +56,12 @@ def with_rates(design: Design, family: CountFamily) -> Design:
     name, index, numbers = design.endog_name, design.index, dict(design.numbers)
     size_name, bounded = design.sources.get(family.size_name), np.isfinite(family.most)
     remedy = f"Give the events themselves, and their {family.size_name} as {family.size_name}=."
-    events = numbers["events"] = check_counts(design.endog, name, index, remedy)
-    limited = {name: events}
+    if family.is_count:
+        events = check_counts(design.endog, name, index, remedy)
+    else:
+        events, remedy = design.endog, f"The {family.name} family is for positive amounts."
+        refuse(events <= 0, index, f"{name!r} is 0 or negative", remedy)
+    numbers["events"], limited = events, {name: events} if family.is_count else {}
     if size_name and bounded:
         size = check_counts(numbers[family.size_name], size_name, index)
         numbers[family.size_name] = limited[size_name] = size
@@ -85,19 +89,25 @@ def with_rates(design: Design, family: CountFamily) -> Design:
     return dataclasses.replace(design, endog=events / np.where(size > 0, size, 1))
 
 
-def check_random_terms(design: Design) -> None:
+def is_exact(design: Design, family: CountFamily) -> bool:
+    """Whether the units are independent, with few effects each, so that quadrature serves."""
     terms = design.random
-    if len(groupings := list(dict.fromkeys(term.name for term in terms))) > 1:
+    if family.has_shape or len({term.name for term in terms}) > 1:
+        return False
+    few = sum(len(term.exog_names) for term in terms) <= MAX_EFFECTS
+    return few and not any(term.correlation for term in terms)
+
+
+def check_shape(data: CountData, dispersion: Any) -> None:
+    """Refuse what would describe a second time how the rows vary."""
+    name = data.family.name
+    if data.groups is None:
         raise ValueError(
-            f"EBGLM takes one grouping, and the formula has {groupings}. Its likelihood is exact "
-            "because the units are independent, which a second grouping would undo. Make one of "
-            "them a fixed factor, with C(...)."
+            f"The {name} family needs groups, as in 'y ~ x + (1 | site)': with a row a unit, its "
+            'shape and tau2 are the same spread. For such counts use family="poisson".'
         )
-    if len(names := [name for term in terms for name in term.exog_names]) > MAX_EFFECTS:
-        raise ValueError(
-            f"{terms[0].name!r} has the {len(names)} random effects {names}, and exact integration "
-            f"can afford {MAX_EFFECTS}. Keep the others fixed."
-        )
+    if dispersion is not False and dispersion != "auto":
+        raise ValueError(f"The {name} family estimates its own shape. Leave out dispersion=.")
 
 
 def check_slopes(data: CountData, informative: int) -> None:

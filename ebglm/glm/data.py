@@ -1,5 +1,6 @@
 """The counts in a design, grouped into units and in the form that the engines take."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +12,7 @@ from ebglm.core.exact.family import CountFamily, CountUnits, RateLikelihood
 from ebglm.core.exact.intercepts import InterceptProfile, intercept_units
 from ebglm.core.exact.panels import GroupedCounts
 from ebglm.core.exact.profile import ExactProfile
-from ebglm.design import Design, Labels, name_rows
+from ebglm.design import Design, Labels, RandomTerm, name_rows
 from ebglm.exceptions import warn
 from ebglm.glm.fitting import refuse_separation
 from ebglm.inference.latent import ROWS
@@ -30,18 +31,28 @@ def group_name(design: Design) -> str:
     return design.random[0].name if design.random else design.sources.get("groups", ROWS)
 
 
+def terms_of(design: Design) -> tuple[RandomTerm, ...]:
+    """The formula's random terms, or else a level for each of the groups, if there are any."""
+    name, count = group_name(design), len(design.endog)
+    groups = design.labels.get("groups") or Labels(np.full(count, -1), pd.RangeIndex(0))
+    level = RandomTerm(name, groups, np.ones((count, 1)), ["Intercept"], f"(1 | {name})")
+    return design.random or (level,)
+
+
 class CountData:
-    """A design's rows under a family, with any ``dispersion`` allowed for in ``counts``."""
+    """A design's rows under a family, with any ``dispersion`` allowed for in ``counts``.
+
+    The units are the first term's groups, or else the rows.
+    """
 
     def __init__(
         self, design: Design, family: CountFamily, dispersion: Dispersion | None = None
     ) -> None:
         self.design, self.family, self.dispersion = design, family, dispersion or Dispersion()
-        self.groups: Labels | None = design.labels.get("groups")
-        self.random, self.sizes = np.ones((len(design.endog), 1)), [1]
-        if terms := design.random:
-            self.groups, self.sizes = terms[0].groups, [len(term.exog_names) for term in terms]
-            self.random = np.column_stack([term.exog for term in terms])
+        self.terms = terms = terms_of(design)
+        self.groups = terms[0].groups if design.random else design.labels.get("groups")
+        self.sizes = [len(term.exog_names) for term in terms]
+        self.random = np.column_stack([term.exog for term in terms])
 
     @property
     def index(self) -> pd.Index:
@@ -61,6 +72,16 @@ class CountData:
     @cached_property
     def counts(self) -> GroupedCounts:
         return self.dispersion.applied(self.plain)
+
+    def by(self, groups: Labels) -> GroupedCounts:
+        """The `plain` counts, with other groups as their units."""
+        return replace(self.plain, codes=groups.codes, k=len(groups.levels))
+
+    def ends(self, groups: Labels | None = None) -> tuple[bool, bool]:
+        """Whether some group has no events, and whether some has nothing but events."""
+        counts = self.plain if groups is None else self.by(groups)
+        rises, falls = self.family.falls(counts.total(counts.events), counts.total(counts.size))
+        return bool(np.any(falls & ~rises)), bool(np.any(rises & ~falls))
 
     @property
     def totals(self) -> tuple[Floats, Floats]:
@@ -119,6 +140,8 @@ class CountData:
 
     def warn_of_wild_counts(self) -> None:
         """One mistyped count, or a code such as 99999, would decide the variance between units."""
+        if not self.family.is_count:
+            return
         events, size = self.plain.events, self.plain.size
         high = np.quantile((events + 1)[size > 0] / size[size > 0], 0.9, method="lower")
         if (wild := events > WILD_RATIO * (1 + high * size)).any() and np.isinf(self.family.most):

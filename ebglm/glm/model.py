@@ -15,7 +15,8 @@ from ebglm.design import Design
 from ebglm.design.observe import observe
 from ebglm.glm import rate_fitting
 from ebglm.glm.checks import (
-    check_random_terms,
+    check_shape,
+    is_exact,
     read_dispersion,
     read_numbers,
     refuse_r_idioms,
@@ -24,6 +25,8 @@ from ebglm.glm.checks import (
 from ebglm.glm.data import CountData
 from ebglm.glm.families import read_family
 from ebglm.glm.fitting import read_options
+from ebglm.glm.level_fitting import CountFitting
+from ebglm.glm.level_results import EBGLMLevelResults
 from ebglm.glm.rate_results import EBGLMResults, EBGLMResultsWrapper
 from ebglm.glm.slope_results import EBGLMSlopeResults
 from ebglm.inference import EBModel
@@ -37,24 +40,26 @@ _PER_ROW, _PER_CELL, _PER_SQUARE = 100, 9, 250
 class EBGLM(EBModel):
     """Shrink proportions or rates toward a regression, by the exact likelihood of the counts.
 
-    A row's count is binomial or Poisson, with ``link(rate) = x @ params + b``. Each unit has its
+    A row's count follows a ``family``, with ``link(rate) = x @ params + b``. Each unit has its
     own ``b``, which is normal with variance ``tau2``. A unit is a row, or else a group of rows.
     Counts of zero need no correction, and a unit with no trials or exposure gets the prior.
 
     Parameters
     ----------
     endog : array_like
-        Whole counts of events; for the binomial without ``trials``, 0 and 1 or booleans.
+        Whole counts of events; for the binomial without ``trials``, 0 and 1 or booleans. For the
+        gamma, positive amounts.
     exog : array_like, optional
         The design, with its own constant column. The default is an intercept alone.
     family : str or statsmodels family
-        "binomial" or "poisson". statsmodels' ``Binomial`` may have the link ``Logit``, ``Probit``,
-        ``CLogLog`` or ``LogLog``.
+        "binomial", "poisson", "negative-binomial" or "gamma". The last two have a log link, need
+        groups, and have their shape estimated. statsmodels' ``Binomial`` may have the link
+        ``Logit``, ``Probit``, ``CLogLog`` or ``LogLog``.
     trials, exposure : float or array_like, optional
         Each row's number of trials, for the binomial; or its time at risk, population or expected
-        count, for the Poisson. The default is 1.
+        count, for the others. The default is 1.
     offset : float or array_like, optional
-        A known part of the linear predictor. For the Poisson it is the log of an exposure.
+        A known part of the linear predictor. Under a log link it is the log of an exposure.
     groups : array_like, optional
         Each row's unit. Without it each row is one. Random slopes need `from_formula`.
     subset, missing, max_cells
@@ -115,6 +120,8 @@ class EBGLM(EBModel):
         trials: Any = None,
         exposure: Any = None,
         offset: Any = None,
+        correlation: Any = None,
+        neighbours: Any = None,
         subset: Any = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
@@ -124,15 +131,15 @@ class EBGLM(EBModel):
         Parameters
         ----------
         formula : str
-            Without a random term each row is a unit. A grouping may have up to three effects, as in
-            ``(time | site)``. A binomial response may be ``cbind(events, non_events)``, in place of
-            ``trials``. A formula is code: take it from no one you do not trust.
+            Without a random term each row is a unit. The terms are those of the normal models:
+            nested, crossed, with slopes. A binomial response may be ``cbind(events, non_events)``,
+            in place of ``trials``. A formula is code: take it from no one you do not trust.
         data : DataFrame
         family
             As for the class.
         trials, exposure, offset : str, float or array_like, optional
             As for the class; text names a column.
-        subset, missing, max_cells
+        correlation, neighbours, subset, missing, max_cells
             As for :meth:`EBNormalRegression.from_formula`.
         """
         family = read_family(family)
@@ -147,8 +154,9 @@ class EBGLM(EBModel):
             spare=0,
             pair=family.size_name == "trials" and trials is None,
             random=True,
+            correlation=correlation,
+            neighbours=neighbours,
         )
-        check_random_terms(design)
         return cls._of(with_rates(design, family), family)
 
     @classmethod
@@ -165,7 +173,7 @@ class EBGLM(EBModel):
 
     @property
     def effect_names(self) -> list[str]:
-        """The names of each unit's random effects."""
+        """The names of the random effects, term by term."""
         return [name for term in self.design.random for name in term.exog_names] or ["Intercept"]
 
     def fit(
@@ -200,25 +208,33 @@ class EBGLM(EBModel):
 
         Returns
         -------
-        EBGLMResults
+        EBGLMResults or EBGLMLevelResults
         """
         method, cov_type = read_options(method, cov_type, "cluster")
         if groups is not None and cov_type != "cluster":
             raise ValueError('groups= is for cov_type="cluster"; the other types would ignore it.')
         known = read_tau2(tau2, ExactProfile.most_tau2)
-        has_slopes = self.effect_names != ["Intercept"]
-        if has_slopes and known is not None:
+        has_slopes, exact = self.effect_names != ["Intercept"], is_exact(self.design, self.family)
+        if known is not None and (has_slopes or not exact):
             raise ValueError(
-                "tau2= is one variance, and a unit has several effects here. Drop the random "
-                "slopes, or leave out tau2=."
+                "tau2= is one variance, and there are several effects or a shape here. Keep to "
+                "one random intercept for binomial or Poisson counts, or leave out tau2=."
             )
         ratio, forced = read_dispersion(dispersion), dispersion is True
         data = self._checked_data()
         is_wary = forced or (cov_type != "plugin" and dispersion is not False)
         is_wary &= data.groups is not None
+        if self.family.has_shape:
+            check_shape(data, dispersion)
         if ratio:
             data = data.allowing(Dispersion(scale=ratio))
-        elif is_wary:
+        finds = is_wary and not ratio and not self.family.has_shape
+        if not exact:
+            fitting = CountFitting(data, method)
+            fitting = fitting.allowing_dispersion(forced) if finds else fitting
+            record = fitting.recorded(cov_type, groups, is_wary, ratio or dispersion)
+            return EBGLMLevelResults._of(self, fitting, record)
+        if finds:
             data = data.allowing(find_dispersion(data.plain, self.exog, data.random, forced))
 
         if has_slopes:

@@ -8,45 +8,54 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats, Ints, square_root
-from ebglm.core.exact.effects import EffectPosteriors, PriorNodes
+from ebglm.core.exact.effects import PriorNodes
 from ebglm.core.exact.family import CountFamily
 from ebglm.core.posterior import toward_limit
-from ebglm.design import Design, column, to_numbers
+from ebglm.design import RandomTerm, column, to_numbers
 from ebglm.design.observe import find
 from ebglm.exceptions import check_choice
-from ebglm.glm.data import CountData
-from ebglm.glm.rate_fitting import GLMFit
-from ebglm.glm.results import ExactResults
+from ebglm.glm.data import terms_of
 from ebglm.inference import Prediction
+from ebglm.inference.latent import LatentResults
 
 WHICH = ("own", "average", "typical", "linear")
 
 
 @dataclass(frozen=True)
-class _Wanted:
-    """Rows to predict. ``units`` has the fitted unit of each, or -1."""
+class Wanted:
+    """Rows to predict. ``units`` has the fitted unit of each, or -1 if the fit knows none."""
 
     exog: Floats
     offset: Floats
-    random: Floats
+    terms: tuple[RandomTerm, ...]
     units: Ints
     index: pd.Index | None
 
-    def take(self, rows: Ints) -> "_Wanted":
-        return _Wanted(
-            self.exog[rows], self.offset[rows], self.random[rows], self.units[rows], None
-        )
+    def take(self, rows: Ints) -> "Wanted":
+        terms = tuple(term.take(rows) for term in self.terms)
+        return Wanted(self.exog[rows], self.offset[rows], terms, self.units[rows], None)
+
+    @cached_property
+    def random(self) -> Floats:
+        return np.column_stack([term.exog for term in self.terms])
 
     @property
     def complete(self) -> Ints:
         return np.flatnonzero(~np.isnan(self.exog.sum(1) + self.offset + self.random.sum(1)))
 
 
-class RatePredictions(ExactResults):
-    """A part of `EBGLMResults`, which supplies the rest."""
+class RatePredictions(LatentResults):
+    """A part of `RateResults`. A solver supplies what comes before `_wanted`."""
 
-    _fit: GLMFit
-    _data: Any  # a `CountData`
+    @property
+    def _counted(self) -> Any:
+        """The record that has the ``dispersion``, ``has_none`` and ``has_all``; see `GLMFit`."""
+        return self._fit
+
+    @property
+    def _factor(self) -> Floats:
+        """That of the covariance of all the effects (q x q)."""
+        return self._fit.factor
 
     @property
     def _family(self) -> CountFamily:
@@ -56,56 +65,55 @@ class RatePredictions(ExactResults):
         """The posterior of the prior for "units" or "new units"."""
         raise NotImplementedError
 
-    def _posteriors(self, interval: str, new: Design | None = None) -> EffectPosteriors:
+    def _fitted_units(self, exog: Floats, terms: tuple[RandomTerm, ...]) -> Ints:
+        """See `Wanted`."""
         raise NotImplementedError
 
-    def _wanted(self, data: Any, transform: bool, which: str, offset: Any) -> _Wanted:
+    def _own_moments(self, rows: Wanted) -> tuple[Floats, Floats]:
+        """For rows of fitted units, the linear predictor's mean and variance at the estimates."""
+        raise NotImplementedError
+
+    def _own_table(self, rows: Wanted, interval: str, alpha: float, of_unit: bool) -> Floats:
+        """For the same, its standard error and limits (3 x n)."""
+        raise NotImplementedError
+
+    def _wanted(self, data: Any, transform: bool, which: str, offset: Any) -> Wanted:
         if callable(transform):
             raise ValueError("Pass a function to summary_frame(transform=...), not here.")
         check_choice("which", which, WHICH)
         design, (exog, index) = self.model.design, self._new_rows(data, transform)
-        units, random = np.full(len(exog), -1), np.ones((len(exog), 1))
         is_frame = data is not None and transform and design.coding is not None
+        terms = terms_of(design)
         if data is None:
-            rows: CountData = self._data
-            random, offset = rows.random, design.numbers.get("offset") if offset is None else offset
-            units = units if rows.groups is None else rows.groups.codes
+            offset = design.numbers.get("offset") if offset is None else offset
         elif design.random and is_frame:
             terms = design.new_random(data)
-            random = np.column_stack([term.exog for term in terms])
-            if which == "own" and (terms[0].groups.codes >= 0).any():
-                if not self._has_rows:
-                    raise ValueError(
-                        f"remove_data() dropped the effects of each {terms[0].name!r}. For new "
-                        'units, pass which="average".'
-                    )
-                units = terms[0].groups.among(design.random[0].groups.levels)
-        elif self._fit.slopes:
-            random = self._random_columns(exog)
+        else:
+            terms = tuple(term.ungrouped(self._columns_of(term, exog)) for term in terms)
         if offset is None and is_frame and "offset" in design.sources:
             frame = design.new_frame(data)
             offset = column(frame, find(design, frame, "offset"), "offset")
         labels = pd.DataFrame(index=pd.RangeIndex(len(exog)) if index is None else index)
         offset = column(labels, 0.0 if offset is None else offset, "offset")
-        units = units if which == "own" else np.full(len(exog), -1)
-        return _Wanted(exog, to_numbers(offset, "offset", labels.index), random, units, index)
+        units = self._fitted_units(exog, terms) if which == "own" else np.full(len(exog), -1)
+        return Wanted(exog, to_numbers(offset, "offset", labels.index), terms, units, index)
 
-    def _random_columns(self, exog: Floats) -> Floats:
+    def _columns_of(self, term: RandomTerm, exog: Floats) -> Floats:
+        """A random term's columns, from those of a design matrix."""
         known = dict(zip(self.model.exog_names, exog.T, strict=True))
-        known.setdefault("Intercept", np.ones(len(exog)))
-        if absent := [name for name in self.model.effect_names if name not in known]:
+        if "Intercept" not in known or self.model.effect_names == ["Intercept"]:
+            known["Intercept"] = np.ones(len(exog))
+        if absent := [name for name in term.exog_names if name not in known]:
             raise ValueError(f"A design matrix lacks the random effects {absent}. Pass a frame.")
-        return np.column_stack([known[name] for name in self.model.effect_names])
+        return np.column_stack([known[name] for name in term.exog_names])
 
-    def _point(self, rows: _Wanted, which: str) -> Floats:
+    def _point(self, rows: Wanted, which: str) -> Floats:
         eta = rows.exog @ self.params + rows.offset
         if which in ("linear", "typical"):
             return eta if which == "linear" else self._family.mean(eta)
-        variance = np.sum((rows.random @ self._fit.factor) ** 2, axis=1)
+        variance = np.sum((rows.random @ self._factor) ** 2, axis=1)
         if (own := np.flatnonzero(rows.units >= 0)).size:
-            some, effects = rows.take(own), self._posteriors("plugin").effects
-            for part, mean, spread in effects.combinations(some.units, some.exog, some.random):
-                eta[own[part]], variance[own[part]] = mean[0] + some.offset[part], spread[0]
+            eta[own], variance[own] = self._own_moments(rows.take(own))
         return self._family.average(eta, variance)
 
     def predict(
@@ -147,7 +155,7 @@ class RatePredictions(ExactResults):
     ) -> Prediction:
         """`predict` with intervals: for that value, and as ``obs`` for a new unit's true rate.
 
-        For a row of a fitted group, the two are the same.
+        For a row whose groups were all fitted, the two are the same.
         """
         rows = self._wanted(exog, transform, which, offset)
         linear, family = self._prediction(rows.exog, rows.index), self._family
@@ -161,9 +169,7 @@ class RatePredictions(ExactResults):
             if of_unit or which in ("own", "average"):
                 found = self._over_units(rows, linear, alpha, of_unit)
             if (own := np.intersect1d(np.flatnonzero(rows.units >= 0), rows.complete)).size:
-                some, effects = rows.take(own), self._posteriors(interval).effects
-                _, variance, *limits = effects.table(some.units, some.exog, some.random, alpha)
-                found[:, own] = np.sqrt(variance), *(limits + some.offset)
+                found[:, own] = self._own_table(rows.take(own), interval, alpha, of_unit)
             return found
 
         def limits(alpha: float, of_unit: bool) -> tuple[Floats, Floats]:
@@ -174,8 +180,8 @@ class RatePredictions(ExactResults):
             is_new = (rows.units < 0) & (which != "linear") & (interval == "corrected")
             length = (upper - lower) / 10
             return (
-                toward_limit(lower, 0.0, is_new & self._fit.has_none, length),
-                toward_limit(upper, family.most, is_new & self._fit.has_all, length),
+                toward_limit(lower, 0.0, is_new & self._counted.has_none, length),
+                toward_limit(upper, family.most, is_new & self._counted.has_all, length),
             )
 
         point = self._point(rows, which)
@@ -188,14 +194,14 @@ class RatePredictions(ExactResults):
             _mean_limits=lambda alpha: limits(alpha, False),
         )
 
-    def _over_units(self, rows: _Wanted, linear: Prediction, alpha: float, of_unit: bool) -> Floats:
+    def _over_units(self, rows: Wanted, linear: Prediction, alpha: float, of_unit: bool) -> Floats:
         """On the link's scale, the sd and limits (3 x n) for a new unit, or for the average."""
         family, found = self._family, np.full((3, len(rows.exog)), np.nan)
         places = rows.complete[rows.units[rows.complete] < 0]
         some, priors = rows.take(places), self._priors("new units")
         if self.cov_type == "plugin":
             root = square_root(self._fit.covariance.root)
-            priors = PriorNodes.at(self.params, root, self._fit.factor)
+            priors = PriorNodes.at(self.params, root, self._factor)
         mixture = priors.mixture
         for part, mean, error in mixture.regression(some.exog):
             # The coefficients' own covariance may have been raised.

@@ -66,12 +66,12 @@ class GLMFit(ExactRecord):
 
 def record(data: CountData, fields: dict[str, Any]) -> GLMFit:
     """The record, from the fields that an engine gave."""
-    has_events, has_room = data.family.falls(*data.totals)
+    has_none, has_all = data.ends()
     return GLMFit(
         nobs=len(data.design.endog),
         units=len(data.index),
-        has_none=bool(np.any(has_room & ~has_events)),
-        has_all=bool(np.any(has_events & ~has_room)),
+        has_none=has_none,
+        has_all=has_all,
         dispersion=data.dispersion,
         **fields | {"llf": fields["llf"] + data.constant},
     )

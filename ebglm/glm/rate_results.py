@@ -5,30 +5,28 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 
-from ebglm.arrays import Floats
+from ebglm.arrays import Floats, Ints
 from ebglm.core.exact.dispersion import find_dispersion
 from ebglm.core.exact.effects import EffectPosteriors, PriorNodes, effect_posteriors
 from ebglm.core.exact.grouped import GroupedRegression
 from ebglm.core.exact.rates import ExactRates, RatePosterior
 from ebglm.core.exact.survey import ExactAnalysis
 from ebglm.core.exact.units import LEAST_WEIGHT, ExactUnits
-from ebglm.core.posterior import LIMITS
-from ebglm.design import Design
-from ebglm.exceptions import check_alpha, check_choice
+from ebglm.design import Design, RandomTerm
 from ebglm.glm.data import CountData, group_name
 from ebglm.glm.families import FAMILIES
 from ebglm.glm.fitting import estimate, height
-from ebglm.glm.prediction import RatePredictions
+from ebglm.glm.prediction import Wanted
 from ebglm.glm.rate_fitting import WORDING, GLMFit
+from ebglm.glm.results import ExactResults
+from ebglm.glm.shared import RateResults
 from ebglm.inference import EBResultsWrapper, Summary, Transform
 from ebglm.inference.covariance import RaisedCovariance
-from ebglm.inference.nested import OTHER_ROWS
 from ebglm.storage import stored
 
 
-class EBGLMResults(RatePredictions):
+class EBGLMResults(RateResults, ExactResults):
     """What ``EBGLM.fit`` returns.
 
     The coefficients, ``tau2`` and `deviations` are on the link's scale. `shrunken`, `posterior`
@@ -39,40 +37,16 @@ class EBGLMResults(RatePredictions):
     the share of the prior variance, on the link's scale, that a unit's own data remove.
     """
 
-    _title = "Empirical Bayes Generalized Linear Model Results"
     _wording = WORDING
-
-    def __init__(self, model: Any, fit: GLMFit) -> None:
-        super().__init__(model, fit)
-        self.rate_range = 0.0, self._family.most
-        self._prior_parameters += fit.dispersion.parameters * bool(
-            np.isfinite(fit.dispersion.ratio)
-        )
-
-    @cached_property
-    def _data(self) -> CountData:
-        return self._data_of(self._design)
-
-    def _data_of(self, design: Design | None) -> CountData:
-        """The fitted rows, or others under this fit's dispersion."""
-        return (
-            self._data if design is None else CountData(design, self._family, self._fit.dispersion)
-        )
+    _fit: GLMFit
 
     @cached_property
     def _analysis(self) -> ExactAnalysis:
         return ExactAnalysis(self._data.profile(), self._known_tau2)
 
     @property
-    def _estimand(self) -> str:
-        return f"{self._family.rate_name} of {self.model.design.endog_name}"
-
-    @property
     def _effect_names(self) -> dict[str, list[str]]:
         return {group_name(self.model.design): self.model.effect_names}
-
-    def _unit_index(self, design: Design) -> pd.Index:
-        return self._data_of(design).index
 
     @property
     def row_weights(self) -> Floats:
@@ -91,7 +65,7 @@ class EBGLMResults(RatePredictions):
     def _effects(self, new: Design | None = None) -> ExactUnits:
         return self._own_effects if new is None else self._effects_of(self._data_of(new), False)
 
-    def _units(self, new: Design | None = None) -> RatePosterior:
+    def _rates(self, group: str, new: Design | None) -> RatePosterior:
         data = self._data_of(new)
         fitted = data.unit_average(self.params, self._fit.factor)
         return ExactRates(self._effects(new), data.totals, fitted)
@@ -123,49 +97,35 @@ class EBGLMResults(RatePredictions):
             kept[interval] = effect_posteriors(regression, priors)
         return kept[interval]
 
+    def _fitted_units(self, exog: Floats, terms: tuple[RandomTerm, ...]) -> Ints:
+        term = terms[0]
+        if not (term.groups.codes >= 0).any():
+            return term.groups.codes
+        if not self._has_rows:
+            raise ValueError(
+                f"remove_data() dropped the effects of each {term.name!r}. For new "
+                'units, pass which="average".'
+            )
+        return term.groups.among(self._data.index)
+
+    def _own_moments(self, rows: Wanted) -> tuple[Floats, Floats]:
+        found = self._posteriors("plugin").effects.combinations(rows.units, rows.exog, rows.random)
+        mean, variance = np.hstack([np.vstack(moments) for _, *moments in found])
+        return mean + rows.offset, variance
+
+    def _own_table(self, rows: Wanted, interval: str, alpha: float, of_unit: bool) -> Floats:
+        effects = self._posteriors(interval).effects
+        _, variance, *limits = effects.table(rows.units, rows.exog, rows.random, alpha)
+        return np.vstack([np.sqrt(variance), limits + rows.offset])
+
     def _unit_exog(self, design: Design) -> Floats:
         return self._effects(None if design is self.model.design else design).exog
 
     def _random_covariance(self, group: str) -> Floats:
         return self._fit.factor @ self._fit.factor.T
 
-    def standardized_ratios(
-        self, alpha: float = 0.05, interval: str = "corrected", *, data: Any = None
-    ) -> pd.DataFrame:
-        """Each unit's events against those that the average unit would have in its rows.
-
-        The arguments are those of `shrunken`.
-
-        Returns
-        -------
-        DataFrame
-            By unit: the ``observed`` and ``expected`` counts, their raw ``ratio``, and the shrunken
-            ratio as ``estimate``, with its ``std_err``, ``lower`` and ``upper``. These take the
-            expected count as a fixed standard.
-        """
-        new = self._read(data)
-        whole = self._with_fitted_rows(new)
-        units, (events, size) = self._units(whole), self._data_of(whole).totals
-        check_alpha(alpha)
-        check_choice("interval", interval, units.intervals)
-        observed, fitted, _, *shrunken = units.table(alpha, interval)
-        values = np.array([events, size * fitted, observed / fitted, *(shrunken / fitted)])
-        return self._unit_table(("observed", "expected", "ratio", *LIMITS), values, new, None)
-
-    @property
-    def _unit_sizes(self) -> Floats:
-        return self._data.totals[1]
-
-    def _predict_areas(self, areas: pd.DataFrame, alpha: float) -> Floats:
-        named = areas.rename_axis(self._data.index.names)
-        found = self._wanted(named, True, "own", None).units
-        if (found != self._data.index.get_indexer(areas.index)).any():
-            raise ValueError("areas= needs a formula that names a column, as '(1 | area)' does.")
-        return super()._predict_areas(named, alpha)
-
     @cached_property
     def _dispersion_option(self) -> bool | float | str:
-        """The keyword of ``fit`` that gives this fit's dispersion."""
         found, data = self._fit.dispersion, self._data
         if np.isnan(found.ratio):
             is_given = found.parameters or isinstance(self._fit.covariance, RaisedCovariance)
@@ -173,10 +133,6 @@ class EBGLMResults(RatePredictions):
         auto = find_dispersion(data.plain, data.design.exog, data.random, False)
         is_auto = np.allclose([auto.scale, auto.excess], [found.scale, found.excess])
         return "auto" if is_auto and self.cov_type != "plugin" else True
-
-    def _fit_of(self, design: Design) -> Any:
-        options = {"tau2": self._known_tau2, "dispersion": self._dispersion_option}
-        return self.model._of(design, self._family).fit(self.method, self.cov_type, **options)
 
     def _refit(self, without: int) -> tuple[float, Floats, Floats]:
         others = self._data.without(without)
@@ -188,50 +144,21 @@ class EBGLMResults(RatePredictions):
         fitted = estimate(ExactAnalysis(data.profile(), self._known_tau2), self.method, WORDING)
         return fitted.tau2.item(), fitted.params[0, 0], fitted.root[0, 0]
 
-    def _restricted_llf(self, restricted: Any) -> float:
-        """The smaller model is fitted again, under this one's dispersion."""
-        ours, theirs = self._data, self._data_of(restricted._design)
-        if restricted._family != self._family:
-            raise ValueError("The two fits must have the same family and link.")
-        # With no variance between units, it does not matter how the rows are grouped.
-        for name in ("size", "offset", "codes")[: 2 + (restricted._known_tau2 != 0)]:
-            if not np.array_equal(getattr(ours.plain, name), getattr(theirs.plain, name)):
-                raise ValueError(OTHER_ROWS)
-        return restricted._highest(theirs) + theirs.constant
-
     def _highest(self, data: CountData) -> float:
         return height(ExactAnalysis(data.profile(), self._known_tau2).fit(self.method), self.method)
-
-    def _more_measures(self) -> dict[str, float]:
-        found = self._fit.dispersion
-        seen = {"dispersion": found.ratio, "dispersion_pvalue": found.pvalue}
-        return {} if np.isnan(found.ratio) else seen
 
     def _prior_facts(self) -> dict[str, Any]:
         family = f"{self._family.name}, {self._family.link}"
         return super()._prior_facts() | {"No. Units": self._fit.units, "Family": family}
 
     def _method_sentences(self) -> Iterator[str]:
-        family, found = self._family, self._fit.dispersion
-        yield f"The counts were {family.name}, with a {family.link} link."
-        if found.parameters:
-            growth = f"{found.scale:.3g} + {found.excess:.3g} v"
-            yield f"To allow for overdispersion, a count's variance v was taken as v ({growth})."
-        yield self._on_effects()
+        yield from super()._method_sentences()
         yield "They were integrated out by quadrature."
 
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
         self._add_variances(summary, alpha)
-        found, size_name = self._fit.dispersion, self._family.size_name
-        if found.parameters and np.isnan(found.ratio):
-            summary.add_note(f"The counts were given {found.scale:.3g} times their usual variance.")
-        elif found.parameters:
-            summary.add_note(
-                f"Within units the counts have {found.ratio:.3g} times the {self._family.name} "
-                f"variance (p = {found.pvalue:.2g}). The fit takes a variance v to be v "
-                f"({found.scale:.3g} + {found.excess:.3g} v), so its likelihood is a "
-                "quasi-likelihood. dispersion=False trusts the family."
-            )
+        self._note_dispersion(summary)
+        size_name = self._family.size_name
         if idle := self._fit.units - self._fit.informative:
             summary.add_note(f"Units with no {size_name}, which do not affect the fit: {idle:,}.")
         if self._has_rows:

@@ -88,7 +88,7 @@ class EBGLMSlopeResults(EBGLMResults):
         middle = data.counts.means(data.random, data.counts.size)
         return np.sum((middle @ self._slopes.factor) ** 2, axis=1)
 
-    def _units(self, new: Design | None = None) -> SlopeRates:
+    def _rates(self, group: str, new: Design | None) -> SlopeRates:
         data = self._data_of(new)
         fitted = data.unit_average(self.params, self._slopes.factor)
         under = cache(lambda interval: self._posteriors(interval, new))

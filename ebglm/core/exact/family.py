@@ -25,6 +25,8 @@ class CountFamily(ABC):
     rate_name: ClassVar[str]
     most: ClassVar[float]  # the greatest rate: 1 or infinity
     offset_is_size: ClassVar[bool] = False  # whether only size x exp(eta) matters
+    has_shape: ClassVar[bool] = False  # whether the excess is estimated by maximum likelihood
+    is_count: ClassVar[bool] = True  # or else the events are a positive amount
 
     link: str
     excess: float = 0.0
@@ -41,6 +43,10 @@ class CountFamily(ABC):
     @abstractmethod
     def constant(self, events: Floats, size: Floats) -> Floats:
         """The rest of the plain family's log-likelihood."""
+
+    def shape_constant(self, events: Floats, size: Floats) -> float:
+        """With a shape, the part of that which depends on it, summed over the rows."""
+        return 0.0
 
     @abstractmethod
     def mean(self, eta: Floats) -> Floats:

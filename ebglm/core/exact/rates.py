@@ -26,8 +26,8 @@ class RatePosterior(UnitPosterior):
         self, family: CountFamily, totals: tuple[Floats, Floats], fitted: Floats, spread: Any
     ) -> None:
         self.family, (self.events, size), self.fitted, self.spread = family, totals, fitted, spread
-        self._size = np.where(size > 0, size, np.nan)
-        self.observed = self.events / self._size
+        self.size = np.where(size > 0, size, np.nan)
+        self.observed = self.events / self.size
         # At the regression's rate, so that it owes nothing to the unit's own count.
         self.variance = family.variance(fitted) / np.where(size > 0, size, size.max() or 1)
 
@@ -48,8 +48,8 @@ class RatePosterior(UnitPosterior):
         return below, 1 - below
 
     def own_limits(self, alpha: float) -> tuple[Floats, Floats]:
-        lower, upper = self.family.own_limits(self.events, self._size, alpha)
-        return lower + 0 * self._size, upper
+        lower, upper = self.family.own_limits(self.events, self.size, alpha)
+        return lower + 0 * self.size, upper
 
     def table(self, alpha: float, interval: str) -> Floats:
         table = super().table(alpha, interval)

@@ -6,15 +6,19 @@ from ebglm.core.exact.family import CountFamily
 from ebglm.exceptions import read_choice
 from ebglm.glm.families.binomial import BinomialFamily
 from ebglm.glm.families.poisson import PoissonFamily
+from ebglm.glm.families.shaped import GammaFamily, NegativeBinomialFamily
 
 __all__ = ["FAMILIES", "BinomialFamily", "read_family"]
 
-FAMILIES: dict[str, type[CountFamily]] = {"binomial": BinomialFamily, "poisson": PoissonFamily}
+FAMILIES: dict[str, type[CountFamily]] = {
+    kind.name: kind for kind in (BinomialFamily, PoissonFamily, NegativeBinomialFamily, GammaFamily)
+}
 
 
 def read_family(family: Any) -> CountFamily:
     """From a name, or from one of statsmodels' families or an instance of it."""
     name = family if isinstance(family, str) else getattr(family, "__name__", type(family).__name__)
+    name = "negative-binomial" if name == "NegativeBinomial" else name
     kind = FAMILIES[read_choice("family", name, FAMILIES)]
     if isinstance(family, str | type):
         return kind(kind.links[0])

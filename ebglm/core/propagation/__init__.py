@@ -1,0 +1,1 @@
+"""Counts with any random terms: expectation propagation around the normal model's solver."""

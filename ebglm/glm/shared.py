@@ -1,0 +1,149 @@
+"""What the results of `EBGLM` share, whichever solver fitted it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ebglm.arrays import Floats
+from ebglm.core.exact.rates import RatePosterior
+from ebglm.core.posterior import LIMITS
+from ebglm.design import Design
+from ebglm.exceptions import check_alpha, check_choice
+from ebglm.glm.data import CountData
+from ebglm.glm.prediction import RatePredictions
+from ebglm.inference import Summary
+from ebglm.inference.areas import AreaResults
+from ebglm.inference.nested import OTHER_ROWS
+from ebglm.inference.review import ReviewResults
+
+
+class RateResults(RatePredictions, ReviewResults, AreaResults):
+    """A solver supplies what comes between `_data_of` and `_units`, and see `RatePredictions`."""
+
+    _title = "Empirical Bayes Generalized Linear Model Results"
+
+    def __init__(self, model: Any, fit: Any) -> None:
+        super().__init__(model, fit)
+        self.rate_range = 0.0, self._family.most
+        found = self._counted.dispersion
+        self._prior_parameters += found.parameters * bool(np.isfinite(found.ratio))
+
+    @cached_property
+    def _data(self) -> CountData:
+        return self._data_of(self._design)
+
+    def _data_of(self, design: Design | None) -> CountData:
+        """The fitted rows, or others under this fit's dispersion."""
+        if design is None:
+            return self._data
+        return CountData(design, self._family, self._counted.dispersion)
+
+    def _rates(self, group: str, new: Design | None) -> RatePosterior:
+        """The posterior of the rates of a grouping's groups."""
+        raise NotImplementedError
+
+    def _highest(self, data: CountData) -> float:
+        """The maximum of this model's likelihood for some counts, less their constant."""
+        raise NotImplementedError
+
+    @cached_property
+    def _dispersion_option(self) -> bool | float | str:
+        """The keyword of ``fit`` that gives this fit's dispersion."""
+        raise NotImplementedError
+
+    def _units(self, new: Design | None = None) -> RatePosterior:
+        return self._rates(self._effect(None)[0], new)
+
+    @property
+    def _estimand(self) -> str:
+        return f"{self._family.rate_name} of {self.model.design.endog_name}"
+
+    def _unit_index(self, design: Design) -> pd.Index:
+        return self._data_of(design).index
+
+    def standardized_ratios(
+        self,
+        alpha: float = 0.05,
+        interval: str = "corrected",
+        *,
+        data: Any = None,
+        group: str | None = None,
+    ) -> pd.DataFrame:
+        """Each unit's events against those that the average unit would have in its rows.
+
+        The arguments are those of `shrunken`. ``group`` names the grouping, by default the first.
+
+        Returns
+        -------
+        DataFrame
+            By unit: the ``observed`` and ``expected`` counts, their raw ``ratio``, and the shrunken
+            ratio as ``estimate``, with its ``std_err``, ``lower`` and ``upper``. These take the
+            expected count as a fixed standard.
+        """
+        new, group = self._read(data), self._effect(group)[0]
+        units = self._rates(group, self._with_fitted_rows(new))
+        check_alpha(alpha)
+        check_choice("interval", interval, units.intervals)
+        observed, fitted, _, *shrunken = units.table(alpha, interval)
+        expected = np.nan_to_num(units.size) * fitted
+        values = np.array([units.events, expected, observed / fitted, *(shrunken / fitted)])
+        labels = self._group_labels(group, new or self._design)
+        names = "observed", "expected", "ratio", *LIMITS
+        return self._unit_table(names, values[:, : len(labels)], new, None, labels)
+
+    @property
+    def _unit_sizes(self) -> Floats:
+        return self._data.totals[1]
+
+    def _predict_areas(self, areas: pd.DataFrame, alpha: float) -> Floats:
+        named = areas.rename_axis(self._data.index.names)
+        found = self._wanted(named, True, "own", None).units
+        if (found[self._data.index.get_indexer(areas.index) >= 0] < 0).any():
+            raise ValueError("areas= needs a formula that names a column, as '(1 | area)' does.")
+        return super()._predict_areas(named, alpha)
+
+    def _fit_of(self, design: Design) -> Any:
+        options = {"tau2": self._known_tau2, "dispersion": self._dispersion_option}
+        return self.model._of(design, self.model.family).fit(self.method, self.cov_type, **options)
+
+    def _restricted_llf(self, restricted: Any) -> float:
+        """The smaller model is fitted again, under this one's dispersion."""
+        ours, theirs = self._data, self._data_of(restricted._design)
+        if restricted.model.family != self.model.family:
+            raise ValueError("The two fits must have the same family and link.")
+        # Random terms have been compared already, and with no variance groups do not matter.
+        has_terms = ours.design.random and theirs.design.random
+        is_grouped = restricted._known_tau2 != 0 and not has_terms
+        for name in ("size", "offset", "codes")[: 2 + is_grouped]:
+            if not np.array_equal(getattr(ours.plain, name), getattr(theirs.plain, name)):
+                raise ValueError(OTHER_ROWS)
+        return restricted._highest(theirs) + theirs.constant
+
+    def _more_measures(self) -> dict[str, float]:
+        found = self._counted.dispersion
+        seen = {"dispersion": found.ratio, "dispersion_pvalue": found.pvalue}
+        return {} if np.isnan(found.ratio) else seen
+
+    def _method_sentences(self) -> Iterator[str]:
+        family, found = self._family, self._counted.dispersion
+        noun = "counts" if family.is_count else "responses"
+        yield f"The {noun} were {family.name}, with a {family.link} link."
+        if found.parameters:
+            growth = f"{found.scale:.3g} + {found.excess:.3g} v"
+            yield f"To allow for overdispersion, a count's variance v was taken as v ({growth})."
+        yield self._on_effects()
+
+    def _note_dispersion(self, summary: Summary) -> None:
+        found = self._counted.dispersion
+        if found.parameters and np.isnan(found.ratio):
+            summary.add_note(f"The counts were given {found.scale:.3g} times their usual variance.")
+        elif found.parameters:
+            summary.add_note(
+                f"Within units the counts have {found.ratio:.3g} times the {self._family.name} "
+                f"variance (p = {found.pvalue:.2g}). The fit takes a variance v to be v "
+                f"({found.scale:.3g} + {found.excess:.3g} v), so its likelihood is a "
+                "quasi-likelihood. dispersion=False trusts the family."
+            )
