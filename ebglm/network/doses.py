@@ -123,6 +123,8 @@ class EBDoseResponse:
         rows = self.contrasts.reset_index(drop=True)
         doses, references = rows["dose"].to_numpy(), rows["reference"].to_numpy()
         spline = spline_contrasts(doses, references, self.knots)
+        if not common and rows["study"].nunique() <= spline.shape[1]:
+            raise ValueError("Too few studies to see their curves vary. Use fit(common=True).")
         terms = " + ".join(["0", *spline])
         formula = f"estimate ~ {terms}" + f" + ({terms} | study)" * (not common)
         data, errors = rows[["study", "estimate"]].join(spline), self.covariance.to_sparse()

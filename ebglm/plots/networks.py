@@ -29,8 +29,10 @@ def network(model: EBNetwork, *, ax: Axes | None = None) -> Figure:
     Figure
     """
     canvas.require(model, "network", "study_counts")
-    counts, ax = model.study_counts().to_numpy(), canvas.axes(ax, 6.4, 5.4)
-    angle = 2 * np.pi * np.arange(len(counts)) / len(counts)
+    counts, names = model.study_counts().to_numpy(), canvas.names(model.treatments)
+    inches = float(np.clip(0.36 * len(names), 4.4, 16))
+    ax = canvas.axes(ax, inches + 0.16 * (max(map(len, names)) + 4), inches + 0.6)
+    angle = 2 * np.pi * (np.arange(len(names)) + 0.5) / len(names)
     places, pairs = np.c_[np.sin(angle), np.cos(angle)], np.argwhere(np.triu(counts, 1))
     studies, tried = counts[tuple(pairs.T)], counts.diagonal()
     width = 0.8 + 7 * studies / max(studies.max(), 5)
@@ -44,13 +46,12 @@ def network(model: EBNetwork, *, ax: Axes | None = None) -> Figure:
         x, y = 0.58 * first + 0.42 * second  # not the middle, where diameters cross
         box = {"fc": "white", "lw": 0, "boxstyle": "round,pad=0.15"}
         ax.text(x, y, count, ha="center", va="center", size="small", bbox=box, gid="studies")
-    names = canvas.names(model.treatments)
     for name, count, area, place in zip(names, tried, size, places, strict=True):
         side = ("right", "center", "left")[int(np.sign(place[0].round(6))) + 1]
         offset = tuple(place * (np.sqrt(area) / 2 + 9))
         style = {"textcoords": "offset points", "ha": side, "va": "center", **LITERAL}
         ax.annotate(f"{name} ({count})", tuple(place), offset, **style)
-    ax.set(xlim=(-1.25, 1.25), ylim=(-1.25, 1.25), aspect="equal", xticks=[], yticks=[])
+    ax.set(xlim=(-1.1, 1.1), ylim=(-1.15, 1.1), xticks=[], yticks=[])
     ax.set_frame_on(False)
     return canvas.finish(ax, "", inches=6)
 

@@ -18,9 +18,10 @@ c(net$tau2, decomp.design(net)$Q.decomp$Q)
 
 def contrasts(trials):
     arms = draw_network(np.random.default_rng(trials), trials, 10, 0.3)[0]
+    arms["se"] = arms["sd"] / np.sqrt(arms["size"])
     rows = [
-        (study, f"T{a.treatment}", f"T{b.treatment}", a.mean - b.mean, np.hypot(a.se, b.se))
-        for study, own in arms.assign(se=arms["sd"] / np.sqrt(arms["size"])).groupby("study")
+        (f"{study:04}", f"T{a.treatment}", f"T{b.treatment}", a.mean - b.mean, np.hypot(a.se, b.se))
+        for study, own in arms.sort_values("treatment").groupby("study")
         for a, b in itertools.combinations(own.itertuples(), 2)
     ]
     return pd.DataFrame(rows, columns=["study", "first", "second", "y", "se"])
@@ -40,10 +41,11 @@ def job(trials):
 
         net = pimeta.netmeta(*(pairs[c].tolist() for c in ("y", "se", "first", "second", "study")))
         pimeta.netrank(net), pimeta.netsplit(net)
-        return np.r_[net.tau2, pimeta.decomp_design(net).Q_decomp["Q"]]
+        # Its decomp_design raises on these data, so it is spared that.
+        return net.tau2, net.Q, net.Q_heterogeneity, net.Q_inconsistency
 
     peers = {"pimeta": pimeta}
-    if trials <= 200:
+    if trials < 200:
         peers["netmeta"] = R("netmeta", NETMETA, {"pairs": pairs})
     return Job("network", f"{trials:,} trials of 10 treatments", ours, peers)
 

@@ -96,6 +96,8 @@ def test_bad_input_is_refused_by_study(row, column, value, message):
 
 
 def test_bad_options_are_refused():
+    with pytest.raises(ValueError, match=r"fit\(common=True\)"):
+        doses(COFFEE[COFFEE["study"] < "Cohort 03"]).fit()
     with pytest.raises(ValueError, match="measure must be one of"):
         doses(measure="cc")
     with pytest.raises(ValueError, match="knots must be 0"):
