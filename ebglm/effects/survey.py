@@ -1,6 +1,6 @@
 """Each area's weighted mean from a survey's rows, ready for the second stage."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from ebglm.design.checks import refuse
 from ebglm.design.mask import RowMask, subset_mask
 from ebglm.effects.scales import free_scales
 from ebglm.effects.units import constant_columns, find_groups, unit_frame
+from ebglm.inference.areas import natural_range
 
 
 def survey_means(
@@ -21,6 +22,7 @@ def survey_means(
     groups: Any,
     weights: Any = 1,
     clusters: Any = None,
+    strata: Any = None,
     own_spread: bool | str = "auto",
     subset: Any = None,
     missing: str = "drop",
@@ -42,6 +44,9 @@ def survey_means(
         How many of the population each row stands for.
     clusters : str, list of str or array_like, optional
         The households or districts in which rows were drawn together.
+    strata : str, list of str or array_like, optional
+        The parts of the population that were sampled apart. They may lie within the areas, hold
+        several or cut across them. Clusters are numbered within them. By default each area is one.
     own_spread, subset, missing
         As for :func:`group_coefficients`.
 
@@ -49,14 +54,33 @@ def survey_means(
     -------
     DataFrame
         By area: ``estimate``, ``se``, ``raw_se`` (the linearised one, for sampling with
-        replacement), ``nobs``, ``reason``, then the columns that are constant within each area.
+        replacement), ``nobs``, ``design_df`` (the area's clusters less its strata), ``reason``,
+        then the columns that are constant within each area. If no outcome is negative there is a
+        column ``range_min`` of 0, and for a yes/no outcome a ``range_max`` of 1.
+
+    Notes
+    -----
+    The second stage knows a survey's errors by ``design_df``, and its ``area_estimates`` stay
+    within the range. Drop or change those columns if they do not apply.
+
+    With ``strata``, ``raw_se`` is that of ``svyby(svymean)`` in R's survey package, under
+    ``nest=TRUE`` and ``survey.lonely.psu="adjust"``. Rows that are left out are no part of the
+    design.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> survey = ebglm.datasets.load("households")
+    >>> direct = ebglm.survey_means(survey, outcome="income", groups="district", weights="weight")
+    >>> len(direct)
+    36
     """
     frame, own_spread = as_frame(data), read_switch("own_spread", own_spread)
     wanted, rows = subset_mask(frame, subset), RowMask(frame.index)
     areas = find_groups(frame, groups, wanted)
     rows.add_numbers("outcome", column(frame, outcome, "outcome"), ())
     rows.add_numbers("weights", column(frame, weights, "weights"), ())
-    labels = {"groups": groups, "clusters": clusters}
+    labels = {"groups": groups, "clusters": clusters, "strata": strata}
     rows.add_keywords(frame, labels, labels, ())
     kept = Labels(areas.codes[rows.settle(missing, wanted)], areas.levels)
     weight, count = rows.numbers["weights"], len(areas.levels)
@@ -64,51 +88,100 @@ def survey_means(
     used = weight > 0
     codes, values, weight = kept.codes[used], rows.numbers["outcome"][used], weight[used]
     nobs = np.bincount(codes, minlength=count)
-    if clusters is not None:
-        codes, values, weight = _by_cluster(
-            codes, values, weight, rows.labels["clusters"].codes[used]
-        )
+    named = {keyword: given.codes[used] for keyword, given in rows.labels.items()}
+    draws = _draws(codes, values, weight, named.get("strata", codes), named.get("clusters"))
 
-    estimate, raw_variance, spread, df, factor = _weighted_means(codes, values, weight, count)
-    scale, note = free_scales(estimate, factor, spread, df, own_spread)
+    means = _weighted_means(draws, count)
+    scale, note = free_scales(means.estimate, means.factor, means.spread, means.df, own_spread)
     faults = {"no rows": nobs == 0, "no area has rows that differ": np.isnan(scale)}
-    errors = {"se": np.sqrt(factor * scale), "raw_se": np.sqrt(raw_variance)}
-    columns = {"estimate": estimate, **errors, "nobs": nobs}
+    errors = {"se": np.sqrt(means.factor * scale), "raw_se": np.sqrt(means.raw_variance)}
+    columns = {"estimate": means.estimate, **errors, "nobs": nobs, "design_df": means.design_df}
+    ends = zip(("range_min", "range_max"), natural_range(values), strict=True)
+    columns |= {name: np.full(count, end) for name, end in ends if np.isfinite(end)}
     return unit_frame(columns, faults, constant_columns(frame, areas), "group", note)
 
 
-def _by_cluster(
-    codes: Ints, values: Floats, weight: Floats, clusters: Ints
-) -> tuple[Ints, Floats, Floats]:
-    """One row for each cluster in each area, with its mean and its whole weight."""
-    width = clusters.max(initial=0) + 1
-    cells, keys = pd.factorize(codes * width + clusters)
-    total = np.bincount(cells, weight).astype(float)
-    return keys // width, np.bincount(cells, weight * values) / total, total
+class _Draws(NamedTuple):
+    """For each cluster's part in each area: its mean, its weight, and its stratum's clusters."""
+
+    area: Ints
+    stratum: Ints
+    value: Floats
+    weight: Floats
+    stratum_size: Ints
 
 
-def _weighted_means(
-    codes: Ints, values: Floats, weight: Floats, count: int
-) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-    """Each area's mean and its linearised variance; the variance of one row, with its df; and the
-    factor from that to the variance of the mean, which is one over Kish's effective size.
+def _pairs(outer: Ints, inner: Ints) -> tuple[Ints, Ints]:
+    """Number the distinct pairs of two codes: each row's pair, and a row of each pair."""
+    pairs, distinct = pd.factorize(outer * (inner.max(initial=0) + 1) + inner)
+    rows = np.empty(len(distinct), np.intp)
+    rows[pairs] = np.arange(len(pairs))
+    return pairs, rows
+
+
+def _draws(
+    area: Ints, value: Floats, weight: Floats, stratum: Ints, cluster: Ints | None
+) -> _Draws:
+    if cluster is None:
+        return _Draws(area, stratum, value, weight, np.bincount(stratum)[stratum])
+    cluster, rows = _pairs(stratum, cluster)
+    sizes = np.bincount(stratum[rows])
+    parts, rows = _pairs(area, cluster)
+    total = np.bincount(parts, weight).astype(float)
+    mean = np.bincount(parts, weight * value) / total
+    return _Draws(area[rows], stratum[rows], mean, total, sizes[stratum[rows]])
+
+
+class _Means(NamedTuple):
+    """By area: the mean with its linearised variance, and the variance of one draw with its df.
+
+    ``factor`` leads from the second variance to the mean's. It is one over Kish's effective size.
     """
 
-    def total(terms: Any) -> Floats:
+    estimate: Floats
+    raw_variance: Floats
+    design_df: Floats
+    spread: Floats
+    df: Floats
+    factor: Floats
+
+
+def _weighted_means(draws: _Draws, count: int) -> _Means:
+    area = draws.area
+    cell, rows = _pairs(area, draws.stratum)  # an area's part of a stratum
+    owner, size = area[rows], draws.stratum_size[rows]
+    # A stratum of one cluster has no mean to spare, and is measured from the area's.
+    centring, correction = (size > 1) / size, size / np.maximum(size - 1, 1)
+
+    def by_area(terms: Floats | None, codes: Ints = area) -> Floats:
         return np.bincount(codes, terms, count).astype(float)
 
-    rows, share = total(None), weight / total(weight)[codes]
-    mean = np.where(rows > 0, total(share * values), np.nan)
+    def by_cell(terms: Floats | None) -> Floats:
+        return np.bincount(cell, terms).astype(float)
+
+    def within_strata(squares: Floats, squared_totals: Floats) -> Floats:
+        terms = correction * (by_cell(squares) - centring * squared_totals)
+        return by_area(np.where(terms > 1e-12 * by_cell(squares), terms, 0), owner)
+
+    number, share = by_area(None), draws.weight / by_area(draws.weight)[area]
+    mean = np.where(number > 0, by_area(share * draws.value), np.nan)
     # Measured from one of the area's own values, so that tied rows leave exactly no spread.
     origin = np.zeros(count)
-    origin[codes] = values
-    resid = values - origin[codes]
-    resid -= total(share * resid)[codes]
-    squares, factor = total((share * resid) ** 2), total(share**2)
+    origin[area] = draws.value
+    resid = draws.value - origin[area]
+    score, factor = share * (resid - by_area(share * resid)[area]), by_area(share**2)
+    variance = within_strata(score**2, by_cell(score) ** 2)
+    # What that would be expected to be, if each draw had a variance of 1.
+    whole, squares = by_cell(share), by_cell(share**2)
+    expected = within_strata(
+        share**2 * (1 - 2 * share + factor[area]),
+        squares * (1 - 2 * whole) + factor[owner] * whole**2,
+    )
+    # A stratum costs an area 1 df if it lies within it, and next to none if it reaches far beyond.
+    lost = by_area(centring * by_cell(None) * (1 - by_cell(None) / number[owner]), owner)
+    design_df, replicated = np.maximum(number - 1 - lost, 0), (number > 1) & (expected > 1e-12)
     with np.errstate(all="ignore"):
-        # What the squares would be expected to add up to, if each row had a variance of 1.
-        expected = total(share**2 * (1 - 2 * share + factor[codes]))
-        replicated = (rows > 1) & (expected > 1e-12)
-        df = np.where(replicated, np.maximum(factor**2 / total(share**4) - 1, 1), 0)
-        spread = np.where(replicated, squares / expected, np.nan)
-        return mean, np.where(rows > 1, squares * rows / (rows - 1), np.nan), spread, df, factor
+        df = (factor**2 / by_area(share**4) - 1) * design_df / (number - 1)
+        spread = np.where(replicated, variance / expected, np.nan)
+    df = np.where(replicated, np.maximum(df, 1), 0)
+    return _Means(mean, np.where(number > 1, variance, np.nan), design_df, spread, df, factor)

@@ -15,12 +15,25 @@ from ebglm.inference.latent import LatentResults
 from ebglm.inference.tables import make_table
 from ebglm.inference.transforms import Transform
 
+Bounds = tuple[float, float]
+
+
+def natural_range(outcomes: Floats) -> Bounds:
+    """That of a mean: from 0 if no outcome is negative, and up to 1 if each is yes or no."""
+    is_yes_no = np.isin(outcomes, (0, 1)).all()
+    return 0.0 if (outcomes >= 0).all() else -np.inf, 1.0 if is_yes_no else np.inf
+
 
 class AreaResults(LatentResults):
     """The areas are the units of `shrunken`."""
 
     def area_estimates(
-        self, areas: Any = None, alpha: float = 0.05, transform: Transform = None
+        self,
+        areas: Any = None,
+        alpha: float = 0.05,
+        transform: Transform = None,
+        *,
+        bounds: Bounds | None = None,
     ) -> pd.DataFrame:
         """The table to publish: sampled areas are shrunk, and the others are predicted.
 
@@ -33,6 +46,11 @@ class AreaResults(LatentResults):
             and not at its sample's. For `EBGLM` that is the rate at the means, not the mean rate.
         alpha, transform
             As for `shrunken`.
+        bounds : pair of floats, optional
+            The range of the true values before any transform, such as ``(0, 1)`` or
+            ``(0, np.inf)``. An estimate beyond it moves to its end, and the far limit moves along.
+            The default is that of `EBGLM`'s family, or of the outcome in `survey_means` or
+            `EBVarianceWLS`: from 0 if it is never negative, and up to 1 if it is yes or no.
 
         Returns
         -------
@@ -40,7 +58,7 @@ class AreaResults(LatentResults):
             ``estimate``, ``std_err``, ``lower`` and ``upper``; the coefficient of variation ``cv``
             in percent, on the scale shown; and whether the area was ``sampled``.
         """
-        return self._areas(areas, alpha, transform)[0].drop(columns="slope")
+        return self._areas(areas, alpha, transform, self._bounds(bounds))[0].drop(columns="slope")
 
     def benchmark(
         self,
@@ -51,12 +69,13 @@ class AreaResults(LatentResults):
         areas: Any = None,
         alpha: float = 0.05,
         transform: Transform = None,
+        bounds: Bounds | None = None,
     ) -> pd.DataFrame:
         """`area_estimates`, moved so that ``sum(weights * estimate)`` is ``total``.
 
         An area's move is added to its error, and its limits hold both its old and its new
-        interval, so they stay valid if the total is itself an estimate. A probability or rate of
-        `EBGLM` stops at the end of its range, and the other areas make up the rest.
+        interval, so they stay valid if the total is itself an estimate. An area stops at the end
+        of its range, and the others make up the rest.
 
         Parameters
         ----------
@@ -67,7 +86,7 @@ class AreaResults(LatentResults):
         method : {"variance", "difference", "ratio"}
             Move each area in proportion to its weight and its squared error, which is the least
             change in standard errors; or all by one amount; or all by one factor.
-        areas, alpha, transform
+        areas, alpha, transform, bounds
             As for `area_estimates`.
 
         Returns
@@ -78,32 +97,48 @@ class AreaResults(LatentResults):
         check_choice("method", method, ("variance", "difference", "ratio"))
         if not (isinstance(total, int | float | np.number) and np.isfinite(total)):
             raise ValueError(f"total must be one finite number; got {total!r}.")
-        table, frame = self._areas(areas, alpha, transform)
+        bounds = self._bounds(bounds)
+        table, frame = self._areas(areas, alpha, transform, bounds)
         is_own = areas is None and frame.columns.empty and isinstance(weights, str)
         weight = _read_weights(frame, self.by_unit(weights) if is_own else weights)
         estimate, std_err, lower, upper, slope = table[[*LIMITS, "slope"]].to_numpy().T
         refuse(np.isnan(estimate), table.index, "A covariate is missing", "Fill it in.")
-        if method == "ratio" and not (estimate > 0).all():
-            raise ValueError('method="ratio" needs estimates that are all positive.')
+        if method == "ratio" and (estimate < 0).any():
+            raise ValueError('method="ratio" needs estimates that are not negative. Give bounds=.')
         directions = {"variance": weight * (slope * std_err) ** 2, "ratio": estimate}
         direction = directions.get(method, np.ones(len(weight)))
-        ends = np.outer(self.rate_range or (-np.inf, np.inf), np.ones(len(weight)))
-        if self.rate_range and transform:
-            with np.errstate(all="ignore"):
-                ends = np.sort([transform(end) for end in ends], axis=0)
+        ends = _ends_shown(bounds, transform, estimate)
         move = _moves(total - weight @ estimate, weight, direction, ends - estimate)
-        moved, std_err = np.clip(estimate + move, *ends), np.hypot(std_err, move / slope)
+        moved, lower, upper = _moved(estimate, lower, upper, move, ends)
+        std_err = np.hypot(std_err, move / slope)
         return table.drop(columns="slope").assign(
             estimate=moved,
             std_err=std_err,
-            lower=np.clip(lower + np.minimum(move, 0), *ends),
-            upper=np.clip(upper + np.maximum(move, 0), *ends),
+            lower=lower,
+            upper=upper,
             cv=_variation(moved, slope * std_err),
             move=move,
         )
 
+    def _bounds(self, given: Bounds | None) -> Bounds:
+        """The range of the true values. A table's is void if its estimates were since rescaled."""
+        if given is not None:
+            ends = np.asarray(given)
+            if ends.shape != (2,) or ends.dtype.kind not in "fiu" or not ends[0] < ends[1]:
+                raise ValueError(f"bounds must be two rising numbers, as (0, 1); got {given!r}.")
+            return given
+        endog, numbers = self._design.endog, self._design.numbers
+        if self.rate_range or self.predicts == "row":
+            return self.rate_range or natural_range(endog)
+        least, most = (
+            np.min(numbers.get("range_min", np.nan)),
+            np.max(numbers.get("range_max", np.nan)),
+        )
+        holds = least - 1e-9 <= endog.min(), endog.max() <= most + 1e-9
+        return least if holds[0] else -np.inf, most if all(holds) else np.inf
+
     def _areas(
-        self, areas: Any, alpha: float, transform: Transform
+        self, areas: Any, alpha: float, transform: Transform, bounds: Bounds
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The table, with the ``slope`` of the transform at each estimate, and the areas' data."""
         frame, places = self._all_areas(areas)
@@ -113,6 +148,9 @@ class AreaResults(LatentResults):
             values[:, anew] = self._predict_areas(frame[anew], alpha)
         if self._unit_sizes is not None:
             sampled &= self._unit_sizes[places] > 0
+        estimate, _, lower, upper = values
+        move = np.clip(estimate, *bounds) - estimate
+        values[[0, 2, 3]] = _moved(estimate, lower, upper, move, bounds)
         slope = np.ones(len(frame)) if transform is None else _slope(transform, *values[:2])
         table = make_table((LIMITS, values), frame.index, transform, ["std_err"])
         cv = _variation(table["estimate"].to_numpy(), slope * values[1])
@@ -154,6 +192,23 @@ class AreaResults(LatentResults):
         places = np.full(len(own), -1)
         places[design.rows] = fitted
         return own, places
+
+
+def _moved(
+    estimate: Floats, lower: Floats, upper: Floats, move: Floats, ends: Floats | Bounds
+) -> Floats:
+    """The estimates after a move, and limits that hold both the old and the new interval."""
+    moved = estimate + move, lower + np.minimum(move, 0), upper + np.maximum(move, 0)
+    return np.clip(moved, ends[0], ends[1])
+
+
+def _ends_shown(bounds: Bounds, transform: Transform, estimate: Floats) -> Floats:
+    """The bounds of each area under a transform (2 x k), unless that turns round between them."""
+    ends = np.outer(bounds, np.ones(len(estimate)))
+    if transform:
+        with np.errstate(all="ignore"):
+            ends = np.sort([transform(end) for end in ends], axis=0)
+    return np.where([ends[0] <= estimate, estimate <= ends[1]], ends, [[-np.inf], [np.inf]])
 
 
 def _moves(gap: float, weight: Floats, direction: Floats, room: Floats) -> Floats:

@@ -27,7 +27,7 @@ from ebglm.normal.multilevel import (
 from ebglm.normal.priors import read_prior
 from ebglm.normal.replicated import Replicated, VarianceChoice
 from ebglm.normal.results import EBNormalResults, EBNormalResultsWrapper, NormalFit
-from ebglm.normal.sampling import MAKEUP, error_keywords, known_variance, one_of, with_borrowing
+from ebglm.normal.sampling import OPTIONAL, error_keywords, known_variance, one_of, with_borrowing
 
 
 class EBNormalRegression(EBModel):
@@ -189,9 +189,9 @@ class EBNormalRegression(EBModel):
         return GaussianAnalysis(self.endog[None], exog, self.variance[None], tau2)
 
     def _observe(self, data: Any, covariance: Any = None) -> Design:
-        optional = ("se", "variance") if "nobs" in self.design.sources else MAKEUP
+        optional = ("se", "variance") if "nobs" in self.design.sources else OPTIONAL
         frame = designs.as_frame(data)
-        absent = (self.design.keywords.keys() & MAKEUP) - set(frame.columns)
+        absent = (self.design.keywords.keys() & OPTIONAL) - set(frame.columns)
         frame = frame.assign(**dict.fromkeys(absent, np.nan))  # such rows keep their own errors
         new = observe(self.design, frame, optional=optional, covariance=covariance)
         return with_borrowing(new, self.design)

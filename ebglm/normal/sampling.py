@@ -19,6 +19,7 @@ from ebglm.inference.nested import OTHER_ROWS
 DOUBT_SCORE = 2.58  # two-sided 1%: the summary speaks only on firm evidence
 ESTIMATED, APPROXIMATE = "estimated errors", "approximate errors"
 MAKEUP, BORROWED = Makeup._fields[2:], "borrowed factor"
+OPTIONAL = (*MAKEUP, "range_min", "range_max")  # a first stage's columns, which may have gaps
 
 
 def one_of(variance: Any, se: Any) -> dict[str, Any]:
@@ -48,10 +49,10 @@ def error_keywords(
     if "spread_df" not in columns:
         columns.discard("spread")  # it is the user's own
     if name == "se" and "raw_se" in columns:
-        given |= {part: part for part in MAKEUP if part in columns}
+        given |= {part: part for part in OPTIONAL if part in columns}
     return {
         "numbers": given | (_error_tails(name, columns) if df is None else {}),
-        "optional": MAKEUP,
+        "optional": OPTIONAL,
     }
 
 
@@ -67,8 +68,7 @@ def _error_tails(name: Any, columns: set[Any]) -> dict[str, Any]:
         return {"df": "df"}
     if "raw_se" not in columns:
         return {}
-    from_survey = "nobs" in columns and not columns & {"effective_size", "df_resid"}
-    return {ESTIMATED if from_survey else APPROXIMATE: 1.0}
+    return {ESTIMATED if "design_df" in columns else APPROXIMATE: 1.0}
 
 
 def with_borrowing(design: Design, fitted: Design) -> Design:

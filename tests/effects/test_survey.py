@@ -7,6 +7,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import ebglm
+from tests.support import PEERS
 
 
 def survey(areas=12, seed=0):
@@ -56,3 +57,21 @@ def test_ties_gaps_and_weights_of_zero():
     assert (table["se"].drop([1, 5]) > 0.1).all()
     with pytest.raises(ValueError, match="'w' is negative in group 0"):
         means(rows.assign(w=rows.index - 1), weights="w")
+
+
+@pytest.mark.parametrize("clusters", [None, "home"])
+@pytest.mark.parametrize("strata", ["within", "region", "across"])
+def test_with_strata_the_raw_error_is_that_of_rs_survey_package(strata, clusters):
+    rows = pd.read_csv(PEERS / "survey_strata.csv")
+    table = means(rows, weights="w", strata=strata, clusters=clusters)
+    assert_allclose(table["raw_se"], table[f"se_{strata}_{clusters or 1}"], rtol=1e-8)
+
+
+def test_strata_take_their_differences_out_of_the_error():
+    rng = np.random.default_rng(1)
+    area, part = np.divmod(np.arange(12000) // 2, 3)
+    rows = pd.DataFrame({"area": area, "part": part, "y": rng.normal(3 * (part - 1))})
+    table = means(rows, strata=["area", "part"])
+    assert (table["design_df"] == 3).all()
+    assert (table["se"] ** 2).mean() == pytest.approx(1 / 6, rel=0.05)
+    assert (means(rows)["se"] ** 2).mean() > 1
