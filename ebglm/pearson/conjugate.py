@@ -62,7 +62,7 @@ def gamma_posteriors(prior: PearsonPrior, y: Floats, w: Floats, levels: Floats) 
 
     Rows with one count share a shape, so each quantile is found once for them all.
     """
-    counts, places = np.unique(np.rint(y * w), return_inverse=True)
+    counts, places = np.unique(np.round(y * w, 9), return_inverse=True)
     shape, scale = prior.shapes[0] + counts, 1 / (1 / prior.scale + w)
     table = np.vstack([shape, shape, special.gammaincinv(shape, levels[:, None])])
     table = table.take(places, axis=1) * scale
@@ -72,8 +72,7 @@ def gamma_posteriors(prior: PearsonPrior, y: Floats, w: Floats, levels: Floats) 
 
 def beta_posteriors(prior: PearsonPrior, y: Floats, w: Floats, levels: Floats) -> Floats:
     """The same for binomial probabilities."""
-    successes = np.rint(y * w)
-    a, b = prior.shapes[0] + successes, prior.shapes[1] + (w - successes)
+    a, b = prior.shapes[0] + y * w, prior.shapes[1] + (1 - y) * w
     variance = a * b / ((a + b) ** 2 * (a + b + 1))
     return np.vstack([a / (a + b), variance, special.betaincinv(a, b, levels[:, None])])
 

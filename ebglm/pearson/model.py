@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ebglm.core.exact.dispersion import Dispersion
 from ebglm.design import Design, from_arrays, from_formula
 from ebglm.design.observe import observe
 from ebglm.exceptions import ConvergenceWarning, check_choice, read_choice, warn
@@ -15,6 +16,7 @@ from ebglm.pearson.moments import fit_moments
 from ebglm.pearson.results import EBPearsonResults, PearsonFit
 from ebglm.pearson.sample import Distinct, Sample
 from ebglm.pearson.search import Search
+from ebglm.pearson.totals import choose_dispersion, read_units, unit_labels
 
 _FEWEST = 5
 _REGRESSIONS = {"poisson": "EBGLM", "binomial": "EBGLM", "normal": "EBNormalRegression"}
@@ -53,6 +55,9 @@ class EBPearson:
         The family's known constant: one number, or one for each row. The exposure defaults to 1.
     freq_weights : array_like, optional
         How many units each row stands for. A row of weight 0 is shrunken but not fitted.
+    groups : array_like, optional
+        For counts, the unit of each row, if a unit has several. Its rows share one L, and `fit`
+        allows for any overdispersion among them.
     subset : array_like, optional
         A mask of the rows to use, or their labels.
     missing : {"drop", "raise"}
@@ -80,13 +85,13 @@ class EBPearson:
         mean: Any = None,
         df: Any = None,
         freq_weights: Any = None,
+        groups: Any = None,
         subset: Any = None,
         missing: str = "drop",
     ) -> None:
         numbers = _numbers(family, freq_weights, exposure, trials, shape, variance, se, mean, df)
-        self._adopt(
-            from_arrays(endog, numbers=numbers, subset=subset, missing=missing, spare=0), family
-        )
+        options = {"labels": {"groups": groups}, "subset": subset, "missing": missing}
+        self._adopt(from_arrays(endog, numbers=numbers, spare=0, **options), family)
 
     @classmethod
     def from_formula(
@@ -103,19 +108,23 @@ class EBPearson:
         mean: Any = None,
         df: Any = None,
         freq_weights: Any = None,
+        groups: Any = None,
         subset: Any = None,
         missing: str = "drop",
     ) -> Self:
         """Make the model from a formula such as ``"count ~ 1"`` and a frame.
 
         The keywords are those of the class, and each may also name a column. The prior takes no
-        covariates.
+        covariates. ``"count ~ 1 + (1 | ward)"`` is another way to write ``groups="ward"``.
         """
         numbers = _numbers(family, freq_weights, exposure, trials, shape, variance, se, mean, df)
-        design = from_formula(
-            formula, data, numbers=numbers, subset=subset, missing=missing, spare=0
-        )
-        if design.exog_names != ["Intercept"]:
+        options = {"labels": {"groups": groups}, "subset": subset, "missing": missing}
+        design = from_formula(formula, data, numbers=numbers, spare=0, random=True, **options)
+        if len(design.random) + len(design.labels) > 1:
+            raise ValueError("EBPearson takes one grouping: groups=, or one term (1 | g).")
+        if design.exog_names != ["Intercept"] or any(
+            term.exog_names != ["Intercept"] for term in design.random
+        ):
             other = f" Or use {_REGRESSIONS[family]}." if family in _REGRESSIONS else ""
             raise ValueError(
                 f"EBPearson takes no covariates: write '{design.endog_name} ~ 1', and fit each "
@@ -124,50 +133,69 @@ class EBPearson:
         return cls._from_design(design, family)
 
     @classmethod
-    def _from_design(cls, design: Design, family: str) -> Self:
+    def _from_design(
+        cls, design: Design, family: str, dispersion: Dispersion | None = None
+    ) -> Self:
         model = cls.__new__(cls)
-        model._adopt(design, family)
+        model._adopt(design, family, dispersion)
         return model
 
-    def _adopt(self, design: Design, family: str) -> None:
+    def _adopt(self, design: Design, family: str, dispersion: Dispersion | None = None) -> None:
         self.design, self.family, self.endog = design, family, design.endog
         self.formula = design.coding.formula if design.coding else None
         self._family, self.nobs = FAMILIES[family], 0
+        self._dispersion = dispersion or Dispersion()
         if not len(design.endog):  # remove_data() has dropped them
             return
-        self._rows = self._family.read(design)
         weighted = "freq_weights" in design.numbers
-        weights = require_counts(design, "freq_weights") if weighted else np.ones(len(self.endog))
+        if unit_labels(design) is not None and (weighted or not self._family.kernel.discrete):
+            raise ValueError(
+                'Groups are for family="poisson" or "binomial", without freq_weights. Otherwise '
+                "give one row a unit."
+            )
+        self._rows = read_units(design, self._family, self._dispersion)
+        weights = require_counts(design, "freq_weights") if weighted else np.ones(len(self._rows.y))
         self.freq_weights, self.nobs = weights, int(weights.sum())
         if self.nobs < _FEWEST:
             raise ValueError(
                 f"{self.nobs} observations are too few for a curve with four parameters: at least "
                 f"{_FEWEST} are needed."
             )
-        if family == "binomial" and self._rows.w[weights > 0].max() < 4:
-            require(design, "trials", weights == 0, "reach 4 somewhere to identify four moments")
+        if family == "binomial" and not dispersion and self._rows.w[weights > 0].max() < 4:
+            self._require_trials("reach 4 somewhere to identify four moments")
         self._distinct = y, w, places = Distinct.of(self._rows.y, self._rows.w)
         count = np.bincount(places, weights).astype(float)
         used = count > 0
         self._sample = Sample(self._family.kernel, y[used], w[used], count[used])
+
+    def _require_trials(self, rule: str) -> None:
+        """Refuse the rows of the units that have under 4."""
+        enough, groups = (self._rows.w >= 4) | (self.freq_weights == 0), unit_labels(self.design)
+        rule += ", after division by the dispersion" * bool(self._dispersion.parameters)
+        require(self.design, "trials", enough if groups is None else enough[groups.codes], rule)
 
     def __repr__(self) -> str:
         what = repr(self.formula or self.design.endog_name)
         return f"<EBPearson: {what}, {self.family}, {self.nobs:,} observations>"
 
     def _without_rows(self) -> Self:
-        return self._from_design(self.design.without_rows(), self.family)
+        return self._from_design(self.design.without_rows(), self.family, self._dispersion)
 
     def _observe(self, data: Any) -> Design:
         keywords = {key: way for key, way in self.design.keywords.items() if key != "freq_weights"}
-        return observe(replace(self.design, keywords=keywords), data)
+        return observe(replace(self.design, keywords=keywords), data, labels=["groups"])
 
     @cached_property
     def _search(self) -> Search:
         return Search(self._sample)
 
     def fit(
-        self, method: str = "ml", *, strict: bool = False, estimates: str = "auto"
+        self,
+        method: str = "ml",
+        *,
+        strict: bool = False,
+        estimates: str = "auto",
+        dispersion: bool | float | str = "auto",
     ) -> EBPearsonResults:
         """Estimate the prior.
 
@@ -186,17 +214,26 @@ class EBPearson:
             curve, and their estimates are posterior means under it. ``"curve"`` gives those for
             every method, and stretches the interval of any count of 0, or of all successes, to
             the end of the parameter's range.
+        dispersion : {"auto", True, False} or float
+            For counts, the ratio of a count's variance to its family's, by which its events and its
+            size are divided. With ``groups``, "auto" estimates it from each unit's rows as `EBGLM`
+            does, and lets it fade with the evidence for it; True takes the whole estimate. With
+            one row a unit it is 1, unless you give a number.
         """
         method = read_choice("method", method, ("ml", "moments", "conjugate"))
         check_choice("estimates", estimates, ("auto", "curve"))
         if strict and method != "moments":
             raise ValueError('strict=True applies to method="moments" only.')
+        found = choose_dispersion(self.design, self._family, dispersion)
+        same = found == self._dispersion
+        model = self if same else self._from_design(self.design, self.family, found)
+        return model._fit(method, strict, estimates)
+
+    def _fit(self, method: str, strict: bool, estimates: str) -> EBPearsonResults:
         fallback, converged = None, True
         if method == "moments":
             if self.family == "binomial":
-                enough = (self._rows.w >= 4) | (self.freq_weights == 0)
-                rule = 'be 4 or more for four moments (method="ml" takes fewer)'
-                require(self.design, "trials", enough, rule)
+                self._require_trials('be 4 or more for four moments (method="ml" takes fewer)')
             prior, fallback = fit_moments(self._sample, strict)
         elif method == "conjugate":
             prior = self._search.conjugate
@@ -204,7 +241,8 @@ class EBPearson:
             prior, converged = self._search.most_likely
             if not converged:
                 warn(NOT_CONVERGED, ConvergenceWarning)
-        return EBPearsonResults(self, PearsonFit(method, prior, fallback, estimates, converged))
+        fit = PearsonFit(method, prior, fallback, estimates, converged, dispersion=self._dispersion)
+        return EBPearsonResults(self, fit)
 
 
 EBPearsonResults._model = EBPearson

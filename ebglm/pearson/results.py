@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
+from ebglm.core.exact.dispersion import Dispersion
 from ebglm.design import Design
 from ebglm.exceptions import check_choice
 from ebglm.inference import Summary, Transform
@@ -18,6 +19,7 @@ from ebglm.pearson.moments import FALLBACKS
 from ebglm.pearson.predictive import for_new_rows
 from ebglm.pearson.prior import PearsonPrior, Quantiles, point_mass
 from ebglm.pearson.sample import Distinct
+from ebglm.pearson.totals import read_units, unit_labels
 from ebglm.pearson.units import PearsonUnits
 from ebglm.storage import Saveable, stored
 
@@ -49,6 +51,7 @@ class PearsonFit:
     estimates: str = "curve"
     converged: bool = True
     kept: Kept | None = None
+    dispersion: Dispersion | None = None
 
 
 def _check_limits(lower: Any, upper: Any) -> Range:
@@ -92,7 +95,7 @@ class EBPearsonResults(ShrinkageResults, Saveable):
 
     @classmethod
     def _from_record(cls, design: Design, family: str, fit: PearsonFit) -> "EBPearsonResults":
-        return cls(cls._model._from_design(design, family), fit)
+        return cls(cls._model._from_design(design, family, fit.dispersion), fit)
 
     def __repr__(self) -> str:
         return (
@@ -117,6 +120,10 @@ class EBPearsonResults(ShrinkageResults, Saveable):
     def _estimand(self) -> str:
         return f"{self.model._family.parameter.capitalize()} ({self.model.design.endog_name})"
 
+    def _unit_index(self, design: Design) -> pd.Index:
+        groups = unit_labels(design)
+        return design.index if groups is None else groups.levels
+
     def _predictive(self, purpose: str) -> Quantiles:
         """The prior that allows for the fit's error, for the fitted rows."""
         return self._with_rows._search.predictive(purpose)
@@ -131,7 +138,7 @@ class EBPearsonResults(ShrinkageResults, Saveable):
         if new is None:
             rows, predictive = self._with_rows._distinct, self._predictive
         else:
-            observed = family.read(new)
+            observed = read_units(new, family, self.model._dispersion)
             rows, predictive = Distinct.of(observed.y, observed.w), cache(self._for_new_rows)
         options = self._estimates_from_curve, self._fit.estimates == "curve"
         conjugate = self.method == "conjugate"
@@ -168,6 +175,11 @@ class EBPearsonResults(ShrinkageResults, Saveable):
 
     @property
     def _parameters(self) -> int:
+        found = self.model._dispersion
+        return self._prior_parameters + found.parameters * bool(np.isfinite(found.ratio))
+
+    @property
+    def _prior_parameters(self) -> int:
         if self.method != "ml" and self.prior.type == "point":
             return 1 if self.method == "moments" else 2
         return 4 if self.method != "conjugate" and self.fallback in (None, "truncated") else 2
@@ -186,7 +198,9 @@ class EBPearsonResults(ShrinkageResults, Saveable):
         units = self._units()
         check_choice("interval", interval, units.intervals)
         found = units.under(units.prior_for(interval), between=_check_limits(lower, upper))
-        return pd.Series(found.probability, index=self._design.index.copy(), name="probability")
+        return pd.Series(
+            found.probability, self._unit_index(self._design).copy(), name="probability"
+        )
 
     def prior_probability(
         self, lower: float | None = None, upper: float | None = None, interval: str = "corrected"
@@ -209,6 +223,7 @@ class EBPearsonResults(ShrinkageResults, Saveable):
         model = self.model
         shown, discrete = model._rows.shown[model.freq_weights > 0], model._family.kernel.discrete
         name = "squared deviation" if model.family == "normal-variance" else model.design.endog_name
+        name += " / dispersion" * bool(model._dispersion.parameters)
         low, high = shown.min(), shown.max()
         if bins is None and discrete and high - low < _MOST_COUNTS:
             most = model._rows.w.max() if model.family == "binomial" else np.inf
@@ -285,6 +300,11 @@ class EBPearsonResults(ShrinkageResults, Saveable):
         summary.add_note(f"The prior is {self.prior}.")
         if self.fallback:
             summary.add_note(FALLBACKS[self.fallback])
+        if (found := model._dispersion).parameters:
+            summary.add_note(
+                f"A count's variance v is taken as v ({found.scale:.3g} + {found.excess:.3g} v), "
+                "so the likelihood is a quasi-likelihood. dispersion=False trusts the family."
+            )
         summary.add_note(
             f"The conjugate prior is {model._family.kernel.conjugate_name}. Intervals allow for "
             "having estimated the prior"

@@ -35,9 +35,9 @@ def counts(formula, family="binomial", **options):
     return EBGLM.from_formula(formula, D, family=family, **options)
 
 
-def odds_ratios(treated):
+def odds_ratios(treated, formula="~ 1"):
     data = D[:9].assign(total=12)
-    return EBOddsRatioRegression.from_formula("~ 1", data, treated=treated, control=(3, 9))
+    return EBOddsRatioRegression.from_formula(formula, data, treated=treated, control=(3, 9))
 
 
 def labelled(rows):
@@ -94,8 +94,8 @@ CASES = [
     ),
     (
         "Drop it",
-        lambda: EBPearson.from_formula("k ~ 1 + (1 | lab)", D),
-        lambda _: EBPearson.from_formula("k ~ 1", D),
+        lambda: odds_ratios(("k", "dose"), "~ 1 + (1 | lab)"),
+        lambda _: odds_ratios(("k", "dose")),
     ),
     (
         "write 'k ~ 1'",
