@@ -1,6 +1,6 @@
 """Least squares for many features on one design, each with its own gaps and weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,6 +43,19 @@ class FeatureFits:
         along /= np.sqrt(np.where(lost, np.inf, self.information[:, None]))
         along[missed] = np.nan
         return along
+
+    def covariance(self) -> Floats:
+        """That of the working coefficients (m x p x p), over the feature's variance."""
+        found = np.tile(np.eye(len(self.basis)), (len(self.df), 1, 1))
+        scaled = self.axes / np.where(self.information > 0, self.information, np.inf)[:, None]
+        found[self.own] = scaled @ self.axes.swapaxes(1, 2)
+        return found
+
+    def with_covariance(self, covariance: Floats) -> "FeatureFits":
+        """The fits with another `covariance`, under which the same contrasts can be estimated."""
+        values, axes = np.linalg.eigh(covariance)
+        values[self.own] = np.where(self.information > 0, values[self.own], np.inf)
+        return replace(self, own=np.arange(len(self.df)), axes=axes, information=1 / values)
 
     def contrasts(self, contrasts: Floats) -> tuple[Floats, Floats]:
         """The estimates of q contrasts (m x q), and their variances over the feature's."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from statsmodels.stats.multitest import multipletests, multitest_alias
 
 from ebglm.arrays import Floats
+from ebglm.core.donors import Correlations
 from ebglm.core.features import FeatureFits
 from ebglm.core.variances.testing import Moderated
 from ebglm.design import Design
@@ -30,6 +32,16 @@ def adjust_pvalues(pvalues: Floats, method: str) -> Floats:
     return adjusted
 
 
+def _reach(moderated: Moderated, alpha: float) -> Floats:
+    """Critical values (m) at which no limits exclude a value that the exact test accepts."""
+    return np.maximum(critical_values(alpha, moderated.df), moderated.least_critical_values(alpha))
+
+
+def _tests(df: Floats, statistic: Floats, pvalues: Floats, adjust: str) -> dict[str, Floats]:
+    tests = {"df": df, "statistic": statistic, "pvalue": pvalues}
+    return tests | {"adjusted_pvalue": adjust_pvalues(pvalues, adjust)}
+
+
 @stored("variance-batch-results")
 @dataclass(frozen=True, repr=False, eq=False)
 class EBVarianceBatchResults(BatchResults):
@@ -45,6 +57,7 @@ class EBVarianceBatchResults(BatchResults):
     fits: FeatureFits
     moderated: Moderated
     covariate: Floats | None
+    donors: Correlations | None = None
 
     prior_df = property(lambda self: float(self.moderated.prior.df), doc="That of the bulk.")
     prior_scale = property(lambda self: float(self.moderated.prior.scale), doc="A typical one.")
@@ -53,8 +66,8 @@ class EBVarianceBatchResults(BatchResults):
     means = property(lambda self: self._label(self.fits.means), doc="The features' means (m).")
 
     _params = property(lambda self: self._coefficients[0])
-    _bse = property(lambda self: np.sqrt(self._coefficients[1] * self.moderated.variances[:, None]))
-    _df = property(lambda self: np.broadcast_to(self.moderated.df[:, None], self._params.shape))
+    _bse = property(lambda self: np.sqrt(self._coefficients[1] * self._stacked("variances")))
+    _df = property(lambda self: np.broadcast_to(self._stacked("df"), self._params.shape))
     _labels = property(
         lambda self: (self.features, self.design.exog_names) if self.labelled else None
     )
@@ -67,12 +80,28 @@ class EBVarianceBatchResults(BatchResults):
     def _coefficients(self) -> tuple[Floats, Floats]:
         return self.fits.contrasts(np.eye(len(self.design.exog_names)))
 
+    @property
+    def correlations(self) -> Any:
+        """Each feature's correlation between two samples of a donor (m); 0 without such a term."""
+        return self._label(self.donors.means if self.donors else 0 * self.fits.df)
+
+    def _moderated_for(self, matrix: Floats) -> Moderated:
+        return self.donors.allowed_for(self.moderated, matrix) if self.donors else self.moderated
+
+    @cached_property
+    def _by_coefficient(self) -> list[Moderated]:
+        """Without donors, one serves them all."""
+        rows = np.eye(len(self.design.exog_names))[: None if self.donors else 1]
+        return [self._moderated_for(row[None]) for row in rows]
+
+    def _stacked(self, name: str) -> Floats:
+        return np.column_stack([getattr(each, name) for each in self._by_coefficient])
+
     @cached_property
     def _pvalues(self) -> Floats:
         estimates, variances = self._coefficients
-        return np.column_stack(
-            [self.moderated.pvalues(own) for own in (estimates**2 / variances).T]
-        )
+        pairs = zip((estimates**2 / variances).T, cycle(self._by_coefficient))
+        return np.column_stack([moderated.pvalues(squares) for squares, moderated in pairs])
 
     @property
     def pvalues(self) -> Any:
@@ -90,9 +119,7 @@ class EBVarianceBatchResults(BatchResults):
         return ModeratedVariances._of(self.method, self.moderated, labels, None)
 
     def _critical_values(self, alpha: float) -> Floats:
-        """No limits exclude a value that the exact test accepts (m x 1)."""
-        student = critical_values(alpha, self.moderated.df)
-        return np.maximum(student, self.moderated.least_critical_values(alpha))[:, None]
+        return np.column_stack([_reach(each, alpha) for each in self._by_coefficient])
 
     def _hypothesis(self, hypothesis: Any) -> tuple[Floats, Floats]:
         design = self.design
@@ -106,10 +133,6 @@ class EBVarianceBatchResults(BatchResults):
                 raise ValueError("A contrast is zero in every coefficient, so it cannot be tested.")
             return matrix, values
         return matrix, np.zeros(len(matrix))
-
-    def _tests(self, statistic: Floats, pvalues: Floats, adjust: str) -> dict[str, Floats]:
-        tests = {"df": self.moderated.df, "statistic": statistic, "pvalue": pvalues}
-        return tests | {"adjusted_pvalue": adjust_pvalues(pvalues, adjust)}
 
     def t_test(
         self, hypothesis: Any = None, alpha: float = 0.05, adjust: str = "fdr_bh"
@@ -138,11 +161,11 @@ class EBVarianceBatchResults(BatchResults):
             raise ValueError(
                 f"This hypothesis has {len(matrix)} contrasts. Name one, or use f_test."
             )
-        fits, moderated = self.fits, self.moderated
+        fits, moderated = self.fits, self._moderated_for(matrix)
         estimate, variance = (found[:, 0] for found in fits.contrasts(matrix))
         std_err, gap = np.sqrt(variance * moderated.variances), estimate - values
-        half = std_err * self._critical_values(alpha)[:, 0]
-        tests = self._tests(gap / std_err, moderated.pvalues(gap**2 / variance), adjust)
+        half = std_err * _reach(moderated, alpha)
+        tests = _tests(moderated.df, gap / std_err, moderated.pvalues(gap**2 / variance), adjust)
         columns = with_limits(estimate, half, std_err=std_err, **tests)
         raw_se = np.sqrt(variance * fits.squares / np.where(fits.df > 0, fits.df, np.nan))
         return make_table(columns | {"raw_se": raw_se, "mean": fits.means}, self.features)
@@ -152,9 +175,10 @@ class EBVarianceBatchResults(BatchResults):
 
         By feature: ``df_num``, ``df``, ``statistic``, ``pvalue``, ``adjusted_pvalue``, ``mean``.
         """
-        squares, count = self.fits.joint(*self._hypothesis(hypothesis))
-        statistic = squares / (count * self.moderated.variances)
-        tests = self._tests(statistic, self.moderated.pvalues(squares, count), adjust)
+        matrix, values = self._hypothesis(hypothesis)
+        (squares, count), moderated = self.fits.joint(matrix, values), self._moderated_for(matrix)
+        statistic = squares / (count * moderated.variances)
+        tests = _tests(moderated.df, statistic, moderated.pvalues(squares, count), adjust)
         columns = {"df_num": np.full(len(squares), count), **tests, "mean": self.fits.means}
         return make_table(columns, self.features)
 
@@ -204,6 +228,12 @@ class EBVarianceBatchResults(BatchResults):
             summary.add_note(f"The prior's scale follows a trend, over a {fold:.3g}-fold range.")
         if self.moderated.robust:
             summary.add_note("The tests allow for outlying variances. The prior is the bulk's.")
+        if self.donors:
+            low, middle, high = np.quantile(self.donors.means, [0.05, 0.5, 0.95])
+            summary.add_note(
+                f"Samples with the same {self.design.random[0].name} have a median correlation of "
+                f"{middle:.3g}; nine features in ten have {low:.3g} to {high:.3g}."
+            )
         counts = {
             "Features with no residual spread": spread.tied.sum(),
             "Features with gaps": np.sum(self.fits.nobs < self.fits.nobs.max()),

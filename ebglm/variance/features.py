@@ -8,21 +8,22 @@ import pandas as pd
 
 from ebglm import design as designs
 from ebglm.arrays import Floats
+from ebglm.core.donors import DonorSums, at_consensus, under_prior
 from ebglm.core.features import FeatureFits, fit_features
 from ebglm.core.variances.prior import Spread
-from ebglm.core.variances.testing import are_levels
+from ebglm.core.variances.testing import Moderated, are_levels
 from ebglm.design import Design
 from ebglm.design.checks import refuse
 from ebglm.design.frames import from_foreign, is_labelled
 from ebglm.design.record import to_matrix
 from ebglm.design.wide import by_cell, by_row, refuse_cells
-from ebglm.exceptions import check_choice, read_choice
+from ebglm.exceptions import check_choice, read_choice, warn
 from ebglm.inference.batch import AS_GAPS, DROP
 from ebglm.memory import check_memory
 from ebglm.variance.feature_results import EBVarianceBatchResults
 from ebglm.variance.moderated import moderate_by, read_covariate
 
-PER_CELL, PER_FEATURE = 3, 30  # numbers held at the peak
+PER_CELL, PER_FEATURE, PER_DONOR_FEATURE = 3, 30, 600  # numbers held at the peak
 _FEWER = "Fit some of the features at a time."
 
 
@@ -46,14 +47,15 @@ def fit_many(
         Samples by features. A missing cell leaves that sample out of that feature.
     exog : str, array_like or DataFrame, optional
         A formula such as ``"~ treatment + batch"``, or a design with its own constant. The default
-        is an intercept alone. Frames pair by label.
+        is an intercept alone. Frames pair by label. With a term such as ``(1 | donor)``, a donor's
+        samples are correlated, by an amount that each feature has for itself.
     data : DataFrame, optional
         The samples' covariates, for a formula.
     weights : str, array_like or DataFrame, optional
         Inverse relative variances, of the samples or of the cells. A weight of 0 is a gap.
     method : {"reml", "ml", "limma"}
-        How to estimate the prior. "limma" gives the numbers of ``eBayes`` in limma 3.54, and reads
-        "auto" below as False.
+        How to estimate the prior. "limma" gives the numbers of ``eBayes`` in limma 3.54, after
+        ``duplicateCorrelation`` if there are donors, and reads "auto" below as False.
     trend : "auto", bool or array_like
         Whether the prior follows the features' means, or a covariate for it to follow. "auto"
         follows the means as far as the data show a trend.
@@ -65,6 +67,11 @@ def fit_many(
     Returns
     -------
     EBVarianceBatchResults
+
+    References
+    ----------
+    Smyth (2004), Statistical Applications in Genetics and Molecular Biology 3(1).
+    Smyth, Michaud and Scott (2005), Bioinformatics 21, 2067-2075.
     """
     method = read_choice("method", method, ("reml", "ml", "limma"))
     check_choice("robust", robust, ("auto", True, False))
@@ -104,16 +111,64 @@ def fit_many(
 
     if np.count_nonzero(fits.df) < 2:
         raise ValueError("Fewer than two features have more samples than coefficients.")
-    spread = Spread.of_variances(fits.squares / np.maximum(fits.df, 1), fits.df)
+    _warn_of_counts(values, fits.means)
     covariate, surely = _read_trend(trend, method, fits.means, features)
-    if not surely and not are_levels(fits.means, spread, _mean_precision(values, weights, fits)):
+    precision = _mean_precision(values, weights, fits)
+    if design.random:  # at worst a donor is worth one sample
+        precision = precision * len(design.random[0].groups.levels) / len(values)
+    if not surely and not are_levels(fits.means, _spread(fits), precision):
         covariate = None
     robust = method != "limma" if robust == "auto" else robust
-    moderated = moderate_by(method, spread, covariate, bool(robust), surely)
+
+    def moderate(fits: FeatureFits) -> Moderated:
+        return moderate_by(method, _spread(fits), covariate, bool(robust), surely)
+
+    if design.random:
+        estimator = at_consensus if method == "limma" else under_prior
+        fits, moderated, found = estimator(_donor_sums(design, fits, values, weights), moderate)
+    else:
+        moderated, found = moderate(fits), None
     labelled = design.labelled or isinstance(table, pd.DataFrame)
     return EBVarianceBatchResults(
-        design.without_rows(), features, labelled, method, fits, moderated, covariate
+        design.without_rows(), features, labelled, method, fits, moderated, covariate, found
     )
+
+
+def _spread(fits: FeatureFits) -> Spread:
+    return Spread.of_variances(fits.squares / np.maximum(fits.df, 1), fits.df)
+
+
+def _donor_sums(
+    design: Design, fits: FeatureFits, values: Floats, weights: Floats | None
+) -> DonorSums:
+    term, *others = design.random
+    if others or term.exog_names != ["Intercept"] or term.correlation:
+        raise ValueError(
+            "fit_many takes one random term, a level such as (1 | donor). Make the others fixed "
+            "terms, or fit each feature with from_formula."
+        )
+    each = 2 * len(values) + (len(fits.basis) + 6) * (len(term.groups.levels) + 6 * len(fits.basis))
+    check_memory(len(fits.df) * (each + PER_DONOR_FEATURE), f"The term {term.written}", _FEWER)
+    donors = DonorSums.of(fits, values.T, design.exog, weights, term.groups.codes)
+    if not donors.informative.any():
+        raise ValueError(
+            f"The variance of {term.written} cannot be told from the samples': after the fixed "
+            f"terms, no comparison is left between levels of {term.name!r}, or none within "
+            "them. Drop the random term."
+        )
+    return donors
+
+
+def _warn_of_counts(values: Floats, means: Floats) -> None:
+    """Whole numbers whose means differ tenfold are not scores on a common scale."""
+    if np.nanmax(means) > 10 * max(np.nanmin(means), 1) and not any(
+        ((row % 1 > 0) | (row < 0)).any() for row in values
+    ):
+        warn(
+            "endog looks like raw counts, and the tests assume errors that are about normal. Drop "
+            "the features with few counts, and fit log counts per million: "
+            "np.log2(1e6 * (counts + 0.5).div(counts.sum(axis=1) + 1, axis=0))."
+        )
 
 
 def _read_design(
@@ -139,7 +194,7 @@ def _read_design(
                 "Each sample needs one, under its label. To pair by position, pass "
                 "data.set_axis(endog.index)."
             ) from error
-        return designs.from_formula(exog, frame, response=False, **options), samples
+        return designs.from_formula(exog, frame, response=False, random=True, **options), samples
     zeros = np.zeros(len(table))
     return designs.from_arrays(
         pd.Series(zeros, samples) if given else zeros, exog, **options
