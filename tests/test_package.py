@@ -14,9 +14,9 @@ LAYERS = [
     ["core"],
     ["design"],
     ["inference"],
-    ["normal", "variance", "glm", "pearson", "effects", "allocation", "reduction"],
-    ["network"],
-    ["plots"],
+    ["normal", "variance", "glm", "effects", "allocation", "reduction"],
+    ["pearson", "network"],  # pearson takes the dispersion of counts from glm
+    ["plots", "sklearn"],
 ]
 
 
@@ -42,7 +42,9 @@ def test_import_loads_no_optional_package():
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
     assert "ebglm.normal" in loaded.stdout.split()
-    assert not {"matplotlib", "statsmodels.api", "polars", "dask"} & set(loaded.stdout.split())
+    assert not {"matplotlib", "statsmodels.api", "polars", "dask", "sklearn"} & set(
+        loaded.stdout.split()
+    )
 
 
 @pytest.mark.parametrize(("depth", "part"), [(i, p) for i, row in enumerate(LAYERS) for p in row])
