@@ -122,11 +122,19 @@ def coffee(rng):
     ).round(3)
 
 
+def scans(rng):
+    logits = rng.multivariate_normal([1.6, 2.2], [[0.6, -0.3], [-0.3, 0.7]], 16)
+    ill, well = rng.integers([15, 30], [90, 250], (16, 2)).T
+    tp, tn = rng.binomial([ill, well], special.expit(logits.T))
+    names = [f"Study {code:02}" for code in range(1, 17)]
+    return pd.DataFrame({"study": names, "tp": tp, "fp": well - tn, "fn": ill - tp, "tn": tn})
+
+
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
     frames = pupils(rng), *districts_and_households(rng), seedlings(rng), patients(rng)
     names = "pupils", "districts", "households", "seedlings", "patients"
     for name, frame in zip(names, frames, strict=True):
         frame.to_csv(FOLDER / f"{name}.csv", index=False)
-    for make in (tutoring, pressure, recovery, painkillers, coffee):
+    for make in (tutoring, pressure, recovery, painkillers, coffee, scans):
         make(np.random.default_rng(1)).to_csv(FOLDER / f"{make.__name__}.csv", index=False)

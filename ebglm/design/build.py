@@ -98,8 +98,9 @@ def from_formula(
     renumbered = {}
     if within:
         renumbered = renumber_within(parsed, evaluated, rows.labels[within[0]], kept, within[1])
+    factors, scope = evaluated | renumbered, evaluator.scope
     coding, exog, names, terms = learn(
-        formula, parsed.terms, evaluated | renumbered, evaluator.scope, kept, rows.index, limit
+        formula, parsed.terms, factors, scope, kept, rows.index, limit, empty_cells=not within
     )
     # Factors that were renumbered can coincide by chance, which each group's fit allows for.
     k_constant = int("Intercept" in terms) if renumbered else check_rank(exog, names)

@@ -3,13 +3,15 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Bools, Floats, Ints
+from ebglm.design.cells import EmptyCells, filled_cells, find_nests
+from ebglm.design.checks import refuse
 from ebglm.design.columns import check_finite
 from ebglm.design.contrasts import contrast
 from ebglm.design.evaluation import Evaluator
@@ -32,6 +34,7 @@ class Coding:
     levels, and ``contrasts`` its coding matrices (levels x columns) by ``(text, reduced)``.
     Numeric columns that add up to 1, as a spline's can, lose their first when reduced.
     ``usual`` has a numeric factor's means (columns x 1), or its two values if it has just two.
+    With empty ``cells``, the design has only some of the columns that `matrix` gives.
     """
 
     formula: str
@@ -41,6 +44,7 @@ class Coding:
     contrasts: dict[tuple[str, bool], Floats]
     scope: Scope
     usual: dict[str, Floats] = field(default_factory=dict)
+    cells: EmptyCells | None = None
 
     @property
     def variables(self) -> dict[str, list[str]]:
@@ -73,6 +77,10 @@ class Coding:
                 cube *= expand(part).reshape(width(part), *[1] * depth, rows)
         return columns.T
 
+    def reduced(self, rows: Floats) -> Floats:
+        """Rows of `matrix` in the design's columns; NaN if they cannot be estimated."""
+        return self.cells.reduced(rows) if self.cells else rows
+
     def new_values(
         self, frame: pd.DataFrame, factors: Sequence[Factor]
     ) -> tuple[dict[str, Floats | Ints], Bools]:
@@ -99,6 +107,10 @@ class Coding:
         if missing.all():
             return np.full((len(frame), width), np.nan), frame.index.copy()
         matrix = self.matrix(values, len(frame))
+        if self.cells:
+            matrix = self.cells.reduced(matrix)
+            remedy = "The fitted rows have no such combination of levels. Leave those rows out."
+            refuse(np.isnan(matrix[:, 0]) & ~missing, frame.index, "The cell is empty", remedy)
         matrix[missing] = np.nan
         return matrix, frame.index.copy()
 
@@ -111,8 +123,12 @@ def learn(
     rows: Ints | slice,
     index: pd.Index,
     limit: Limit,
+    empty_cells: bool = False,
 ) -> tuple[Coding, Floats, list[str], dict[str, list[int]]]:
-    """Fix the coding on the rows that stay: it, the matrix, its names and each term's columns."""
+    """Fix the coding on the rows that stay: it, the matrix, its names and each term's columns.
+
+    With ``empty_cells``, an interaction that has some loses its redundant columns.
+    """
     factors = {text: value for (text, _), value in evaluated.items()}
     labels: dict[str, Labels] = {}
     numbers: dict[str, Floats] = {}
@@ -146,7 +162,15 @@ def learn(
     def widths() -> dict[str, int]:
         return {term: sum(math.prod(map(width, p)) for p in terms[term]) for term in terms}
 
-    limit.check(len(index), widths())  # before any sorting, so that an identifier fails at once
+    usual = {text: _usual(columns) for text, columns in numbers.items()}
+    discrete = {text: numbers[text][0] for text in usual if usual[text].shape == (1, 2)}
+    discrete |= {text: found.codes for text, found in labels.items()}
+    sparse = filled_cells(written, discrete) if empty_cells else {}
+    # Before any sorting, so that an identifier fails at once.
+    limit.check(len(index), widths() | dict.fromkeys(sparse, 0))
+    if sparse:
+        limit.check(len(index), {max(sparse, key=sparse.__getitem__): max(sparse.values())})
+        limit.check(max(len(index), sum(widths().values()) + limit.spare), widths())
     for text, found in labels.items():
         sort = not factors[text].ordered and factors[text].declared.levels is None
         labels[text] = tidy_labels(Labels(found.codes, found.levels.rename(text)), sort)
@@ -158,7 +182,6 @@ def learn(
         contrasts[text, reduced], names[text, reduced] = coded
     names |= {(text, True): [text] for text in as_factors}
 
-    usual = {text: _usual(columns) for text, columns in numbers.items()}
     coding = Coding(formula, tuple(evaluated), terms, levels, contrasts, scope, usual)
     columns = [
         ":".join(reversed(combination)) or "Intercept"
@@ -168,8 +191,17 @@ def learn(
     ]
     counter = itertools.count()
     positions = {term: list(itertools.islice(counter, n)) for term, n in widths().items()}
-    values = {**numbers, **{text: found.codes for text, found in labels.items()}}
-    return coding, coding.matrix(values, len(index)), columns, positions
+    found_codes = {text: found.codes for text, found in labels.items()}
+    exog = coding.matrix(numbers | found_codes, len(index))
+    if not sparse:
+        return coding, exog, columns, positions
+    of_term = np.repeat(list(terms), list(widths().values()))
+    nests = find_nests(written, found_codes, sparse)
+    cells = EmptyCells.of(exog, np.isin(of_term, list(sparse)), nests)
+    positions = {term: np.flatnonzero(of_term[cells.kept] == term).tolist() for term in terms}
+    limit.check(len(index), {term: len(own) for term, own in positions.items()})
+    columns = list(itertools.compress(columns, cells.kept))
+    return replace(coding, cells=cells), np.asfortranarray(exog[:, cells.kept]), columns, positions
 
 
 def _products(

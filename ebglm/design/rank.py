@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from ebglm.arrays import Floats, blocks, for_products
+from ebglm.arrays import Bools, Floats, blocks, for_products
 
 # A column is redundant when the earlier ones leave less than this share of its length. Calendar
 # year cubed keeps 1e-8 over a decade; rounding leaves a true combination about 1e-15.
@@ -39,6 +39,19 @@ def spanning_coefficients(exog: Floats) -> Floats:
     return np.where(np.abs(scaled) < 1e-9 * np.abs(scaled).max(), 0, scaled / size)
 
 
+def independent_columns(exog: Floats) -> Bools:
+    """Which columns the earlier ones do not determine."""
+    used, kept = np.flatnonzero(exog.any(axis=0)), np.zeros(exog.shape[1], dtype=bool)
+    factor = _triangle_with_constant(exog[:, used])[0][:, :-1]
+    basis = np.empty((len(factor), 0))
+    for j, whole in zip(used, factor.T, strict=True):
+        left = whole - basis @ (whole @ basis)
+        left -= basis @ (left @ basis)  # twice, or rounding would pile up
+        if (length := np.linalg.norm(left)) > TOLERANCE * np.linalg.norm(whole):
+            basis, kept[j] = np.column_stack([basis, left / length]), True
+    return kept
+
+
 def check_rank(exog: Floats, names: list[str]) -> int:
     """Refuse the first column that earlier ones determine; return 1 if they span a constant."""
     if not names:
@@ -62,6 +75,6 @@ def check_rank(exog: Floats, names: list[str]) -> int:
         )
         raise ValueError(
             f"{names[first]!r} {cause}, so its coefficient cannot be estimated. Drop the redundant "
-            "term, merge levels that leave a cell empty, or centre a covariate far from zero."
+            "term, write a / b for b nested in a, or centre a covariate far from zero."
         )
     return int(left[-1] < 1e-4 * length[-1])

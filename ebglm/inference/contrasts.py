@@ -104,6 +104,8 @@ def pairwise_contrasts(
     factors = [name for name in coding.terms if name in coding.levels] if coding else []
     if coding is None or term not in factors:
         raise ValueError(f"{term!r} is not a categorical term of the formula; those are {factors}.")
+    if coding.cells:
+        raise ValueError(f"With empty cells, use marginal_means({term!r}).pairwise().")
     matrix = coding.contrasts[coding.terms[term][0][0]]
     names = coding.levels[term].tolist() if labels is None else labels
     if len(names) != len(matrix):

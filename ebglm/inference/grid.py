@@ -2,6 +2,7 @@
 
 They come from the formula's coding alone, so they need no data. A column of the design is a product
 of its factors' columns, so its average over all combinations is the product of their averages.
+The rows have the formula's columns in full; see `Coding.reduced`.
 """
 
 import dataclasses
@@ -34,7 +35,8 @@ def grid_rows(
     coding = coding_of(design, "marginal_means")
     every = [*names, *(name for name in at if name not in names)]
     axes = [_settings(coding, name, at.get(name)) for name in every]
-    check_new_rows(math.prod(map(len, axes)), len(design.exog_names))
+    width = len(coding.cells.kept if coding.cells else design.exog_names)
+    check_new_rows(math.prod(map(len, axes)), width)
     grid = pd.MultiIndex.from_product(axes, names=every).to_frame(index=False)
     values: dict[str, Any] = {}
     for factor in coding.factors:
@@ -79,7 +81,18 @@ def _values_on(grid: pd.DataFrame, coding: Coding, factor: tuple[str, bool]) -> 
 
 
 def _averaged(coding: Coding, values: dict[str, Any], rows: int) -> Floats:
-    """The design from some factors' values. The levels of any other count equally."""
+    """The design from some factors' values. The levels of any other count equally.
+
+    Those of a nested factor do so within each level of its parents.
+    """
+    nested = [text for nest in coding.cells.nests for text in nest] if coding.cells else []
+    if coding.cells and (text := next((text for text in nested if text not in values), None)):
+        shares = coding.cells.shares(text, values, (rows, len(coding.levels[text])))
+        total: Any = 0
+        for level in np.flatnonzero(shares.any(axis=0)):
+            at_level = _averaged(coding, values | {text: np.full(rows, level)}, rows)
+            total += shares[:, [level]] * at_level
+        return total
     values, contrasts = dict(values), dict(coding.contrasts)
     for (text, reduced), matrix in coding.contrasts.items():
         if text not in values:
@@ -108,8 +121,9 @@ def term_hypotheses(design: Design) -> dict[str, Floats]:
         if not any(products):
             continue
         contrasts = np.vstack([_effects(coding, product) for product in products if product])
+        contrasts = coding.cells.estimable_part(contrasts) if coding.cells else contrasts
         level = contrasts @ design.constant
-        if np.abs(level).max() > 1e-8:  # the term holds the constant, which is not to be tested
+        if np.abs(level).max(initial=0) > 1e-8:  # the term holds the constant, which is not tested
             contrasts = linalg.null_space(level[None]).T @ contrasts
         if len(contrasts):
             found[term] = contrasts
@@ -151,6 +165,7 @@ def conditions(design: Design) -> dict[str, str]:
         if ours and others:
             texts = dict.fromkeys(text for text, _ in others)
             found[term] = ", ".join(_origin(coding, text) for text in texts)
+            found[term] += " (or elsewhere, if that cell is empty)" * bool(coding.cells)
     return found
 
 

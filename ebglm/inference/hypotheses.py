@@ -70,7 +70,8 @@ class HypothesisResults(LikelihoodModelResults):
     def term_tests(self) -> pd.DataFrame:
         """An F test of each term, on average over the other factors, however they are coded.
 
-        These are tests of type III, with covariates held as in `marginal_means`.
+        These are tests of type III, with covariates held as in `marginal_means`. With empty cells
+        they test the part of each hypothesis that can be estimated, if any can.
 
         Returns
         -------
@@ -95,6 +96,9 @@ class HypothesisResults(LikelihoodModelResults):
         The levels of another factor count equally, as do the values of a number that has only two.
         Any other covariate is held at its mean; for ``log(x)`` or a spline, its columns' means.
 
+        A mean or a difference that needs an empty cell is NaN. For ``a / b``, the levels of ``b``
+        count equally within each of ``a``, and the tables leave out the rows that have no estimate.
+
         Parameters
         ----------
         factors : str or list of str
@@ -114,8 +118,9 @@ class HypothesisResults(LikelihoodModelResults):
         )
         if not inner or len({*outer, *inner}) < len(outer + inner):
             raise ValueError("Name at least one factor, and none twice.")
-        exog, labels = grid.grid_rows(self.model.design, outer + inner, at or {})
-        return MarginalMeans(exog, labels, len(outer), self.params, self._fit.covariance)
+        rows, labels = grid.grid_rows(self.model.design, outer + inner, at or {})
+        coding = self.model.design.coding
+        return MarginalMeans(rows, coding, labels, len(outer), self.params, self._fit.covariance)
 
     def test_moderators(self) -> ContrastResults:
         """Test that the regression is constant; without moderators or a constant, that it is 0."""
