@@ -33,6 +33,7 @@ from ebglm.glm import (
     EBOddsRatioResults,
     EBOddsRatioResultsWrapper,
 )
+from ebglm.glm.accuracy import DiagnosticAccuracy, diagnostic_accuracy
 from ebglm.inference import Prediction
 from ebglm.inference.influence import Influence
 from ebglm.inference.marginal import MarginalMeans
@@ -70,6 +71,7 @@ __version__ = "0.3.0.dev0"
 __all__ = [
     "EBGLM",
     "ConvergenceWarning",
+    "DiagnosticAccuracy",
     "EBDoseResponse",
     "EBDoseResponseResults",
     "EBGLMLevelResults",
@@ -108,6 +110,7 @@ __all__ = [
     "allocation_influence",
     "correlations",
     "datasets",
+    "diagnostic_accuracy",
     "estimator_efficiency",
     "exponential_growth",
     "fisher_z",

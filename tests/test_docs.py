@@ -32,9 +32,10 @@ def test_examples_run(page, tmp_path, monkeypatch):
     assert "ebglm" in vars(script)
 
 
-@pytest.mark.parametrize(
-    "job", ["review", "league-table", "small-areas", "experiment", "network", "dose-response"]
-)
+JOBS = ["review", "forest", "diagnostic-tests", "network", "dose-response"]
+
+
+@pytest.mark.parametrize("job", [*JOBS, "league-table", "small-areas", "experiment"])
 def test_a_job_takes_at_most_15_lines_and_has_a_picture(job):
     page = ROOT / "docs" / "guides" / f"{job}.md"
     assert 0 < len([line for line in "".join(examples(page)).splitlines() if line]) <= 15

@@ -1,5 +1,7 @@
 """One common effect from 2 x 2 tables, by the methods that need no correction for empty cells."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,11 +9,29 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.design import name_rows
+from ebglm.design import column, grouping, name_rows
+from ebglm.design.checks import refuse
 from ebglm.effects.counts import add_half_if_empty
 from ebglm.effects.tables import MEASURES, peto_score, read_tables
 from ebglm.exceptions import check_alpha, check_choice, warn
+from ebglm.inference import critical_value, forest, pooling
+from ebglm.inference.studies import ESTIMATE, Review, unit_table
 from ebglm.inference.tables import with_limits
+
+_NAMES = {"risk-ratio": "log risk ratio", "risk-difference": "Risk difference"}
+
+
+class CommonEffect(pd.Series):
+    """A Series that knows its tables, for ``plots.forest``. Its copies and pickles are plain."""
+
+    _review: Callable[..., Review] | None = None
+
+    def forest_table(self, **options: Any) -> pd.DataFrame:
+        """The rows of its forest plot, with the options of any fit's ``forest_table``."""
+        return forest.lay_out(self, **options).table
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return pd.Series, (self.to_dict(), None, None, self.name)
 
 
 def mantel_haenszel(
@@ -43,7 +63,8 @@ def mantel_haenszel(
     Series
         ``estimate``, ``std_err``, ``lower`` and ``upper``, with ratios as logs; the ``pvalue`` of
         no effect; the number of ``tables``; and the test that their effects are the same: ``q``,
-        ``q_df``, ``q_pvalue`` and the percentage ``i2``.
+        ``q_df``, ``q_pvalue`` and the percentage ``i2``. ``plots.forest`` draws it, alone or as
+        ``common=``.
 
     Examples
     --------
@@ -62,7 +83,13 @@ def mantel_haenszel(
     if (unusable := studies.gaps | empty_arm).any():
         rows = name_rows(studies.index, unusable)
         warn(f"Left out {rows}, for a missing value or an arm without subjects.")
-        cells = cells[:, ~unusable]
+    cells, frame = cells[:, ~unusable], studies.frame[~unusable]
+    result = CommonEffect(_pool(cells, measure, alpha), name=measure)
+    result._review = partial(_review, cells, frame, measure)
+    return result
+
+
+def _pool(cells: Floats, measure: str, alpha: float) -> dict[str, float]:
     with np.errstate(all="ignore"):
         estimate, variance = _METHODS[measure](cells)
     if not (np.isfinite(estimate) and 0 < variance < np.inf):
@@ -73,7 +100,49 @@ def mantel_haenszel(
     std_err = np.sqrt(variance)
     result = with_limits(estimate, -special.ndtri(alpha / 2) * std_err, std_err=std_err)
     result |= {"pvalue": 2 * special.ndtr(-abs(estimate) / std_err), "tables": cells.shape[1]}
-    return pd.Series(result | _heterogeneity(cells, measure, estimate), name=measure)
+    return result | _heterogeneity(cells, measure, estimate)
+
+
+def _review(cells: Floats, frame: pd.DataFrame, measure: str, alpha: float, *_: Any) -> Review:
+    """Each table's own estimate and its weight. A ratio needs events, and an odds ratio others."""
+    (a, b, c, d), own, total = cells, MEASURES[measure], cells.sum(axis=0)
+    weights = {
+        "odds-ratio": b * c / total,
+        "risk-ratio": c * (a + b) / total,
+        "risk-difference": (a + b) * (c + d) / total,
+        "peto": peto_score(cells)[1],
+    }
+    padded = cells if measure == "peto" else add_half_if_empty(cells)
+    with np.errstate(all="ignore"):
+        estimate, half = own.estimate(padded), critical_value(alpha) * np.sqrt(own.variance(padded))
+    if measure == "risk-difference":
+        estimate = own.estimate(cells)
+    else:
+        estimate[(a + c == 0) | (b + d == 0) & (measure != "risk-ratio")] = np.nan
+    limits, found = np.c_[estimate, estimate - half, estimate + half], _pool(cells, measure, alpha)
+    whole = np.array([found[name] for name in ESTIMATE])
+    return Review(
+        _NAMES.get(measure, "log odds ratio"),
+        unit_table(frame.index, limits, weights[measure], whole[0], whole),
+        {"Peto" if measure == "peto" else "Mantel-Haenszel": whole},
+        found | {"statistic": whole[0] / found["std_err"], "df": np.inf},
+        lambda values: column(frame, values, "values"),
+        partial(_subgroups, cells, frame, measure),
+        shrinks=False,
+    )
+
+
+def _subgroups(cells: Floats, frame: pd.DataFrame, measure: str, by: Any) -> pooling.Subgroups:
+    groups = grouping(frame, by, "subgroups").take(slice(None))
+    refuse(groups.codes < 0, frame.index, "subgroups is missing", "Label those rows or drop them.")
+    if (count := len(groups.levels)) < 2:
+        raise ValueError("subgroups= needs two or more subgroups.")
+    rows = [_pool(cells[:, groups.codes == code], measure, 0.05) for code in range(count)]
+    table = pd.DataFrame(rows, groups.levels).rename(columns={"tables": "nobs"})
+    table = table.assign(df=np.inf, tau2=np.nan)
+    test = pooling._welch(*table[["estimate", "std_err", "df"]].to_numpy().T)
+    membership = pd.Series(groups.levels.to_flat_index()[groups.codes], frame.index)
+    return pooling.Subgroups(*test, membership, table)
 
 
 def _odds_ratio(cells: Floats) -> tuple[float, float]:

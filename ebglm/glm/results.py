@@ -67,7 +67,8 @@ class ExactResults(OneVarianceResults):
         """``tau2``, ``tau2_se``, and the likelihood-ratio test of tau2 = 0.
 
         ``lr_pvalue`` allows for 0 being a boundary. ``informative`` counts the units whose data
-        leave anything to chance.
+        leave anything to chance. ``i2`` sets tau2 against the typical variance of their own
+        estimates, with 1/2 added to each count; it needs the data, and one effect a unit.
         """
         fit = self._fit
         lr = np.nan if fit.lr is None else fit.lr
@@ -76,7 +77,19 @@ class ExactResults(OneVarianceResults):
             "lr_pvalue": chi_square_tail(lr, self._tested_df, True),
             "informative": fit.informative,
         }
+        values["i2"] = self._i2_and_q()[0]
         return pd.Series(values | self._more_measures(), name="heterogeneity")
+
+    def _i2_and_q(self) -> tuple[float, float]:
+        """As metafor's ``rma.glmm`` has I2, by Higgins and Thompson's typical variance."""
+        if not self._has_rows or self._theta_sizes != [1]:
+            return np.nan, np.nan
+        units = self._effects()
+        seen = units.likelihood.informative
+        weights, exog = 1 / units.likelihood.variance[seen], units.exog[seen, : len(self.params)]
+        leverages = np.sum(np.linalg.qr(exog * np.sqrt(weights)[:, None])[0] ** 2, axis=1)
+        df, between = len(exog) - exog.shape[1], self.tau2 * weights @ (1 - leverages)
+        return 100 * between / (between + df) if df > 0 else np.nan, np.nan
 
     @property
     def _tested_df(self) -> int:

@@ -1,66 +1,111 @@
 """The table behind a forest plot: the units, any subgroups, and what they pool to."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ebglm.design import Design, to_numbers
-from ebglm.inference.covariance import critical_value
+from ebglm.design import to_numbers
+from ebglm.design.columns import align
+from ebglm.inference.pooling import Subgroups
+from ebglm.inference.studies import ESTIMATE, OBSERVED, Review, is_pooled, plain_fit, review_of
 from ebglm.inference.tables import make_table
 from ebglm.inference.transforms import Transform
 
-OBSERVED = ["observed", "observed_lower", "observed_upper"]
-ESTIMATE = ["estimate", "lower", "upper"]
-OWN_COLUMNS = ["kind", "subgroup", *OBSERVED, "share", "fitted", *ESTIMATE]
+VALUES = [*OBSERVED, "fitted", *ESTIMATE]
+SHARES = ["common_share", "share"]
+OWN_COLUMNS = ["kind", "subgroup", *OBSERVED, *SHARES, "fitted", *ESTIMATE]
+AS_COMMON = {"subgroup": "common subgroup", "mean": "common"}
+NOT_COMMON = (
+    "common= takes True, for a model with a constant alone; or a fit of the same studies with one "
+    "common effect, such as mantel_haenszel()'s."
+)
 
 
-def is_pooled(res: Any) -> bool:
-    """Whether the fit is one mean of the units' true effects."""
-    return getattr(res, "predicts", "") == "true effect" and bool(res.k_constant) > res.df_model
+@dataclass(frozen=True)
+class Forest:
+    """The ``table`` of ``forest_table``, and what lies behind it.
+
+    ``headings`` has, for each of the user's columns, that of its arm (or "") and its own.
+    """
+
+    table: pd.DataFrame
+    review: Review
+    subgroups: Subgroups | None
+    headings: dict[Any, tuple[Any, Any]]
 
 
-def holds_effect_sizes(design: Design) -> bool:
-    """Whether the estimates are a first stage's effect sizes, with its other columns at hand."""
-    columns = () if design.frame is None else design.frame.columns
-    return design.endog_name == "estimate" and "raw_se" in columns and "effective_size" in columns
+def lay_out(
+    res: Any,
+    *,
+    alpha: float = 0.05,
+    interval: str = "corrected",
+    transform: Transform = None,
+    sort: bool = False,
+    units: Any = None,
+    columns: Any = None,
+    totals: Any = (),
+    subgroups: Any = None,
+    common: Any = None,
+    term: str | None = None,
+    se: Any = "auto",
+) -> Forest:
+    """The arguments are those of ``forest_table``."""
+    options = alpha, interval, se, term, subgroups is not None
+    review = review_of(res, *options)
+    parts = _subgroups(review, subgroups)
+    headings, rows = _users_columns(review, review.columns if columns is None else columns)
+    rows = rows.assign(kind="unit", **{name: own.to_numpy() for name, own in review.units.items()})
+    rows["subgroup"] = None if parts is None else parts.membership.array
+    pooled = _pooled_rows(review, parts, alpha)
+
+    if common is not None and common is not False:
+        beside = review_of(_common_fit(res, common), *options)
+        pooled = _with_common(pooled, beside, getattr(subgroups, "membership", subgroups), alpha)
+        rows["common_share"] = align(beside.units["share"], rows.index, "common").to_numpy()
+
+    pooled = _with_sums(pooled, rows, _totalled(headings, totals))
+    rows = rows if units is None else chosen(rows, units)
+    rows = rows.sort_values("estimate", ascending=False, kind="stable") if sort else rows
+    rows = rows.set_axis(rows.index.to_flat_index())
+    table = _interleaved(rows, pooled, list(headings)) if len(pooled) else rows
+    values = {name: table[name].to_numpy(float) for name in VALUES}
+    table[VALUES] = make_table(values, None, transform).to_numpy()
+    order = ["kind", *["subgroup"] * (parts is not None), *headings, *OWN_COLUMNS[2:]]
+    return Forest(table[[name for name in order if name in table]], review, parts, headings)
 
 
-def unit_rows(
-    res: Any, alpha: float, interval: str, transform: Transform, columns: Any, se: Any
-) -> pd.DataFrame:
-    """The user's columns, then each unit's own estimate, its share and its shrunken estimate."""
-    own = res.unshrunken(alpha)[ESTIMATE].to_numpy().T.copy()
-    shrunken = res.shrunken(alpha, interval, transform=transform)
-    if isinstance(se, str) and se == "auto":
-        se = "raw_se" if holds_effect_sizes(res.model.design) else None
-    if se is not None:
-        errors = res.by_unit(se)
-        half = critical_value(alpha) * to_numbers(errors, errors.name, shrunken.index)
-        if (half < 0).any():
-            raise ValueError(f"{errors.name!r} must hold standard errors, and is negative.")
-        own[1:] = own[0] - half, own[0] + half
-    table = {name: res.by_unit(spec).array for name, spec in _headed(columns).items()}
-    table |= dict(
-        zip(OBSERVED, make_table((tuple(OBSERVED), own), None, transform).T.values, strict=True)
-    )
-    if is_pooled(res):
-        table["share"] = res.shares().to_numpy()
-    table |= {name: shrunken[name].to_numpy() for name in ("fitted", *ESTIMATE)}
-    return pd.DataFrame(table, shrunken.index)
-
-
-def _headed(columns: Any) -> Mapping[Any, Any]:
-    if not isinstance(columns, Mapping):
-        names = [columns] if isinstance(columns, str) else list(() if columns is None else columns)
-        columns = {name: name for name in names}
-    if taken := [name for name in columns if name in OWN_COLUMNS]:
+def _users_columns(review: Review, columns: Any) -> tuple[dict[Any, tuple[Any, Any]], pd.DataFrame]:
+    """Their headings, and their values. One under an arm is named as in "Treated Events"."""
+    headings, values = {}, {}
+    for outer, given in _headed(columns).items():
+        arm, specs = (outer, given) if isinstance(given, Mapping) else ("", {outer: given})
+        for heading, spec in specs.items():
+            name = f"{arm} {heading}" if arm else heading
+            headings[name], values[name] = (arm, heading), review.by_unit(spec).array
+    if taken := [name for name in headings if name in OWN_COLUMNS]:
         raise ValueError(
             f"The table has its own column {taken[0]!r}. Give yours another heading, as in "
             f"columns={{'Mine': {taken[0]!r}}}."
         )
-    return columns
+    return headings, pd.DataFrame(values, review.units.index)
+
+
+def _headed(columns: Any) -> Mapping[Any, Any]:
+    if isinstance(columns, Mapping):
+        return columns
+    names = [columns] if isinstance(columns, str) else list(() if columns is None else columns)
+    return {name: name for name in names}
+
+
+def _totalled(headings: dict[Any, tuple[Any, Any]], totals: Any) -> list[Any]:
+    """The names of the columns that have one of some headings."""
+    wanted, known = _headed(totals), {name: own for name, (_, own) in headings.items()}
+    if unknown := [heading for heading in wanted if heading not in known.values()]:
+        raise ValueError(f"totals must list headings of columns=; got {unknown[0]!r}.")
+    return [name for name, own in known.items() if own in wanted]
 
 
 def chosen(table: pd.DataFrame, units: Any) -> pd.DataFrame:
@@ -74,43 +119,66 @@ def chosen(table: pd.DataFrame, units: Any) -> pd.DataFrame:
     return table.loc[wanted]
 
 
-def read_subgroups(res: Any, subgroups: Any) -> Any:
-    """What ``res.subgroups`` returns, from that or from its argument."""
-    if subgroups is not None and (not is_pooled(res) or res.rate_range):
+def _subgroups(review: Review, by: Any) -> Subgroups | None:
+    if by is None:
+        return None
+    if review.subgroups is None:
         raise ValueError(
-            "subgroups= is for results that have subgroups() on their units' own scale: estimates "
-            "or odds ratios, with a constant alone. For others, print res.subgroups()."
+            "subgroups= is for a regression with a constant alone, or for one of its terms. With "
+            "moderators, print res.subgroups()."
         )
-    is_read = subgroups is None or hasattr(subgroups, "membership")
-    return subgroups if is_read else res.subgroups(subgroups)
+    return review.subgroups(by)
 
 
-def forest_table(
-    res: Any, units: pd.DataFrame, subgroups: Any, alpha: float, transform: Transform
-) -> pd.DataFrame:
-    """The units' rows, with a row after each subgroup and two for the whole."""
-    units = units.set_axis(units.index.to_flat_index()).assign(kind="unit")
-    parts = [units]
-    if subgroups is not None:
-        parts, totals = [], subgroups.summary_frame(alpha, transform)[ESTIMATE]
-        shares = res.shares().groupby(subgroups.membership.to_numpy()).sum()
-        for place, label in enumerate(totals.index.to_flat_index()):
-            total = totals[place : place + 1].set_axis(["Subtotal"])
-            total = total.assign(kind="subgroup", subgroup=[label], share=shares[label])
-            parts += [units[units["subgroup"].map(lambda own, label=label: own == label)], total]
-    if is_pooled(res):
-        at = res.get_prediction(res.model.exog[:1], transform=False).summary_frame(alpha, transform)
-        mean, _, lower, upper, new_lower, new_upper = at.iloc[0]
-        whole = {"estimate": mean, "lower": [lower, new_lower], "upper": [upper, new_upper]}
-        whole |= {"kind": ["mean", "new unit"], "share": [100, np.nan]}
-        parts.append(pd.DataFrame(whole, ["Overall mean", "Prediction interval"]))
-    parts = [part for part in parts if len(part)]
+def _pooled_rows(review: Review, parts: Subgroups | None, alpha: float) -> pd.DataFrame:
+    """A row for each subgroup, and then those for the whole."""
+    whole = zip(review.pooled.items(), ["mean", "new unit"], strict=False)
+    rows = [(label, kind, None, *values) for (label, values), kind in whole]
+    if parts is not None:
+        own = parts.summary_frame(alpha, review.from_link)[ESTIMATE]
+        rows = [("Subtotal", "subgroup", *row) for row in own.itertuples()] + rows
+    columns = ["label", "kind", "subgroup", *ESTIMATE]
+    table = pd.DataFrame(rows, columns=columns, dtype=object).set_index("label")
+    return table.astype(dict.fromkeys(ESTIMATE, float))
+
+
+def _common_fit(res: Any, common: Any) -> Any:
+    if hasattr(common, "forest_table"):
+        return common
+    if common is not True or not is_pooled(res):
+        raise ValueError(NOT_COMMON)
+    return plain_fit(res, res.model.design)
+
+
+def _with_common(pooled: pd.DataFrame, common: Review, by: Any, alpha: float) -> pd.DataFrame:
+    """Put a common effect's rows before the others, and name both kinds."""
+    if common.shrinks or not len(pooled):
+        raise ValueError(NOT_COMMON)
+    first = _pooled_rows(common, _subgroups(common, by), alpha).query("kind != 'new unit'")
+    first = first.assign(kind=first["kind"].map(AS_COMMON)).rename(lambda label: f"{label}, common")
+    named = pooled.index.where(pooled["kind"] == "new unit", pooled.index + ", random")
+    return pd.concat([first, pooled.set_axis(named)])
+
+
+def _with_sums(pooled: pd.DataFrame, units: pd.DataFrame, totalled: list[Any]) -> pd.DataFrame:
+    """Give each pooled row its units' share, and the first of each kind their totals."""
+    is_common = pooled["kind"].isin(AS_COMMON.values())
+    has = dict.fromkeys(totalled, ~pooled["subgroup"].duplicated())
+    has |= {"common_share": is_common, "share": ~is_common & (pooled["kind"] != "new unit")}
+    within = units["subgroup"]
+    members = [within.isin([label]).to_numpy() | (label is None) for label in pooled["subgroup"]]
+    pooled = pooled.copy()
+    for name in units.columns.intersection(list(has)):
+        values = to_numbers(units[name], str(name), units.index)
+        sums = np.where(has[name], [np.nansum(values[rows]) for rows in members], np.nan)
+        pooled[name] = sums
+    return pooled
+
+
+def _interleaved(units: pd.DataFrame, pooled: pd.DataFrame, users: list[Any]) -> pd.DataFrame:
+    """Each subgroup's units and then its pooled rows, with the rows for the whole at the end."""
     # As objects, whole numbers stay whole beside the gaps of the pooled rows.
-    kept = {name: object for name in units if name not in OWN_COLUMNS and len(parts) > 1}
-    table = pd.concat(
-        [part.astype(kept) if part["kind"].iloc[0] == "unit" else part for part in parts]
-    )
-    order = [name for name in OWN_COLUMNS[:2] if name in units]
-    return table[order + [name for name in units if name not in order]].rename_axis(
-        units.index.name
-    )
+    table = pd.concat([units.astype(dict.fromkeys([*users, "subgroup"], object)), pooled])
+    labels = pd.Index(pooled["subgroup"].dropna().unique(), tupleize_cols=False)
+    places = labels.get_indexer(table["subgroup"]) % (len(labels) + 1)  # none comes last
+    return table.iloc[np.argsort(places, kind="stable")].rename_axis(units.index.name)

@@ -156,18 +156,7 @@ class ShrinkageResults(FitResults):
         index = self._unit_index(self._design)
         return make_table((names, values), index, transform, ("std_err", "prior_sd"))
 
-    def forest_table(
-        self,
-        *,
-        alpha: float = 0.05,
-        interval: str = "corrected",
-        transform: Transform = None,
-        sort: bool = False,
-        units: Any = None,
-        columns: Any = None,
-        subgroups: Any = None,
-        se: Any = "auto",
-    ) -> pd.DataFrame:
+    def forest_table(self, **options: Any) -> pd.DataFrame:
         """The rows of a forest plot, unrounded.
 
         Parameters
@@ -179,27 +168,34 @@ class ShrinkageResults(FitResults):
         units : list, optional
             The labels of the units to show, in order. The fit is still that of them all.
         columns : list or dict, optional
-            Columns of the data to show, or headings with a column's name or its values.
+            Columns of the data to show, or headings with a column's name or its values. An arm's
+            heading has a dict of its own: ``{"Treated": {"Events": "a", "Total": "n1"}}``.
+        totals : list, optional
+            The headings of the columns to add up, such as ``["Events", "Total"]``.
         subgroups : Subgroups, str or array_like, optional
-            What ``subgroups()`` returns, or its ``by``.
+            What ``subgroups()`` returns, or its ``by``. Rates are then pooled to their medians.
+        common : True or results, optional
+            A common effect to show too: this model's without its random effects, or another fit
+            of the same studies on the same scale, such as that of `mantel_haenszel`.
+        term : str, optional
+            With random terms, a coefficient to show in each group, such as the treatment's in each
+            trial. The default is a random slope on a covariate with two values, if the units are
+            groups. A group's own estimate is the plain regression of its rows, or NaN if that has
+            none; its share is approximate, from one over its variance plus the slope's.
         se : str, array_like or None
-            The standard errors for the units' own limits; None for the model's. "auto" takes the
-            ``raw_se`` of a first stage's effect sizes, as the studies themselves would report.
+            The standard errors for the units' own limits; None for the model's. The default,
+            "auto", takes the ``raw_se`` of a first stage's effect sizes, as the studies themselves
+            would report.
 
         Returns
         -------
         DataFrame
-            Each row's ``kind`` is "unit", "subgroup", "mean" or "new unit"; the last two are there
-            if the model has a constant alone. A unit has ``observed`` with its limits, its
-            ``share`` of the mean, and its shrunken ``estimate``, ``lower`` and ``upper``. The other
-            rows have their pooled values in those three columns.
+            Each row's ``kind`` is "unit", "subgroup", "mean" or "new unit", or with ``common=``
+            "common subgroup" or "common". A unit has ``observed`` with its limits, its ``share`` of
+            the mean, and its shrunken ``estimate``, ``lower`` and ``upper``. The other rows, which
+            need a constant alone or a ``term``, have their pooled values in those three columns.
         """
-        rows = forest.unit_rows(self, alpha, interval, transform, columns, se)
-        if (subgroups := forest.read_subgroups(self, subgroups)) is not None:
-            rows["subgroup"] = self.by_unit(subgroups.membership).array
-        rows = rows if units is None else forest.chosen(rows, units)
-        rows = rows.sort_values("estimate", ascending=False, kind="stable") if sort else rows
-        return forest.forest_table(self, rows, subgroups, alpha, transform)
+        return forest.lay_out(self, **options).table
 
     def by_unit(self, values: Any) -> pd.Series:
         """A column of the data, or a Series, with one value for each row of `shrunken`."""

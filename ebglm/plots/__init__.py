@@ -8,6 +8,7 @@ except ImportError as error:
         "extra [plot]."
     ) from error
 
+from ebglm.plots.accuracy import summary_roc
 from ebglm.plots.checks import influence, likelihood, normal_scores
 from ebglm.plots.differences import comparisons
 from ebglm.plots.doses import dose_response
@@ -39,6 +40,7 @@ __all__ = [
     "normal_scores",
     "prior",
     "shrinkage",
+    "summary_roc",
     "variance_scores",
     "variances",
     "volcano",

@@ -13,13 +13,14 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import ScaledTranslation
 
 from ebglm.arrays import Floats, Ints
-from ebglm.inference import Transform
+from ebglm.inference import Transform, make_table
 
 # Okabe and Ito's colours. Series also differ in marker, dashes or lightness.
 BLUE, SKY, ORANGE, GREY, PALE = "#0072B2", "#9CCFEE", "#D55E00", "#707070", "#D4D4D4"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 FIT: dict[str, Any] = {"color": ORANGE, "zorder": 4}  # a line of the model's, over the units
 BAND: dict[str, Any] = {"color": PALE, "alpha": 0.6, "lw": 0}
+MEAN_BAND: dict[str, Any] = {"color": ORANGE, "alpha": 0.2, "lw": 0}
 CROWD = 300  # past this many units, marks are small and translucent, and are saved as pixels
 MOST_DRAWN = 5000  # lines, past which more would only blacken the picture
 LEADER, RISES = 9, (8, 19, -3, -14, 30, -25, -36, -47, -58)  # points, from a mark to its label
@@ -88,6 +89,11 @@ def finish(ax: Axes, xlabel: str, ylabel: str = "", inches: float = 0) -> Figure
 def thinned(count: int) -> Ints:
     """The places of at most `MOST_DRAWN` of some units, evenly spread, with the first and last."""
     return np.linspace(0, count - 1, min(count, MOST_DRAWN)).round().astype(np.intp)
+
+
+def shown(values: Any, transform: Transform) -> Floats:
+    """Values on the scale that is drawn."""
+    return make_table({"values": values}, None, transform)["values"].to_numpy()
 
 
 def percent(alpha: float) -> str:
@@ -229,7 +235,7 @@ def response_axis(axis: Axis, res: Any, transform: Transform, label: str | None 
         log_scale(axis)
     if label is not None or transform is None:
         return name if label is None else label
-    if transform is np.exp and name == "log odds ratio":
-        return "Odds ratio"
+    if transform is np.exp and name in ("log odds ratio", "log risk ratio"):
+        return name.removeprefix("log ").capitalize()
     function = getattr(transform, "__name__", "")
     return f"{function}({name})" if function.isidentifier() else f"{name}, transformed"

@@ -40,6 +40,9 @@ def comparisons(
     canvas.require(means, "comparisons", "pairwise")
     scale, ratios = (alpha, transform), transform is np.exp
     table = means.pairwise(*scale) if control is None else means.against(control, *scale)
+    table = table.dropna(subset="estimate")
+    if table.empty:
+        raise ValueError("Each of these differences needs an empty cell. Compare them with by=.")
     if len(table) > sheet.MOST_ASKED:
         raise ValueError(f"{len(table):,} differences are too many to draw. Give a control.")
     name, level = "Ratio" if ratios else "Difference", canvas.percent(alpha)

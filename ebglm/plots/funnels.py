@@ -1,6 +1,7 @@
 """The funnel plot: of a review's studies, or of a league table's units."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,12 @@ from ebglm.inference import Transform, critical_value, make_table
 from ebglm.plots import canvas
 from ebglm.plots.canvas import GREY, ORANGE
 
-CONTOURS = {0.1: "white", 0.05: "#B4B4B4", 0.01: "#DCDCDC"}  # the shade inside each two-sided p
+CONTOURS = {  # the shade inside each two-sided p, from the widest
+    0.01: ("#DCDCDC", "0.01 < p < 0.05"),
+    0.05: ("#B4B4B4", "0.05 < p < 0.1"),
+    0.1: ("white", "p > 0.1"),
+}
 MOST_OUTSIDE = 25  # units that are named unasked
-Limits = Callable[[Floats], tuple[Floats, Floats]]  # on the scale shown, from half-widths
 
 
 def funnel(
@@ -26,6 +30,7 @@ def funnel(
     alpha: Any = None,
     transform: Transform = None,
     volume: Any = None,
+    ratios: bool = False,
     contours: bool = False,
     filled: Any = None,
     labels: int | None = None,
@@ -50,6 +55,9 @@ def funnel(
         Each unit's number of cases, for the horizontal axis. The funnels are then for a unit whose
         cases vary as is typical. Units are marked as outside by their own standard errors, and
         counts only if their exact limits agree.
+    ratios : bool
+        For `EBGLM`, whether to show each unit's observed count over its expected one, about 1. The
+        default ``volume`` is then the expected count.
     contours : bool
         Whether to shade instead where an estimate's two-sided p-value passes 0.1, 0.05 and 0.01.
     filled : TrimAndFill, optional
@@ -67,7 +75,10 @@ def funnel(
     Figure
     """
     canvas.require(res, "funnel", "shrunken")
-    moderated, by_volume = bool(getattr(res, "df_model", 0)), volume is not None
+    if ratios:
+        expected = res.standardized_ratios()["expected"].rename("Expected count")
+        volume = expected if volume is None else volume
+    moderated, by_volume = bool(getattr(res, "df_model", 0)) and not ratios, volume is not None
     if (contours or filled is not None) and (moderated or by_volume):
         raise ValueError("contours= and filled= are for a model without moderators, and no volume.")
     if transform is not None and getattr(res, "rate_range", None):
@@ -75,19 +86,17 @@ def funnel(
     alphas = np.sort(np.atleast_1d([0.05, 0.002][: 1 + by_volume] if alpha is None else alpha))
     critical = [critical_value(each) for each in alphas]
     own = res.unshrunken(alphas[0])
+    if ratios:
+        own, label = own.div(own["fitted"], axis=0), label or "Observed over expected"
     resid, se = (own["estimate"] - own["fitted"]).to_numpy(), own["std_err"].to_numpy()
     centre, tau = 0.0 if moderated else own["fitted"].iloc[0], own["prior_sd"].median()
     place, grid, errors = _by_volume(res, volume, se) if by_volume else _by_error(se)
 
-    def shown(values: Any) -> Floats:
-        return make_table({"x": values}, None, transform)["x"].to_numpy()
+    shown = partial(canvas.shown, transform=transform)
 
-    def about(middle: float) -> Limits:
-        def limits(half: Floats) -> tuple[Floats, Floats]:
-            ends = make_table({"lower": middle - half, "upper": middle + half}, None, transform)
-            return ends["lower"].to_numpy(), ends["upper"].to_numpy()
-
-        return limits
+    def about(middle: float, half: Floats) -> Floats:
+        ends = make_table({"lower": middle - half, "upper": middle + half}, None, transform)
+        return ends.to_numpy().T
 
     def turned(values: Any, places: Any) -> tuple[Any, Any]:
         return (places, values) if by_volume else (values, places)
@@ -97,26 +106,17 @@ def funnel(
     points = turned(shown(resid + centre), place)
     canvas.dots(ax, *points, "observed", None if filled is None else "Observed")
     ax.plot(*turned(shown(centre + 0 * grid), grid), color=GREY, linewidth=1, gid="centre")
-    if contours:
-        _draw_contours(ax, grid, about(0.0))
-    fill = ax.fill_between if by_volume else ax.fill_betweenx
+    fill = partial(ax.fill_between if by_volume else ax.fill_betweenx, grid, zorder=0.5)
+    for pvalue, (colour, entry) in CONTOURS.items() if contours else ():
+        edges = about(0.0, critical_value(pvalue) * grid)
+        fill(*edges, label=entry, facecolor=colour, edgecolor=GREY, lw=0.4, gid=f"p {pvalue:g}")
     for rank, (each, z) in enumerate(() if contours else zip(alphas, critical, strict=True)):
         level, inner = canvas.percent(each), rank == len(alphas) - 1
-        gid = "" if inner else f"-{level}"
-        shade: dict[str, Any] = {
-            "color": "#D9D9D9" if inner else "#EFEFEF",
-            "lw": 0,
-            "gid": f"sampling{gid}",
-        }
+        gid, colour, dashes = ("", "#D9D9D9", "--") if inner else (f"-{level}", "#EFEFEF", ":")
         entry = f"{level} limits: sampling error"
-        fill(grid, *about(centre)(z * errors), zorder=0.5, label=entry, **shade)
-        line: dict[str, Any] = {
-            "color": ORANGE,
-            "ls": "--" if inner else ":",
-            "lw": 1.2,
-            "zorder": 2.5,
-        }
-        lower, upper = about(centre)(z * np.hypot(errors, tau))
+        fill(*about(centre, z * errors), label=entry, color=colour, lw=0, gid=f"sampling{gid}")
+        line: dict[str, Any] = {"color": ORANGE, "ls": dashes, "lw": 1.2, "zorder": 2.5}
+        lower, upper = about(centre, z * np.hypot(errors, tau))
         ax.plot(*turned(lower, grid), gid=f"lower{gid}", label=f"{level} limits with τ²", **line)
         ax.plot(*turned(upper, grid), gid=f"upper{gid}", **line)
     if filled is not None:
@@ -182,18 +182,3 @@ def _by_volume(res: Any, volume: Any, se: Floats) -> tuple[Floats, Floats, Float
     some = cases > 0
     grid = np.geomspace(0.9 * cases[some].min(), 1.05 * cases.max(), 101)
     return cases, grid, np.sqrt(np.nanmedian(se[some] ** 2 * cases[some]) / grid)
-
-
-def _draw_contours(ax: Axes, se: Floats, about_zero: Limits) -> None:
-    higher = [None, *CONTOURS]
-    for (pvalue, colour), above in reversed(list(zip(CONTOURS.items(), higher, strict=False))):
-        entry = f"p > {pvalue:g}" if above is None else f"{pvalue:g} < p < {above:g}"
-        style: dict[str, Any] = {
-            "facecolor": colour,
-            "edgecolor": GREY,
-            "lw": 0.4,
-            "gid": f"p {pvalue:g}",
-        }
-        ax.fill_betweenx(
-            se, *about_zero(critical_value(pvalue) * se), zorder=0.5, label=entry, **style
-        )

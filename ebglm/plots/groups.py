@@ -8,8 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ebglm.arrays import Floats
-from ebglm.design import Design, RandomTerm, column, to_numbers
+from ebglm.design import Design, RandomTerm, to_numbers
+from ebglm.design.later import row_column
 from ebglm.exceptions import check_choice
+from ebglm.inference.forest import chosen
 from ebglm.plots import canvas
 from ebglm.plots.canvas import BLUE, FIT, GREY
 
@@ -59,9 +61,7 @@ def group_lines(
         shrunken=np.asarray(res.fittedvalues), all=design.exog @ np.asarray(res.params)
     )
     if units is not None:
-        wanted = groups.levels.get_indexer([units] if np.isscalar(units) else list(units))
-        if not wanted.size or wanted.min() < 0:
-            raise ValueError(f"units must list labels such as {groups.levels[:3].tolist()}.")
+        wanted = chosen(pd.Series(range(len(groups.levels)), groups.levels), units)
         data = data[data["code"].isin(wanted)]
     data = data.dropna()
     ax, count = canvas.axes(ax), data["code"].nunique()
@@ -83,9 +83,7 @@ def _covariate(design: Design, name: str) -> Floats:
     for part in parts:
         if name in part.exog_names:
             return part.exog[:, part.exog_names.index(name)]
-    if design.frame is None:
-        raise ValueError(f"Saved results have no frame. Name one of {design.exog_names}.")
-    return to_numbers(column(design.frame, name, "x"), name, design.frame.index)[design.rows]
+    return to_numbers(row_column(design, name, "x"), name, design.index)
 
 
 def _segments(data: pd.DataFrame, y: str) -> Floats:

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ebglm.inference import Transform, make_table
+from ebglm.inference import Transform
 from ebglm.plots import canvas
-from ebglm.plots.canvas import FIT, LITERAL, ORANGE
+from ebglm.plots.canvas import FIT, LITERAL, MEAN_BAND
 from ebglm.plots.moderator import trace
 
 HALF_WIDTH = 0.35  # of the bands at a factor's level
@@ -54,7 +54,7 @@ def bubble(
     along = trace(design, x)
     curve = res.get_prediction(along.exog, transform=False).summary_frame(alpha, transform)
     weight = res.row_weights
-    observed = make_table({"y": design.endog}, None, transform)["y"].to_numpy()
+    observed = canvas.shown(design.endog, transform)
     ax = canvas.axes(ax)
     ylabel = canvas.response_axis(ax.yaxis, res, transform)
     values, grid = along.values, along.grid
@@ -69,16 +69,8 @@ def bubble(
     canvas.bubbles(ax, values, observed, weight, "observed", "Observed (area: weight)")
     ax.plot(grid, curve["mean"], lw=2, gid="fitted", label="Regression", **FIT)
     level, new = canvas.percent(alpha), res.predicts
-    ax.fill_between(
-        grid,
-        curve["mean_ci_lower"],
-        curve["mean_ci_upper"],
-        color=ORANGE,
-        alpha=0.2,
-        lw=0,
-        gid="mean-band",
-        label=f"{level} band for the regression",
-    )
+    band = grid, curve["mean_ci_lower"], curve["mean_ci_upper"]
+    ax.fill_between(*band, gid="mean-band", label=f"{level} band for the regression", **MEAN_BAND)
     for side, label in (("lower", f"{level} band for a new {new}"), ("upper", None)):
         ax.plot(grid, curve[f"obs_ci_{side}"], "--", lw=1.2, gid=f"new-{side}", label=label, **FIT)
     distance = np.abs(np.asarray(res.resid)) * np.sqrt(weight)

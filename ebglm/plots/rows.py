@@ -12,6 +12,7 @@ from ebglm.plots import canvas
 from ebglm.plots.canvas import BLUE, CROWD, GREY, ORANGE, PALE, SKY
 
 SINGLE, PAIRED = 0.2, 0.26  # inches for a row of one interval, and of two
+APART = 0.19  # of a row, from its middle to each of two intervals
 _SQUARES: dict[str, Any] = {"marker": "s", "alpha": 1, "s": 18}
 
 
@@ -23,7 +24,7 @@ def draw_rows(
     ``legend`` names the observed values, the estimates and the fitted values.
     """
     paired = "observed" in table and "estimate" in table
-    gap, thin = 0.19 * (named and paired), float(np.clip(150 / len(y), 0.3, 1.2))
+    gap, thin = APART * (named and paired), float(np.clip(150 / len(y), 0.3, 1.2))
     small: dict[str, Any] = {} if named else {"s": 3 if len(y) > CROWD else 9}
     if "observed_lower" in table:
         colour, width = (GREY if paired else "black", 1.0) if named else (PALE, thin)
@@ -57,7 +58,7 @@ def draw_against_none(
     """Draw differences and their intervals, in colour where those exclude no difference."""
     if transform is np.exp:
         canvas.log_scale(ax.xaxis)
-    none = 0.0 if transform is None else float(np.ravel(transform(np.zeros(1)))[0])
+    none = canvas.shown([0], transform)[0]
     clear = ((table["lower"] > none) | (table["upper"] < none)).to_numpy()
     colours = np.where(clear, *((BLUE, GREY) if len(y) <= CROWD else (SKY, PALE)))
     width = float(np.clip(150 / len(y), 0.3, 1.3))

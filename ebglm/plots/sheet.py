@@ -1,7 +1,8 @@
 """Headed columns of text on both sides of a plot that has a row for each unit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def labels(index: pd.Index) -> list[str]:
 def _width(texts: Sequence[str]) -> float:
     """The room that the longest text needs, were it bold, in units of the font's size."""
     font, measure = FontProperties(size=100, weight="bold"), text_to_path
-    longest = [texts[0], *sorted(texts[1:], key=len)[-12:]]
+    longest = [*texts[0].split("\n"), *sorted(texts[1:], key=len)[-12:]]
     widths = (measure.get_text_width_height_descent(text, font, False)[0] for text in longest)
     return max(widths, default=0) / 100
 
@@ -47,26 +48,35 @@ def _width(texts: Sequence[str]) -> float:
 class Sheet:
     """Rows from the top, at y = 1, 2, ... Each column is its heading and then a text for each row.
 
-    ``strong`` rows are bold. The labels of ``spanning`` rows may run on through the columns on the
-    left, and ``notes``, by row, through everything.
+    ``strong`` rows are bold. A label may run on through empty columns on the left, and ``notes``,
+    by row, through everything. ``arms`` has a heading above that of each column on the left.
     """
 
     labels: list[str]
     left: list[list[str]]
     right: list[list[str]]
     strong: Sequence[int] = ()
-    spanning: Sequence[int] = ()
     notes: dict[int, str] = field(default_factory=dict)
+    arms: Sequence[str] = ()
 
-    def _edges(self, columns: list[list[str]]) -> Floats:
-        return np.cumsum([0.0, *(_width(column) + GAP for column in columns)])[1:]
+    def _spans(self) -> list[tuple[str, int, int]]:
+        """Each arm's heading, with its first column and its last, counting the labels as 0."""
+        runs = groupby(enumerate(self.arms, start=1), key=lambda pair: pair[1])
+        return [(arm, (run := list(own))[0][0], run[-1][0]) for arm, own in runs if arm]
+
+    def _left_edges(self) -> Floats:
+        rows = zip(self.labels, *self.left, strict=True)
+        short = [label for row, (label, *cells) in enumerate(rows) if any(cells) or not row]
+        widths = np.array([_width(column) + GAP for column in (short, *self.left)])
+        for arm, first, last in self._spans():
+            widths[first] += max(_width([arm]) + GAP - widths[first : last + 1].sum(), 0)
+        widths[0] += max(_width(self.labels) + GAP - widths.sum(), 0)
+        return np.cumsum(widths)
 
     def axes(self, ax: Axes | None, row_height: float) -> Axes:
         """Write the text about the caller's axes, or about those of a figure made to fit it."""
-        rows = len(self.labels) - 1
-        short = [text for row, text in enumerate(self.labels) if row not in self.spanning]
-        left, right = self._edges([short, *self.left]), self._edges(self.right)
-        left += max(_width(self.labels) + GAP - left[-1], 0)
+        rows, left = len(self.labels) - 1, self._left_edges()
+        right = np.cumsum([_width(column) + GAP for column in self.right])
         beside, size = left[-1] + right[-1], FONT
         if ax is None:
             ax = canvas.axes(None, PLOT_WIDTH + beside * FONT / 72, 1.15 + (rows + 1) * row_height)
@@ -84,10 +94,14 @@ class Sheet:
         self._write(ax, self.labels[:1], start, size, "left")
         for column, edge in zip(self.left, left[1:], strict=True):
             self._write(ax, column, _beside(ax, 0, (edge - GAP - left[-1]) * size), size, "right")
+        for arm, _, last in self._spans():
+            place = _beside(ax, 0, (left[last] - GAP - left[-1]) * size)
+            self._write(ax, [arm], place + _offset(ax, 0, 1.3 * size), size, "right")
         for column, edge in zip(self.right, right, strict=True):
             self._write(ax, column, _beside(ax, 1, edge * size), size, "right")
         for row, note in self.notes.items():
-            ax.text(0, row, note, transform=start, fontsize=0.92 * size, gid="note", **_IN_ROW)
+            text = ax.text(0, row, note, transform=start, fontsize=0.92 * size, **_IN_ROW)
+            text.set(gid="note", zorder=5, bbox={"fc": "white", "lw": 0, "pad": 1})
         end = _beside(ax, 1, right[-1] * size)
         rule = ConnectionPatch((0, 0.3), (0, 0.3), start, end, lw=0.8, capstyle="projecting")
         ax.add_artist(rule).set(color="black", zorder=2, snap=True, in_layout=False)
@@ -104,8 +118,11 @@ class Sheet:
 
 def _beside(ax: Axes, side: int, points: float) -> Transform:
     """Coordinates in which x = 0 is so many points from a side of the axes, and y is the row."""
-    offset = ScaledTranslation(points / 72, 0, ax.figure.dpi_scale_trans)
-    return Affine2D().translate(side, 0) + ax.get_yaxis_transform() + offset
+    return Affine2D().translate(side, 0) + ax.get_yaxis_transform() + _offset(ax, points, 0)
+
+
+def _offset(ax: Axes, across: float, up: float) -> Transform:
+    return ScaledTranslation(across / 72, up / 72, ax.figure.dpi_scale_trans)
 
 
 def _make_room(ax: Axes, left: float, right: float, rows: int) -> float:
@@ -155,7 +172,18 @@ def estimates(heading: str, table: pd.DataFrame, ratios: bool) -> list[str]:
     return [heading, *numbers(values, decimals(values, ratios), ratios)]
 
 
-def cells(values: pd.Series) -> list[str]:
+def alike(
+    columns: dict[str, Floats], level: str, ratios: bool, places: int | None = None
+) -> list[list[str]]:
+    """Several such columns, with the same decimals. A heading has the level if there are limits."""
+    places = decimals(np.vstack(list(columns.values())), ratios) if places is None else places
+    return [
+        [name + f" [{level} CI]" * any(np.isfinite(own[:, 1])), *numbers(own, places, ratios)]
+        for name, own in columns.items()
+    ]
+
+
+def cells(values: Iterable[Any]) -> list[str]:
     """A column of the user's as text."""
 
     def show(value: Any) -> str:

@@ -80,11 +80,7 @@ def variances(
 def _sheet(table: pd.DataFrame, alpha: float) -> sheet.Sheet:
     values = table[["estimate", "lower", "upper"]].to_numpy()
     observed = np.column_stack([table["observed"], np.nan * values[:, 1:]])
-    places = sheet.decimals(values, ratios=True)
-    columns = [
-        ["Observed", *sheet.numbers(observed, places, ratios=True)],
-        [f"Moderated [{canvas.percent(alpha)} CI]", *sheet.numbers(values, places, ratios=True)],
-    ]
+    columns = sheet.alike({"Observed": observed, "Moderated": values}, canvas.percent(alpha), True)
     return sheet.Sheet(sheet.labels(table.index), [], columns)
 
 

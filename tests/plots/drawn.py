@@ -44,6 +44,12 @@ def may():
     return ebglm.EBPearson.from_formula("occurrences ~ 1", data, freq_weights="blocks").fit()
 
 
+@cache
+def scans(cov_type="corrected"):
+    cells = {cell: cell for cell in ("tp", "fp", "fn", "tn")}
+    return ebglm.diagnostic_accuracy(ebglm.datasets.load("scans"), **cells, cov_type=cov_type)
+
+
 def artist(fig, gid):
     (found,) = fig.findobj(lambda item: item.get_gid() == gid)
     return found

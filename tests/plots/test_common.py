@@ -16,7 +16,7 @@ from matplotlib.text import Text
 import ebglm
 from ebglm import plots
 from tests.network.to_save import doses, network
-from tests.plots.drawn import frame, gear, genes, may, normal, texts
+from tests.plots.drawn import frame, gear, genes, may, normal, scans, texts
 from tests.support import ROOT
 
 LABELS = ["<b>", "50%_a&b", "$x$", "=1+1", r"$\bad{$"]
@@ -25,6 +25,7 @@ FITS |= {"volcano": genes, "mean_variance": genes}
 FITS["group_lines"] = lambda: normal("y ~ x + (x | kind)")
 FITS |= {"network": network, "network_forest": lambda: network().fit()}
 FITS["dose_response"] = lambda: doses().fit()
+FITS["summary_roc"] = scans
 FITS["comparisons"] = lambda: normal("y ~ kind").marginal_means("kind")
 
 

@@ -47,7 +47,7 @@ def test_a_study_is_printed_as_it_would_report_itself():
         "{:.2f} [{:.2f}, {:.2f}]".format(*r) for r in own
     ]
     assert printed(fig, "Events") == trials["tpos"].astype(str).tolist()
-    assert "Q = " in artist(fig, "note").get_text()
+    assert "Q = " in texts(fig.findobj(lambda item: item.get_gid() == "note"))[0]
 
 
 def test_the_weights_are_metafors():
@@ -77,7 +77,8 @@ def test_subgroups_have_their_studies_and_their_diamonds():
 def test_a_common_effect_shows_the_studies_alone_even_if_there_is_one():
     fig = plots.forest(ebglm.EBNormalRegression([0.3], se=[0.1]).fit(tau2=0), digits=1)
     assert printed(fig, "Estimate [95% CI]") == ["0.3 [0.1, 0.5]"] * 2
-    assert texts(fig.axes[0].get_yticklabels()) == ["0", "Overall mean"]
+    assert texts(fig.axes[0].get_yticklabels()) == ["0", "Overall mean", ""]
+    assert artist(fig, "note").get_text() == "Overall effect: z = 3.00, p = 0.0027"
 
 
 def test_columns_and_subgroups_stay_text():
