@@ -14,7 +14,7 @@ from ebglm.design import Design, Labels, to_numbers
 from ebglm.design.checks import refuse
 from ebglm.design.later import row_column, unit_column
 from ebglm.design.rank import independent_columns
-from ebglm.exceptions import check_choice
+from ebglm.exceptions import check_choice, warn
 from ebglm.inference.covariance import critical_value
 from ebglm.inference.pooling import Subgroups, with_columns
 from ebglm.progress import progress
@@ -166,6 +166,8 @@ def _of_effects(res: Any, alpha: float, interval: str, term: str) -> Review:
     members = pd.Series(groups.codes).groupby(groups.codes).indices.values()
     fits = [_alone(res, rows, term, alpha) for rows in progress(list(members), "Fitting each")]
     own, whole = np.array(fits), res.summary_frame(alpha).loc[term]
+    if np.isnan(own).all():
+        warn(f"No {group!r} gives {term!r} by itself, or the family has no fit without effects.")
     shrunken = res.shrunken_coefficients(group, alpha=alpha, interval=interval)
     shrunken = shrunken.xs(term, level=-1)[ESTIMATE]
     weights = 1 / (own[:, 3] ** 2 + tau2)
