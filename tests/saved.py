@@ -61,6 +61,12 @@ def counts(terms):
     return ebglm.EBGLM.from_formula(f"y ~ {terms}", data, family="poisson", exposure="v")
 
 
+def counts_with_a_size_trend():
+    trials = np.geomspace(10, 1000, 30).round()
+    hits = np.random.default_rng(0).binomial(trials.astype(int), 0.1 * trials**0.15)
+    return ebglm.EBGLM.from_formula("hits ~ 1", {"hits": hits}, family="binomial", trials=trials)
+
+
 def multilevel(**errors):
     return ebglm.EBNormalRegression.from_formula("y ~ x + (1 | lab)", trial(), **errors)
 
@@ -102,6 +108,7 @@ RESULTS = {
     "odds-ratios-baseline": lambda: odds_ratios().fit(baseline=True),
     "glm": lambda: counts("x").fit(),
     "glm-no-data": lambda: without_data(counts("x").fit()),
+    "glm-sizes": lambda: counts_with_a_size_trend().fit(),
     "glm-rows": lambda: counts("x + (1 | lab)").fit(),
     "glm-slopes": lambda: counts("x + (flag | lab)").fit(dispersion=False),
     "multilevel": lambda: multilevel(variance="v").fit(),

@@ -13,6 +13,9 @@ SLOPES_TAPER = 25.0
 # Study "glm": EBGLM allows for half the dispersion within units at this p-value, and for none at
 # twice it. A first stage allows for it below this, if it multiplies the variance by the second.
 DISPERSION_LEVEL, LEAST_DISPERSION = 0.15, 1.05
+# From simulated survival data: units' estimates stop following their sizes once a rate falls as the
+# size to this power. The fit that follows them then has this share in the units' limits.
+STOPPING_ELASTICITY, DOUBTED_SHARE = 0.25, 0.25
 
 # From placebos in real panels: a contrast's 1 / df is at least the sandwich's, times the share of
 # its variance that is in excess to this power. The sandwich's df count as at least the second.
@@ -39,6 +42,7 @@ WITHIN_SCORE_DISCOUNT = 0.86
 EFFECTS_SCORE_PREMIUM = 0.6
 
 # Study "variance": a term of the variances' trend is kept by the share 1 - this / score^2.
+# A trend of counts' rates with their units' sizes starts from the same score.
 TREND_PENALTY = 3.0
 # Study "real": if spread goes with level, a group's own mean borrows the variance of the groups
 # that lie within NEIGHBOURHOOD of their own standard errors of it. It borrows in full once the two

@@ -21,6 +21,7 @@ from ebglm.glm import fitting
 from ebglm.glm.checks import check_slopes
 from ebglm.glm.data import CountData
 from ebglm.glm.fitting import ExactRecord, Wording
+from ebglm.glm.volume import SizeTrend, find_size_trend
 from ebglm.inference import Covariance, FixedCovariance
 from ebglm.inference.cluster import cluster_sums_covariance
 from ebglm.inference.covariance import RaisedCovariance, over_nodes
@@ -57,6 +58,7 @@ class GLMFit(ExactRecord):
     has_all: bool = False
     dispersion: Dispersion = field(default_factory=Dispersion)
     slopes: Slopes | None = None
+    size_trend: SizeTrend | None = None
 
     @property
     def factor(self) -> Floats:
@@ -87,7 +89,10 @@ def fit_intercepts(
             "in 'y ~ x + (1 | hospital)', give trials=, or fit a plain regression with tau2=0."
         )
     fitted = fitting.estimate(analysis, method, WORDING)
-    return fitting.describe(analysis, fitted, method, cov_type, WORDING), fitted.root[0, 0]
+    fields = fitting.describe(analysis, fitted, method, cov_type, WORDING)
+    if cov_type != "plugin" and analysis.known is None:
+        fields["size_trend"] = find_size_trend(data, fitted, fields["beliefs"].units, method)
+    return fields, fitted.root[0, 0]
 
 
 def slope_likelihood(data: CountData) -> SlopeLikelihood:

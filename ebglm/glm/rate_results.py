@@ -13,7 +13,9 @@ from ebglm.core.exact.grouped import GroupedRegression
 from ebglm.core.exact.rates import ExactRates, RatePosterior
 from ebglm.core.exact.survey import ExactAnalysis
 from ebglm.core.exact.units import LEAST_WEIGHT, ExactUnits
+from ebglm.core.mixture import Mixture
 from ebglm.design import Design, RandomTerm
+from ebglm.glm.baseline import BaselineUnits
 from ebglm.glm.data import CountData, group_name
 from ebglm.glm.families import FAMILIES
 from ebglm.glm.fitting import estimate, height
@@ -59,8 +61,25 @@ class EBGLMResults(RateResults, ExactResults):
         return self._effects_of(self._data, seen=True)
 
     def _effects_of(self, data: CountData, seen: bool) -> ExactUnits:
-        units, exog = data.units(self.params)
-        return ExactUnits(units, exog, self.tau2, self.params, self._beliefs_for_scoring, seen)
+        kind = BaselineUnits if self._fit.size_trend else ExactUnits
+        data, params, factor = self._units_model(data)
+        return kind(
+            *data.units(params), factor.item() ** 2, params, self._beliefs_for_scoring, seen
+        )
+
+    def _units_model(self, data: CountData) -> tuple[CountData, Floats, Floats]:
+        """The data, coefficients and effects' factor for the units, which may follow their size."""
+        if (trend := self._fit.size_trend) is None:
+            return data, self.params, self._fit.factor
+        return trend.column.added_to(data), trend.params, np.full((1, 1), trend.tau2**0.5)
+
+    def _beliefs_for_scoring(self) -> Mixture:
+        trend = self._fit.size_trend
+        return trend.beliefs if trend else super()._beliefs_for_scoring()
+
+    def _own_exog(self, rows: Wanted) -> Floats:
+        trend, sizes = self._fit.size_trend, self._data.totals[1]
+        return trend.column.after(rows.exog, sizes[rows.units]) if trend else rows.exog
 
     def _effects(self, new: Design | None = None) -> ExactUnits:
         return self._own_effects if new is None else self._effects_of(self._data_of(new), False)
@@ -88,8 +107,8 @@ class EBGLMResults(RateResults, ExactResults):
     def _posteriors(self, interval: str, new: Design | None = None) -> EffectPosteriors:
         kept = self._kept_posteriors if new is None else {}
         if interval not in kept:
-            data, width = self._data_of(new), len(self.params)
-            priors = PriorNodes.at(self.params, np.zeros((width, width)), self._fit.factor)
+            data, params, factor = self._units_model(self._data_of(new))
+            priors = PriorNodes.at(params, np.zeros((len(params), len(params))), factor)
             regression = GroupedRegression(
                 data.counts, data.design.exog, data.random, self._nodes(interval)
             )
@@ -109,17 +128,19 @@ class EBGLMResults(RateResults, ExactResults):
         return term.groups.among(self._data.index)
 
     def _own_moments(self, rows: Wanted) -> tuple[Floats, Floats]:
-        found = self._posteriors("plugin").effects.combinations(rows.units, rows.exog, rows.random)
+        effects = self._posteriors("plugin").effects
+        found = effects.combinations(rows.units, self._own_exog(rows), rows.random)
         mean, variance = np.hstack([np.vstack(moments) for _, *moments in found])
         return mean + rows.offset, variance
 
     def _own_table(self, rows: Wanted, interval: str, alpha: float, of_unit: bool) -> Floats:
         effects = self._posteriors(interval).effects
-        _, variance, *limits = effects.table(rows.units, rows.exog, rows.random, alpha)
+        _, variance, *limits = effects.table(rows.units, self._own_exog(rows), rows.random, alpha)
         return np.vstack([np.sqrt(variance), limits + rows.offset])
 
     def _unit_exog(self, design: Design) -> Floats:
-        return self._effects(None if design is self.model.design else design).exog
+        exog = self._effects(None if design is self.model.design else design).exog
+        return exog[:, : len(self.params)]
 
     def _random_covariance(self, group: str) -> Floats:
         return self._fit.factor @ self._fit.factor.T
@@ -154,11 +175,15 @@ class EBGLMResults(RateResults, ExactResults):
     def _method_sentences(self) -> Iterator[str]:
         yield from super()._method_sentences()
         yield "They were integrated out by quadrature."
+        if self._fit.size_trend:
+            yield "The units' prior was blended with one whose mean follows the log of their size."
 
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
         self._add_variances(summary, alpha)
         self._note_dispersion(summary)
         size_name = self._family.size_name
+        if trend := self._fit.size_trend:
+            summary.add_note(trend.describe(size_name))
         if idle := self._fit.units - self._fit.informative:
             summary.add_note(f"Units with no {size_name}, which do not affect the fit: {idle:,}.")
         if self._has_rows:
