@@ -31,7 +31,7 @@ def _correlation(gaps: Floats, kernel: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Series:
+class Runs:
     """The groups' rows in runs along the covariate (k x runs); a run that is not needed is empty.
 
     Attributes
@@ -48,7 +48,7 @@ class Series:
     squares: Floats
 
     @classmethod
-    def of(cls, codes: Ints, count: int, times: Floats, resid: Floats) -> "Series":
+    def of(cls, codes: Ints, count: int, times: Floats, resid: Floats) -> "Runs":
         """From the rows of ``count`` groups."""
         order = np.lexsort((times, codes))
         codes, times, resid = codes[order], times[order], resid[order]
@@ -121,19 +121,19 @@ class Process:
     prior_df: float
 
     @classmethod
-    def fit(cls, series: Series, prior_df: float = np.inf) -> "Process | None":
+    def fit(cls, runs: Runs, prior_df: float = np.inf) -> "Process | None":
         """None if no group has enough times. Ranges run from half a gap to a typical span."""
-        runs, spans = np.count_nonzero(series.counts, axis=1), np.ptp(series.times, axis=1)
-        if not (long := runs >= FEWEST_TIMES).any():
+        filled, spans = np.count_nonzero(runs.counts, axis=1), np.ptp(runs.times, axis=1)
+        if not (long := filled >= FEWEST_TIMES).any():
             return None
-        gap = np.median(spans[long] / (runs[long] - 1))
+        gap = np.median(spans[long] / (filled[long] - 1))
         ranges = np.geomspace(gap / 2, np.median(spans[long]), RANGES)
         kernels = np.array([(reach, is_smooth) for is_smooth in (0, 1) for reach in ranges])
 
-        df = np.maximum(series.nobs - 2, 0) * (series.squares > 1e-20 * series.squares.mean())
-        scaled = series.sums / np.sqrt(series.counts * series.squares[:, None] + 1e-300)
+        df = np.maximum(runs.nobs - 2, 0) * (runs.squares > 1e-20 * runs.squares.mean())
+        scaled = runs.sums / np.sqrt(runs.counts * runs.squares[:, None] + 1e-300)
         gains = np.zeros((len(kernels), len(STRENGTHS)))
-        for j, part, kinds, _, in_resid in series.processes(kernels):
+        for j, part, kinds, _, in_resid in runs.processes(kernels):
             sizes, axes = np.linalg.eigh(in_resid)
             along = np.einsum("ka,kab->kb", scaled[part], axes[kinds]) ** 2
             excess = STRENGTHS[..., None] * np.maximum(sizes, 0)
@@ -143,19 +143,19 @@ class Process:
         chances = special.softmax(np.append(gains, np.log(ODDS_OF_NO_LEVELS * gains.size)))
         return cls(kernels, chances[:-1].reshape(gains.shape), prior_df)
 
-    def _traces(self, series: Series) -> tuple[Floats, Floats]:
+    def _traces(self, runs: Runs) -> tuple[Floats, Floats]:
         """By kernel and group, a process's covariance in the line, and the log of a common factor.
 
         At each strength, the factor takes the group's estimated variance back to the noise's. It
         allows, as the variance of Student's t does, for the df that the estimate has lost.
         """
-        shape, df = (len(self.kernels), len(series.counts)), np.maximum(series.nobs - 2, 1)
+        shape, df = (len(self.kernels), len(runs.counts)), np.maximum(runs.nobs - 2, 1)
         lines, (first, second) = np.empty((*shape, 2, 2)), np.empty((2, *shape))
-        for j, part, kinds, in_line, in_resid in series.processes(self.kernels):
+        for j, part, kinds, in_line, in_resid in runs.processes(self.kernels):
             lines[j, part], first[j, part] = in_line[kinds], np.einsum("kaa->k", in_resid)[kinds]
             second[j, part] = np.sum(in_resid**2, axis=(1, 2))[kinds]
         # A group with no residuals borrows its variance, and with it a typical group's bias.
-        spare = series.nobs > 2
+        spare = runs.nobs > 2
         typical = first.sum(axis=1, keepdims=True) / max(df @ spare, 1)
         first, logs = np.where(spare, first / df, typical), np.zeros(shape[1])
         for chance, mean, square in zip(self.chances, first, second / df, strict=True):
@@ -171,22 +171,22 @@ class Process:
         logs = sum(chance @ np.log1p(STRENGTHS * own) for chance, own in pairs)
         return np.exp(np.maximum(logs + common, 0))
 
-    def slope_ratios(self, series: Series) -> Floats:
+    def slope_ratios(self, runs: Runs) -> Floats:
         """The variance of each group's own slope, over what independent errors would suggest."""
-        lines, common = self._traces(series)
-        return self._ratios(lines[:, :, 1, 1] * series.spread, common)
+        lines, common = self._traces(runs)
+        return self._ratios(lines[:, :, 1, 1] * runs.spread, common)
 
-    def forecast_ratios(self, series: Series, groups: Ints, times: Floats) -> Floats:
+    def forecast_ratios(self, runs: Runs, groups: Ints, times: Floats) -> Floats:
         """The same for the distance of a new row from its group's own line."""
-        (lines, common), ratios = self._traces(series), np.empty(len(groups))
+        (lines, common), ratios = self._traces(runs), np.empty(len(groups))
         for part in blocks(len(groups), len(self.kernels) * MOST_RUNS):
-            own, ahead = groups[part], times[part] - series.centre[groups[part]]
+            own, ahead = groups[part], times[part] - runs.centre[groups[part]]
             rows = np.column_stack([np.ones(len(own)), ahead])
-            weights = np.einsum("na,nar->nr", rows, series.line[own])
-            gaps = series.times[own] - ahead[:, None]
+            weights = np.einsum("na,nar->nr", rows, runs.line[own])
+            gaps = runs.times[own] - ahead[:, None]
             shared = np.array([np.sum(weights * _correlation(gaps, r), 1) for r in self.kernels])
             line = np.einsum("na,jnab,nb->jn", rows, lines[:, own], rows)
-            noise = 1 + 1 / series.nobs[own] + ahead**2 / series.spread[own]
+            noise = 1 + 1 / runs.nobs[own] + ahead**2 / runs.spread[own]
             ratios[part] = self._ratios(np.maximum(1 - 2 * shared + line, 0) / noise, common[own])
         return ratios
 

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.core.serial import Process, Series
+from ebglm.core.serial import Process, Runs
 from ebglm.core.variances.curves import follow
 from ebglm.core.variances.guard import read_switch
 from ebglm.core.variances.prior import Spread
@@ -230,7 +230,7 @@ def _serial(rows: GroupedRows, resid: Floats, fits: Fits, scale: Floats) -> Floa
 
     They can explain no more than all of the estimates' scatter.
     """
-    series = Series.of(rows.codes, rows.groups, rows.columns[-1], resid)
+    series = Runs.of(rows.codes, rows.groups, rows.columns[-1], resid)
     usual = fits.variance * scale
     if np.sum(used := ~np.isnan(fits.estimate + usual)) < 2 or not (process := Process.fit(series)):
         return 1.0

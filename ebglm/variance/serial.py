@@ -9,7 +9,7 @@ import numpy as np
 
 from ebglm.arrays import Floats
 from ebglm.core.multilevel.units import MixedUnits
-from ebglm.core.serial import Process, Series, shrunken_ratios
+from ebglm.core.serial import Process, Runs, shrunken_ratios
 from ebglm.design import Design
 from ebglm.inference import Prediction, Summary, Transform
 from ebglm.inference.multilevel.fitting import MixedFit
@@ -34,31 +34,31 @@ class SerialResults(EBMultilevelResults):
         columns = ((i, j) for i, term in enumerate(self._terms) for j in range(term.exog.shape[1]))
         return [(i, j) for i, j in columns if self._terms[i].exog_names[j] != "Intercept"]
 
-    def _series_of(self, design: Design, resid: Floats) -> list[Series]:
+    def _runs_of(self, design: Design, resid: Floats) -> list[Runs]:
         slopes = ((design.random[i].groups, design.random[i].exog[:, j]) for i, j in self._slopes)
-        return [Series.of(g.codes, len(g.levels), times, resid) for g, times in slopes]
+        return [Runs.of(g.codes, len(g.levels), times, resid) for g, times in slopes]
 
     @cached_property
-    def _series(self) -> list[Series]:
-        return self._series_of(self._design, self.resid) if self._slopes else []
+    def _runs(self) -> list[Runs]:
+        return self._runs_of(self._design, self.resid) if self._slopes else []
 
     @cached_property
     def _processes(self) -> list[Process | None]:
         if self._errors.serial is not None:
             return self._errors.serial
         prior_df = self._errors.rule.adjusted.df if self._errors.rule else np.inf
-        return [Process.fit(series, prior_df) for series in self._series]
+        return [Process.fit(runs, prior_df) for runs in self._runs]
 
-    def _along(self, new: Design | None = None) -> Iterator[tuple[int, int, Process, Series]]:
-        """Each slope that has a process, with the series of the fitted rows or of new ones."""
+    def _along(self, new: Design | None = None) -> Iterator[tuple[int, int, Process, Runs]]:
+        """Each slope that has a process, with the runs of the fitted rows or of new ones."""
         if not any(self._processes):
             return
         if new is None:
-            series = self._series
+            runs = self._runs
         else:
             fitted = self._solved(new).at_rows(new.exog, new.random).estimate
-            series = self._series_of(new, new.endog - fitted)
-        for slope, process, own in zip(self._slopes, self._processes, series, strict=True):
+            runs = self._runs_of(new, new.endog - fitted)
+        for slope, process, own in zip(self._slopes, self._processes, runs, strict=True):
             if process:
                 yield *slope, process, own
 
@@ -66,10 +66,10 @@ class SerialResults(EBMultilevelResults):
         self, group: str, units: Mapping[str, MixedUnits], new: Design | None
     ) -> dict[str, MixedUnits]:
         found = dict(units)
-        for i, j, process, series in self._along(new):
+        for i, j, process, runs in self._along(new):
             name = self._terms[i].exog_names[j]
             if self._terms[i].name == group and name in found:
-                ratios = shrunken_ratios(process.slope_ratios(series), found[name].own_share)
+                ratios = shrunken_ratios(process.slope_ratios(runs), found[name].own_share)
                 found[name] = found[name].lengthened(np.sqrt(ratios))
         return found
 
@@ -90,10 +90,10 @@ class SerialResults(EBMultilevelResults):
             return found
         random, mean = self._rows_of(exog, transform)[2], found.predicted_mean
         ratios = np.ones(len(mean))
-        for i, j, process, series in self._along():
+        for i, j, process, runs in self._along():
             groups = random[i].groups.among(self._terms[i].groups.levels)
             rows = np.flatnonzero((groups >= 0) & ~np.isnan(mean))
-            own = process.forecast_ratios(series, groups[rows], random[i].exog[rows, j])
+            own = process.forecast_ratios(runs, groups[rows], random[i].exog[rows, j])
             ratios[rows] = np.maximum(ratios[rows], own)
 
         def limits(obs: bool, alpha: float) -> tuple[Floats, Floats]:
@@ -108,8 +108,8 @@ class SerialResults(EBMultilevelResults):
         )
 
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
-        for i, j, process, series in self._along() if self._has_rows else ():
-            if np.median(process.slope_ratios(series)) > NOTED_RATIO:
+        for i, j, process, runs in self._along() if self._has_rows else ():
+            if np.median(process.slope_ratios(runs)) > NOTED_RATIO:
                 group, name = self._terms[i].name, self._terms[i].exog_names[j]
                 summary.add_note(
                     f"Within each {group}, rows that are near in {name} have like errors, so the "

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ebglm
-from ebglm.core.serial import STRENGTHS, Process, Series
+from ebglm.core.serial import STRENGTHS, Process, Runs
 
 FORMULA = "y ~ t + (t | g)"
 
@@ -82,7 +82,7 @@ def test_the_ratios_are_those_of_simulated_series(times):
     leverage = 1 / len(times) + (9 - np.mean(times)) ** 2 / spread
 
     process = Process(np.array([[4.0, 1]]), np.eye(len(STRENGTHS))[[6]], np.inf)
-    series = Series.of(np.zeros(len(times), int), 1, t[:-1], errors[:-1, 0])
+    series = Runs.of(np.zeros(len(times), int), 1, t[:-1], errors[:-1, 0])
     assert_allclose(process.slope_ratios(series), np.var(slope) * spread / variance, rtol=0.02)
     expected = np.var(errors[-1] - level - 9 * slope) / (1 + leverage) / variance
     assert_allclose(process.forecast_ratios(series, np.array([0]), t[-1:]), expected, rtol=0.02)

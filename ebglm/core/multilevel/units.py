@@ -157,7 +157,8 @@ class MixedUnits(UnitPosterior):
     @cached_property
     def own_share(self) -> Floats:
         """The share of each unit's prior variance that its data remove."""
-        return np.clip(1 - self._plugin_variance / np.maximum(self.tau2, 1e-300), 0, self.tau2 > 0)
+        removed = np.clip(self.tau2 - self._plugin_variance, 0, self.tau2)
+        return removed / np.maximum(self.tau2, 1e-300)
 
     @cached_property
     def _stretch(self) -> Floats:
