@@ -24,6 +24,7 @@ from ebglm.design.record import Design
 from ebglm.design.response import Response, is_pair
 from ebglm.design.scope import Scope, caller_variables
 from ebglm.design.size import MAX_CELLS, Limit
+from ebglm.design.spread import EvaluatedSpread
 from ebglm.design.suspects import warn_of_codes
 from ebglm.design.terms import Parsed
 
@@ -46,6 +47,7 @@ def from_formula(
     random: bool = False,
     correlation: Any = None,
     neighbours: Any = None,
+    spread: str | None = None,
     covariance: Any = None,
 ) -> Design:
     """Build a design from a formula, which sees the variables of the first caller outside ebglm.
@@ -58,7 +60,7 @@ def from_formula(
     ``empty`` allows ``y ~ 0``, which has no coefficients, and ``pair`` a ``cbind`` response.
     ``random`` says whether the formula may have random terms, and ``correlation`` maps some of
     their groupings to known correlations. ``neighbours`` is the map of a ``car`` term, and
-    ``covariance`` is that of the rows' errors.
+    ``covariance`` is that of the rows' errors, and ``spread`` a formula for their own variances.
     """
     if not isinstance(formula, str):
         raise ValueError("The formula comes first, as text such as 'y ~ x', and then the data.")
@@ -92,6 +94,10 @@ def from_formula(
     rows.gaps += [(text, value.missing) for (text, _), value in evaluated.items()]
     pending = [EvaluatedBar(b, Evaluator(frame, Scope(), variables, check_width)) for b in bars]
     rows.gaps += [gap for bar in pending for gap in bar.gaps]
+    spreads = None
+    if spread is not None:
+        spreads = EvaluatedSpread(spread, Evaluator(frame, Scope(), variables, check_width))
+        rows.gaps += spreads.gaps
     check_block_order(covariance, [groups for bar in pending for groups in bar.groups.values()])
 
     kept = rows.settle(missing, subset_mask(frame, subset))
@@ -118,6 +124,7 @@ def from_formula(
         response=left if left and left.factor[1] else None,
         keywords=describe(given, frame),
         random=with_correlations(random_terms, correlation),
+        spread=spreads.coded(kept, rows.index, limit) if spreads else None,
     )
 
 

@@ -59,6 +59,9 @@ def _appended(new: Design, old: Design) -> Design:
         dataclasses.replace(a, groups=_joined(a.groups, b.groups), exog=np.vstack([a.exog, b.exog]))
         for a, b in zip(new.random, old.random, strict=True)
     ]
+    if new.spread and old.spread:
+        exog = np.vstack([new.spread.exog, old.spread.exog])
+        new = dataclasses.replace(new, spread=dataclasses.replace(new.spread, exog=exog))
     return dataclasses.replace(
         new,
         endog=np.append(new.endog, old.endog),

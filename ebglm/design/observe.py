@@ -46,9 +46,12 @@ def observe(
     rows.gaps.append(("a covariate", np.isnan(exog.sum(axis=1))))
     random = [term.on(frame) for term in design.random]
     rows.gaps += [gap for term in random for gap in term.gaps]
+    if spread := design.spread and design.spread.on(frame):
+        rows.gaps.append(("a covariate of spread=", np.isnan(spread.exog.sum(axis=1))))
     check_block_order(covariance, [term.groups for term in random])
     kept = rows.settle("drop")
     terms = tuple(term.take(kept) for term in random)
+    design = replace(design, spread=spread and spread.take(kept))
     return replace(design, **rows.fields(kept), exog=exog[kept], frame=frame, random=terms)
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from ebglm.arrays import Floats, Ints
 from ebglm.design.checks import refuse
 from ebglm.design.coding import Coding
-from ebglm.design.columns import check_finite, to_matrix
+from ebglm.design.columns import check_finite, column, to_matrix, to_numbers
 from ebglm.design.frames import as_frame, from_foreign, is_labelled
 from ebglm.design.keywords import Keyword
 from ebglm.design.known import SamplingCovariance
@@ -21,6 +21,7 @@ from ebglm.design.random import RandomTerm
 from ebglm.design.rank import spanning_coefficients
 from ebglm.design.response import Response
 from ebglm.design.size import check_new_rows
+from ebglm.design.spread import RowSpread, check_weights
 from ebglm.storage import reduce_to_record, stored
 
 
@@ -45,6 +46,7 @@ class Design:
     keywords : where new rows find the extra columns.
     random : the formula's random terms.
     covariance : that of the rows' errors, if it was given. Its diagonal is ``numbers["variance"]``.
+    spread : how the rows' own variances differ, if weights or a formula say that they do.
     """
 
     endog: Floats
@@ -67,6 +69,7 @@ class Design:
     keywords: dict[str, Keyword] = field(default_factory=dict)
     random: tuple[RandomTerm, ...] = ()
     covariance: SamplingCovariance | None = None
+    spread: RowSpread | None = None
 
     def _to_record(self) -> dict[str, Any]:
         names = [f.name for f in dataclasses.fields(self) if f.name not in ("frame", "rows")]
@@ -91,6 +94,29 @@ class Design:
                 return constant
         return spanning_coefficients(exog)
 
+    @property
+    def spread_names(self) -> list[str]:
+        return self.spread.names if self.spread else []
+
+    @property
+    def typical_weight(self) -> float:
+        return self.spread.weight if self.spread else 1.0
+
+    @property
+    def spread_logs(self) -> Floats | None:
+        """The rows' `RowSpread.logs`, if their own variances differ."""
+        return self.spread.logs(self.numbers.get("weights")) if self.spread else None
+
+    def new_spread_logs(self, data: Any) -> Floats | None:
+        """Those of rows to be predicted. A row that has no weight gets the typical one."""
+        if self.spread is None:
+            return None
+        frame, weights = self.new_frame(data), None
+        if "weights" in self.keywords and (spec := self.keywords["weights"].among(frame)):
+            weights = to_numbers(column(frame, spec, "weights"), "weights", frame.index)
+            check_weights(weights, "weights", frame.index)
+        return self.spread.on(frame).logs(weights)
+
     def without_rows(self) -> "Design":
         """What naming and prediction need, and none of the data."""
         return dataclasses.replace(
@@ -114,6 +140,7 @@ class Design:
             rows=slice(None),
             random=tuple(term.take(rows) for term in self.random),
             covariance=self.covariance and self.covariance.take(rows),
+            spread=self.spread and self.spread.take(rows),
         )
 
     def with_rows(self) -> "Design":

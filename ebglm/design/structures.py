@@ -115,6 +115,15 @@ class Neighbours:
             )
         return found
 
+    def between(self, areas: pd.Index) -> Any:
+        """The sparse matrix that marks which of some areas touch."""
+        if not areas.is_unique:
+            raise ValueError(f"Each unit needs an area of its own, and {areas.name!r} repeats.")
+        field = self.field(areas)
+        if not (adjacent := field.adjacent[field.sites][:, field.sites]).nnz:
+            raise ValueError("None of the fitted areas are neighbours.")
+        return adjacent
+
     def field(self, areas: pd.Index) -> Map:
         return Map(self.pairs, len(self.levels), self.places(areas))
 

@@ -6,11 +6,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.core.deletions import WorkingModel
+from ebglm.core.moran import moran
 from ebglm.core.posterior import LIMITS, UnitPosterior
 from ebglm.design import Design, Labels, RandomTerm
+from ebglm.design.later import unit_column
+from ebglm.design.structures import Neighbours
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import nested
 from ebglm.inference.influence import Influence
@@ -411,6 +415,7 @@ class LatentResults(ShrinkageResults, EBResults):
         dropped += nested.count_shapes(self._terms) - nested.count_shapes(
             restricted.model.design.random
         )
+        dropped += nested.dropped_spread(self._design, restricted._design)
         if dropped < 0 or (df := len(constraints) + dropped) < 1:
             raise ValueError(nested.NOT_NESTED)
         statistic = max(2 * (self.llf - llf), 0.0)
@@ -418,6 +423,37 @@ class LatentResults(ShrinkageResults, EBResults):
             return statistic, self._fit.covariance.lr_pvalue(statistic, constraints), df
         halves = on_boundary and self.cov_type != "plugin"
         return statistic, nested.chi_square_tail(statistic, df, halves), df
+
+    def moran_test(self, neighbours: Any, area: Any = None) -> pd.Series:
+        """Test whether neighbouring units have like residuals, as a term ``car(area)`` would allow.
+
+        The residuals are standardised, and are about the regression alone. With random terms the
+        units are the first one's groups.
+
+        Parameters
+        ----------
+        neighbours : DataFrame or dict
+            As for ``from_formula``.
+        area : str, array_like or Series, optional
+            Each unit's area, if that is not its label.
+
+        Returns
+        -------
+        Series
+            Moran's ``i`` with equal weights for all pairs, what is ``expected`` of it without
+            correlation, its score ``z``, and the one-sided ``pvalue``.
+
+        References
+        ----------
+        Cliff and Ord (1981), Spatial Processes; as in spdep's ``lm.morantest``.
+        """
+        units = self._terms[0].subjects.levels if self._terms else self._unit_index(self._design)
+        if area is not None:
+            units = pd.Index(unit_column(self._design, units, area, "area"))
+        adjacent = Neighbours.read(neighbours, str(units.name or "area")).between(units)
+        statistic, mean, variance = moran(self._working, adjacent)
+        z = (statistic - mean) / np.sqrt(variance)
+        return pd.Series({"i": statistic, "expected": mean, "z": z, "pvalue": special.ndtr(-z)})
 
     def _add_variance_tables(self, summary: Summary, alpha: float) -> None:
         """For several variances. Profile limits take many fits, so are left to be asked for."""

@@ -8,7 +8,7 @@ from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.core.theta.parameters import Matrix
-from ebglm.design import RandomTerm
+from ebglm.design import Design, RandomTerm
 
 NOT_NESTED = "The restricted fit must be nested in this one, with fewer terms."
 OTHER_ROWS = "The two fits must use the same rows. Did a gap drop some from one?"
@@ -64,6 +64,14 @@ def check_random_nested(ours: Sequence[RandomTerm], theirs: Sequence[RandomTerm]
 def count_shapes(terms: Sequence[RandomTerm]) -> int:
     """The parameters of the terms' correlations between groups. At 0 those are independent."""
     return sum(len(term.correlation.shapes) for term in terms if term.correlation)
+
+
+def dropped_spread(ours: Design, theirs: Design) -> int:
+    """How many covariates of ``spread=`` a smaller model lacks. It must have the same weights."""
+    same = np.array_equal(ours.numbers.get("weights", ()), theirs.numbers.get("weights", ()))
+    if not (same and set(theirs.spread_names) <= set(ours.spread_names)):
+        raise ValueError("The restricted fit must have the same weights=, and no other spread=.")
+    return len(ours.spread_names) - len(theirs.spread_names)
 
 
 def count_parameters(sizes: Sequence[int]) -> int:

@@ -104,6 +104,7 @@ class EBNormalRegression(EBModel):
         covariance: Any = None,
         correlation: Any = None,
         neighbours: Any = None,
+        spread: str | None = None,
         subset: Any = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
@@ -114,7 +115,8 @@ class EBNormalRegression(EBModel):
         ----------
         formula : str
             It is code: take it from no one you do not trust. Random terms, as in
-            ``"y ~ x + (1 | study)"``, add levels above each row's own ``tau2``.
+            ``"y ~ x + (1 | study)"``, add levels above each row's own ``tau2``. So do
+            ``ar1(time | study)``, ``ar1(time)`` and ``car(area)``.
         data : DataFrame
             A pandas, Polars or Arrow frame, or a dict of columns.
         variance, se : str, array_like or Series
@@ -132,6 +134,9 @@ class EBNormalRegression(EBModel):
         neighbours : DataFrame or dict, optional
             For ``car(area)``: a row for each pair of areas that touch, given once or twice, or for
             each area a list of its neighbours. In a frame, pair an island with itself.
+        spread : str, optional
+            Such as ``"~ x"``: covariates of the log of each row's ``tau2``, as in metafor's
+            ``scale=``. The results' ``tau2`` is then that at the covariates' means.
         subset : array_like or str, optional
             The rows to use: a mask, the name of a boolean column, or index labels.
         missing : {"drop", "raise"}
@@ -152,6 +157,7 @@ class EBNormalRegression(EBModel):
             random=True,
             correlation=correlation,
             neighbours=neighbours,
+            spread=spread,
         )
         return cls._from_design(with_borrowing(design, design))
 

@@ -30,13 +30,16 @@ from ebglm.storage import stored
 
 def is_multilevel(design: Design) -> bool:
     """Whether the model has more than independent rows with one variance between them."""
-    return bool(design.random or (design.covariance and not design.covariance.is_diagonal))
+    linked = design.covariance and not design.covariance.is_diagonal
+    return bool(design.random or design.spread or linked)
 
 
 def known_errors(design: Design, variance: Floats) -> Errors:
     """The sampling errors of a design's rows, which must have a positive definite covariance."""
-    if design.covariance is None:
-        return Errors(variance)
+    if design.covariance is None or design.covariance.is_diagonal:
+        return Errors(variance, logs=design.spread_logs)
+    if design.spread:
+        raise ValueError("spread= needs independent errors. Give se= in place of covariance=.")
     matrix = design.covariance.to_sparse()
     if (largest := np.bincount(find_blocks(matrix)).max()) > MOST_DENSE:
         raise ValueError(f"covariance links {largest:,} rows, past the limit of {MOST_DENSE:,}.")
@@ -107,6 +110,8 @@ def fit_multilevel(
     known: KnownErrorsModel = model._multilevel
     absorbed = tau2 is None and known.absorbs is not None
     tau2 = 0.0 if absorbed else tau2
+    if model.design.spread and (tau2 == 0 or known.absorbs):
+        raise ValueError("spread= is a model of tau2, which is 0 here or is part of a random term.")
     if known.system.nobs == model.exog.shape[1]:
         raise ValueError("There are as many coefficients as observations. Use fewer terms.")
     fitting = known.fitting(method, tau2)

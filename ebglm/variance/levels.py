@@ -31,7 +31,7 @@ def terms_of(design: Design) -> tuple[RandomTerm, ...]:
 def has_one_level(design: Design) -> bool:
     """Whether the only random effect is an independent level for each variance's group."""
     term, *others = terms_of(design)
-    if others or term.correlation or term.exog_names != ["Intercept"]:
+    if others or design.spread or term.correlation or term.exog_names != ["Intercept"]:
         return False
     return np.array_equal(term.groups.codes, design.labels["groups"].codes)
 

@@ -14,6 +14,7 @@ from ebglm.design import MAX_CELLS, Design, Labels
 from ebglm.design.checks import check_counts, numbers
 from ebglm.design.keywords import describe
 from ebglm.design.observe import find, observe
+from ebglm.design.spread import RowSpread, check_weights
 from ebglm.exceptions import ConvergenceWarning, check_choice, read_choice, warn
 from ebglm.inference import EBModel
 from ebglm.inference.base import NOT_CONVERGED
@@ -42,7 +43,7 @@ class EBVarianceWLS(EBModel):
         The design, with its constant if one is wanted. By default, a constant alone.
     groups : array_like, optional
         Each row's group. By default, rows with the same covariates form a group.
-    subset, missing, max_cells
+    weights, subset, missing, max_cells
         As for `from_formula`.
 
     Notes
@@ -72,6 +73,7 @@ class EBVarianceWLS(EBModel):
         exog: Any = None,
         *,
         groups: Any = None,
+        weights: Any = None,
         subset: Any = None,
         missing: str = "drop",
         max_cells: float = MAX_CELLS,
@@ -79,6 +81,7 @@ class EBVarianceWLS(EBModel):
         design = designs.from_arrays(
             endog,
             exog,
+            numbers={"weights": weights},
             labels={"groups": groups},
             subset=subset,
             missing=missing,
@@ -93,6 +96,8 @@ class EBVarianceWLS(EBModel):
         data: Any,
         *,
         groups: Any = None,
+        weights: Any = None,
+        spread: str | None = None,
         correlation: Any = None,
         neighbours: Any = None,
         subset: Any = None,
@@ -105,12 +110,19 @@ class EBVarianceWLS(EBModel):
         ----------
         formula : str
             Such as ``"y ~ dose"``, or with lme4's random terms ``"y ~ day + (day | subject)"``.
+            ``ar1(day | subject)``, ``ar1(day)`` and ``car(area)`` are random terms too.
         data : DataFrame
             A pandas, Polars or Arrow frame.
         groups : str, list of str or array_like, optional
             The column that labels the groups, several whose combinations do, or the labels
             themselves. Each group has its own residual variance. By default they are those of the
             first random term; without one, rows with the same covariates form a group.
+        weights : str, array_like or Series, optional
+            Known relative precisions, as in ``WLS`` and ``lmer``: a row's error has its group's
+            variance over its weight. ``group_means`` and ``mean_contrast`` do not use them.
+        spread : str, optional
+            Such as ``"~ x"``: covariates of the log of the variances' prior scale, as in glmmTMB's
+            ``dispformula``. ``prior_scale`` and the groups' variances are those at their means.
         correlation : dict, optional
             For a random term's grouping, a DataFrame of the known correlations between its groups.
         neighbours : DataFrame or dict, optional
@@ -126,6 +138,7 @@ class EBVarianceWLS(EBModel):
         design = designs.from_formula(
             formula,
             data,
+            numbers={"weights": weights},
             labels={"groups": groups},
             subset=subset,
             missing=missing,
@@ -133,6 +146,7 @@ class EBVarianceWLS(EBModel):
             random=True,
             correlation=correlation,
             neighbours=neighbours,
+            spread=spread,
         )
         model = cls._from_design(_checked(design))
         if design.random and not by_means(model._data):
@@ -263,9 +277,14 @@ class EBVarianceWLS(EBModel):
                 f"link must come from statsmodels.genmod.families.links, like Log(); got {link!r}."
             )
         options = Options(method, estimator, cov_type, between, link, own_spread, tau2, prior_df)
-        if self.design.random:
+        if self.design.spread and not self.design.random and tau2 != 0:
+            # Unequal rows need the solver that has levels, even if those are held at 0.
+            options = (
+                options if self._has_levels(options) else replace(options, between=True, tau2=0.0)
+            )
+        if is_general := bool(self.design.random or self.design.spread):
             check_options(self.design, options)
-        if self.design.random or self._has_levels(options):
+        if is_general or self._has_levels(options):
             return self._with_levels(options)
         fit = linked.fit(self._data, options)
         results = EBVarianceWLSResults(self, fit)
@@ -323,6 +342,8 @@ def _with_row_groups(design: Design) -> Design:
 
 
 def _with_groups(design: Design) -> Design:
+    if "weights" in design.numbers:
+        check_weights(design.numbers["weights"], design.sources["weights"], design.index)
     if "groups" in design.labels:
         return design
     groups = design.random[0].subjects if design.random else same_covariates(design)
@@ -332,16 +353,20 @@ def _with_groups(design: Design) -> Design:
 def _checked(design: Design) -> Design:
     """The design with its groups, once its response is known to have a usable spread."""
     low, high = design.endog.min(), design.endog.max()
-    spread = np.sqrt(design.numbers["variance"].max()) if "variance" in design.numbers else 0
-    if low == high and not spread:
+    sd = np.sqrt(design.numbers["variance"].max()) if "variance" in design.numbers else 0
+    if low == high and not sd:
         raise ValueError(
             f"{design.endog_name!r} has the one value {low:g}, so every variance is zero."
         )
-    if not 1e-60 < (size := max(-low, high, spread)) < 1e60:
+    if not 1e-60 < (size := max(-low, high, sd)) < 1e60:
         raise ValueError(
             f"{design.endog_name!r} reaches {size:.3g}, too extreme to work with. Rescale it."
         )
-    return _with_groups(design)
+    design = _with_groups(design)
+    if (weights := design.numbers.get("weights")) is None:
+        return design
+    spread = design.spread or RowSpread(np.empty((len(weights), 0)))
+    return replace(design, spread=replace(spread, weight=float(np.exp(np.log(weights).mean()))))
 
 
 EBVarianceWLSResultsWrapper._model = EBVarianceWLS

@@ -1,11 +1,12 @@
 """The working variances of a mixed model's errors, from its groups' moderated ones."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from ebglm.arrays import Floats
-from ebglm.core.multilevel.errors import Errors
+from ebglm.core.multilevel.errors import Errors, relative_variances
 from ebglm.core.multilevel.likelihood import MixedLikelihood
 from ebglm.core.multilevel.means import Means
 from ebglm.core.serial import Process
@@ -29,6 +30,7 @@ class ModeratedErrors:
     ``shift`` turns the normal log-likelihood of the residuals into Student's. For ``factor``, see
     `unbiasing_factor`. The test of ``lack_of_fit``, and the ``serial`` process along each random
     slope, are kept here when the data are removed.
+    With a rule, the ``slopes`` of ``spread=`` were fitted beside it. Without, they are in theta.
     """
 
     options: Options
@@ -40,6 +42,8 @@ class ModeratedErrors:
     factor: float = 1.0
     lack_of_fit: Significance | str | None = None
     serial: list[Process | None] | None = None
+    slopes: Floats | None = None
+    slopes_covariance: Floats | None = None
 
     @classmethod
     def of(
@@ -57,6 +61,11 @@ class ModeratedErrors:
         """That of a row's error in each group, given its spread, but for the common factor."""
         return self.factor * moderation.mean_variances(moderation.prior, np.ones(1))
 
+    def relative(self, logs: Floats | None, shapes: Floats) -> Any:
+        """Rows' variances over a typical one's, from their `RowSpread.logs` and a fit's shapes."""
+        slopes = shapes if self.slopes is None else self.slopes[None]
+        return 1.0 if logs is None else relative_variances(logs, slopes)[0]
+
     def likelihood(
         self, problem: Problem, moderation: Moderation | None, first: Floats | None = None
     ) -> MixedLikelihood:
@@ -65,6 +74,8 @@ class ModeratedErrors:
         variances = np.full(len(problem.columns), square)
         if moderation is not None:
             variances = self.variances(moderation)[problem.design.labels["groups"].codes]
+            variances /= problem.design.typical_weight
+        variances *= self.relative(problem.design.spread_logs, np.empty((1, 0)))
         if isinstance(problem, MeansProblem):
             rows, level = (
                 (problem.columns, problem.within, problem.owners),

@@ -24,7 +24,7 @@ from ebglm.variance.fitting import Options
 from ebglm.variance.levels import MeansProblem, has_one_level, tangent_design, terms_of
 from ebglm.variance.moderated_errors import ModeratedErrors
 from ebglm.variance.moments import LIKELIHOODS, estimate_prior
-from ebglm.variance.residuals import Residuals
+from ebglm.variance.residuals import Residuals, fit_spread
 from ebglm.variance.rows import Rows
 
 MAX_RESCALINGS = 100
@@ -35,13 +35,13 @@ EXACT = (
 )
 
 
-def checked_problem(design: Design) -> Problem:
-    """The design in working units, once its variances are known to be estimable."""
+def checked_problem(design: Design, held: bool = False) -> Problem:
+    """The design in working units, once its variances are known to be estimable or ``held``."""
     with np.errstate(invalid="ignore", divide="ignore"):  # an exact fit has no unit
         problem = Problem.of(replace(design, random=terms_of(design)))
     if problem.coordinates.unit <= 1e-14 * np.abs(design.endog).max():
         raise ValueError(EXACT)
-    if term := problem.absorbs_rows():
+    if not held and (term := problem.absorbs_rows()):
         raise ValueError(
             f"{term.written!r} gives each row of {term.name!r} an effect of its own, which cannot "
             "be told from its error. Drop the term or one of its effects."
@@ -58,8 +58,10 @@ def errors_in_theta(design: Design, errors: ModeratedErrors) -> bool:
     """Whether the errors' one variance is estimated as tau2 is, and not as a scale on the others.
 
     A Markov field may leave the errors nothing, and the others' ratios to that would be infinite.
+    And ``spread=`` is a model of tau2.
     """
-    return errors.rule is None and any(isinstance(t.correlation, Markov) for t in design.random)
+    has_field = any(isinstance(term.correlation, Markov) for term in design.random)
+    return errors.rule is None and (has_field or bool(design.spread_names))
 
 
 def likelihood_under(
@@ -68,7 +70,9 @@ def likelihood_under(
     if not errors_in_theta(problem.design, errors):
         return errors.likelihood(problem, moderation, first)
     least = np.full(len(problem.columns), LEAST_ERROR * problem.coordinates.unit**2)
-    return MixedLikelihood(problem.system(Errors(least)), None, first=first)
+    return MixedLikelihood(
+        problem.system(Errors(least, logs=problem.design.spread_logs)), None, first=first
+    )
 
 
 class ModeratedProblem:
@@ -113,17 +117,24 @@ class ModeratedProblem:
 
     def _of_rows(self, data: GroupedData, guard: Guard | None, params: Any) -> Problem:
         options, method = self.options, self.options.method
-        problem = checked_problem(tangent_design(data.design, options.link, params))
+        held = options.tau2 == 0 and not data.design.random
+        problem = checked_problem(tangent_design(data.design, options.link, params), held)
         if options.prior_df == np.inf or any(term.has_single_rows for term in problem.terms):
             return problem
         if not (residuals := Residuals.of(problem)).can_moderate:
             return problem
+        slopes = covariance = None
+        if data.design.spread_names:
+            slopes, covariance = fit_spread(problem, options.prior_df)
+            residuals = Residuals.of(problem, slopes)
         guard = guard or residuals.guard(options.own_spread)
         spread = residuals.spread().about(guard.relative_variances(data.mean_exog))
         prior = None if method in LIKELIHOODS else estimate_prior(spread, method)
         moderation = moderate(spread, method, prior, guard.share, options.prior_df)
-        between = max(problem.coordinates.unit**2 - np.mean(spread.trend * spread.pooled), 0)
+        square = problem.coordinates.unit**2 * data.design.typical_weight
+        between = max(square - np.mean(spread.trend * spread.pooled), 0)
         self._adopt(guard, moderation, data.replicates.nobs / problem.terms[0].size, between)
+        self.errors = replace(self.errors, slopes=slopes, slopes_covariance=covariance)
         return problem
 
 
@@ -209,7 +220,7 @@ def check_options(design: Design, options: Options) -> None:
     """Refuse the choices that have no meaning beside the formula's random terms."""
     check_offered("estimator", options.estimator, ("iterated",))
     check_offered("between", options.between, ("auto", True))
-    if options.tau2 is not None and len((term := design.random[0]).exog_names) > 1:
+    if options.tau2 is not None and len((term := terms_of(design)[0]).exog_names) > 1:
         raise ValueError(
             f"tau2= is one variance, and {term.written!r} has several effects with their "
             "correlations. Write '||' for '|' in it, or leave out tau2=."

@@ -18,7 +18,7 @@ from ebglm.core.variances.moderation import Moderation
 from ebglm.core.variances.prior import Prior, Spread
 from ebglm.design import Design, Labels, RandomTerm, grouping
 from ebglm.exceptions import warn
-from ebglm.inference import Summary, Transform
+from ebglm.inference import Summary, Transform, critical_value
 from ebglm.inference.multilevel.fitting import Fitting, MixedFit
 from ebglm.inference.multilevel.problem import Problem, effects_of
 from ebglm.inference.multilevel.targets import Solved
@@ -58,11 +58,13 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
         self._errors: ModeratedErrors = fit.errors
         super().__init__(model, fit, self._errors.options)
         rule, square = self._errors.rule, fit.coordinates.unit**2
-        self._fixed_error = LEAST_ERROR if errors_in_theta(model.design, self._errors) else 1.0
+        self._tau2_has_spread = errors_in_theta(model.design, self._errors)
+        self._fixed_error = LEAST_ERROR if self._tau2_has_spread else 1.0
         pooled = square * fit.top.scale[0] * (self._fixed_error + fit.top.tau2[0])
-        self._prior = rule.prior if rule else Prior(np.inf, pooled)
+        self._prior = rule.prior if rule else Prior(np.inf, pooled * model.design.typical_weight)
         self.ngroups, self.own_share = self._errors.ngroups, rule.share if rule else 0.0
         self._prior_parameters += 1 + (rule is not None and self._options.prior_df is None)
+        self._prior_parameters += np.size(self._errors.slopes) * (self._errors.slopes is not None)
 
     @classmethod
     def _fit_to(cls, model: Any, options: Options) -> Any:
@@ -94,7 +96,7 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
     def _problem_in(self, data: GroupedData, coordinates: Coordinates, params: Floats) -> Problem:
         if not has_one_level(data.design):
             design = tangent_design(data.design, self._link, params)
-            return Problem.of(design, coordinates=coordinates)
+            return Problem.of(replace(design, random=terms_of(design)), coordinates=coordinates)
         start = None if self._link is None else params
         return MeansProblem.of_groups(data, data.groups(self._link, start), coordinates, start)
 
@@ -146,6 +148,17 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
 
     # The errors' variances.
 
+    @property
+    def _slopes_of_spread(self) -> Floats:
+        """They end the shapes, unless they were fitted with the variances' prior."""
+        return self._fit.top.shapes[0] if self._errors.slopes is None else self._errors.slopes
+
+    def _spread_limits(self, contrast: Floats, alpha: float) -> Floats:
+        if (covariance := self._errors.slopes_covariance) is None:
+            return super()._spread_limits(contrast, alpha)
+        half = critical_value(alpha, self.ngroups - 1) * np.sqrt(contrast @ covariance @ contrast)
+        return contrast @ self._slopes_of_spread + half * np.array([0, -1, 1])
+
     @cached_property
     def _spread(self) -> Spread:
         """As the fit found it. With one variance for all, as a fit that moderates them would."""
@@ -164,7 +177,7 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
     def _own_spread(self) -> Spread:
         if by_means(data := self.model._data):
             return data.regression(self._options, self._errors.guard, self.params).own_spread
-        return Residuals.of(self._problem).spread()
+        return Residuals.of(self._problem, self._slopes_of_spread).spread()
 
     @cached_property
     def _moderation(self) -> Moderation | None:
@@ -175,7 +188,11 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
         if new is None or self._errors.rule is None:
             return super()._solved(new)
         problem = self._problem_of(new)
-        solver = problem if isinstance(problem, MeansProblem) else Residuals.of(problem)
+        solver = (
+            problem
+            if isinstance(problem, MeansProblem)
+            else Residuals.of(problem, self._slopes_of_spread)
+        )
         trend = self._errors.guard.relative_variances(GroupedData(new).mean_exog)
         spread = solver.spread_about(self._fit.top.params[0]).about(trend)
         moderation = Moderation(self._errors.rule, spread)
@@ -201,19 +218,21 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
     def weights(self) -> Floats:
         """The weight of each row's error: the reciprocal of its group's working variance."""
         codes, moderation = self._design.labels["groups"].codes, self._moderation
+        own = self._design.typical_weight / self._relative(self._design.spread_logs)
         if moderation is None:
-            return np.full(len(codes), 1 / self.prior_scale)
-        return 1 / (self._fit.top.scale[0] * self._errors.variances(moderation))[codes]
+            return own / np.full(len(codes), self.prior_scale)
+        return own / (self._fit.top.scale[0] * self._errors.variances(moderation))[codes]
 
     @property
     def _error_variance(self) -> Floats:
-        in_theta = self._fit.coordinates.unit**2 * self._fit.top.tau2[0]
+        in_theta = self._fit.coordinates.unit**2 * self._fit.top.added(self._likelihood.system)
         return 1 / (self.weights * self._design.numbers.get("nobs", 1)) - in_theta
 
     def _new_errors(self, exog: Floats, data: Any) -> tuple[Floats | None, Floats | None]:
         """A row's error is Student's t, on the prior's df and those of its group, if known."""
+        relative = np.ones(len(exog)) * self._relative(self._new_logs(data))
         if (rule := self._errors.rule) is None:
-            return np.full(len(exog), self._fixed_error), None
+            return self._fixed_error * relative, None
         prior = rule.adjusted if self.cov_type == "corrected" else rule.prior
         trend = self._errors.guard.relative_variances(exog)
         variance = np.full(len(exog), prior.scale * t_inflation(prior.df)) * trend
@@ -222,14 +241,16 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
             own = self._spread.moderated(prior) * t_inflation(prior.df + self._spread.df)
             variance = np.where(known, own[codes], variance)
             ratio = np.where(known, np.asarray(self._whole.ratio)[codes], 1)
-        return variance / self._fit.coordinates.unit**2, ratio
+        square = self._fit.coordinates.unit**2 * self.model.design.typical_weight
+        return variance * relative / square, ratio
 
     # The groups.
 
     def _units(self, new: Design | None = None) -> MixedUnits:
         solved, design = self._solved(new), new or self._design
         scale = self._fit.coordinates.unit**2 * self._fit.top.scale[0]
-        errors = scale * (solved.solution.system.errors.variance + self._fit.top.tau2[0])
+        system = solved.solution.system
+        errors = scale * (system.errors.variance + self._fit.top.added(system))
         units = solved.group_means(solved.problem.design.random[0].groups, errors)
         if self._link is None:
             return units
@@ -304,6 +325,8 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
         """The smaller model is fitted again, with this one's residual variances."""
         if not self.model.design.random:
             self._check_same_groups(restricted)
+        if self._errors.rule and self._design.spread_names != restricted._design.spread_names:
+            raise ValueError("Test spread= by structure_parameters(), or fit with prior_df=np.inf.")
         data = GroupedData(replace(restricted._design, labels=self._design.labels))
         design = tangent_design(data.design, self._link, restricted.params)
         terms = [effects_of(term) for term in terms_of(design)]
@@ -335,7 +358,7 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
 
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
         errors, options = self._errors, self._options
-        if not self.model.design.random:
+        if not self.model.design.random and options.tau2 != 0:
             doubt = options.between == "auto" and self.cov_type == "corrected"
             summary.add_note(
                 "Each group has a random level"

@@ -12,14 +12,18 @@ import numpy as np
 from ebglm.arrays import Bools, Floats
 from ebglm.core.multilevel.clusters import unexplained
 from ebglm.core.multilevel.elimination import Elimination
-from ebglm.core.multilevel.errors import Errors
+from ebglm.core.multilevel.errors import Errors, relative_variances
 from ebglm.core.multilevel.terms import totals
+from ebglm.core.theta.parameters import Chart, Real, Theta
+from ebglm.core.theta.search import climb
 from ebglm.core.variances.guard import Guard, level_score
+from ebglm.core.variances.known_df import likelihood_of
 from ebglm.core.variances.prior import Spread
 from ebglm.core.variances.trend import find_trend
 from ebglm.inference.multilevel.problem import Problem
 from ebglm.inference.nested import count_shapes
 from ebglm.variance.checks import WithinFit, judge
+from ebglm.variance.regression import loglike
 
 FREE = 1e4  # a standard deviation, in errors, at which an effect is shrunk by next to nothing
 TIED = 1e-13  # of the variance about the regression
@@ -33,21 +37,33 @@ class Residuals:
     ----------
     left : what remains of [X y] (n x p + 1).
     df : each group's rows, less their leverage on the effects.
+    log_det : that of the rows' covariance, up to a constant.
     """
 
     problem: Problem
     left: Floats
     df: Floats
+    log_det: float
 
     @classmethod
-    def of(cls, problem: Problem) -> "Residuals":
-        rows = len(problem.columns)
-        system = problem.system(Errors(np.full(rows, problem.coordinates.unit**2)))
+    def of(cls, problem: Problem, slopes: Floats | None = None) -> "Residuals":
+        """The rows count by their weights, and by any ``slopes`` of their log variances."""
+        design, relative = problem.design, np.ones(len(problem.columns))
+        slopes = np.zeros(len(design.spread_names)) if slopes is None else slopes
+        relative *= np.ravel(relative_variances(design.spread_logs, slopes[None]))
+        system = problem.system(Errors(relative * problem.coordinates.unit**2))
         roots = [FREE * np.eye(term.size)[None] for term in problem.terms]
-        shapes = np.zeros((1, count_shapes(problem.design.random)))  # any will do for free ones
-        left, leverage = unexplained(Elimination(system, roots, np.zeros(1), shapes), leverage=True)
-        df = np.bincount(problem.design.labels["groups"].codes, 1 - leverage)
-        return cls(problem, left, df.astype(float))
+        shapes = np.zeros((1, count_shapes(design.random)))  # any will do for free ones
+        eliminated = Elimination(system, roots, np.zeros(1), shapes)
+        left, leverage = unexplained(eliminated, leverage=True)
+        df = np.bincount(design.labels["groups"].codes, 1 - leverage / relative)
+        left /= np.sqrt(relative)[:, None]
+        return cls(problem, left, df.astype(float), eliminated.log_det[0])
+
+    @property
+    def _square(self) -> float:
+        """What a working variance of 1 is in the response's units, for a row of weight 1."""
+        return self.problem.coordinates.unit**2 * self.problem.design.typical_weight
 
     def _totals(self, values: Floats) -> Floats:
         return totals(self.problem.design.labels["groups"].codes, len(self.df), values)
@@ -86,13 +102,13 @@ class Residuals:
 
     def spread(self) -> Spread:
         """In the response's units."""
-        squares = self.problem.coordinates.unit**2 * self.within.squares * ~self._tied
+        squares = self._square * self.within.squares * ~self._tied
         return Spread.of(squares, self.within.df, self._tied)
 
     def spread_about(self, params: Floats) -> Spread:
         """For new rows, the spread about a fit's working coefficients."""
         resid, df = self.left[:, -1:] - self.left[:, :-1] @ params[:, None], _usable(self.df)
-        squares = self.problem.coordinates.unit**2 * self._totals(resid**2)[:, 0] * (df > 0)
+        squares = self._square * self._totals(resid**2)[:, 0] * (df > 0)
         return Spread(squares, df, squares)
 
     def guard(self, own_spread: bool | str) -> Guard:
@@ -129,6 +145,30 @@ class Residuals:
             products = self._totals(centred * self.problem.columns[:, -1:])
             found += zip((products / (lengths + 1e-300)).T, (lengths > 1e-6).T, strict=True)
         return found
+
+
+def fit_spread(problem: Problem, prior_df: float | None) -> tuple[Floats, Floats]:
+    """The slopes of the log of the variances' prior scale, and their covariance.
+
+    They maximise the restricted likelihood of what the free effects leave, which is Student's in
+    each group. So a wild group cannot set them, and their errors allow for the groups' scatter.
+    """
+
+    def height(slopes: Floats) -> float:
+        found = Residuals.of(problem, slopes)
+        spread, fixed = found.spread(), np.log(np.sum(found.varying**2, axis=0)).sum()
+        prior = likelihood_of(spread, prior_df).maximise().prior
+        penalty = found.log_det - fixed + slopes @ slopes  # the last is a `Real`'s hyperprior
+        return loglike(prior, spread.filled, spread.df, 1.0) - penalty / 2
+
+    def heights(theta: Theta) -> Floats:
+        return np.array([height(slopes) for slopes in np.transpose(theta)])
+
+    count = len(problem.design.spread_names)
+    chart, _, information, _ = climb(
+        heights, Chart([Real()] * count, [np.zeros(())] * count), 1e-4, 0.01
+    )
+    return np.array(chart.centre), np.linalg.inv(information).astype(float)
 
 
 def _usable(df: Floats) -> Floats:

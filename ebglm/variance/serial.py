@@ -24,6 +24,10 @@ class SerialResults(EBMultilevelResults):
 
     _errors: ModeratedErrors
 
+    def _relative(self, logs: Floats | None) -> Any:
+        """Rows' variances over their groups', from their `RowSpread.logs`."""
+        return self._errors.relative(logs, self._fit.top.shapes)
+
     @cached_property
     def _slopes(self) -> list[tuple[int, int]]:
         """The term and the column of each random slope, unless the model is taken as it is."""
@@ -36,6 +40,7 @@ class SerialResults(EBMultilevelResults):
 
     def _runs_of(self, design: Design, resid: Floats) -> list[Runs]:
         slopes = ((design.random[i].groups, design.random[i].exog[:, j]) for i, j in self._slopes)
+        resid = resid / np.sqrt(self._relative(design.spread_logs))
         return [Runs.of(g.codes, len(g.levels), times, resid) for g, times in slopes]
 
     @cached_property

@@ -1,12 +1,15 @@
 """``ar1`` and ``car`` against dense algebra, in each place that the solver can give them."""
 
+import copy
+import pickle
 from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import signal, stats
+from statsmodels.tsa.arima.model import ARIMA
 
 import ebglm
 from tests.laws import dense
@@ -20,6 +23,7 @@ CASES = {  # the terms, the rows, and the keyword for their errors
     "common": ("ar1(t)", panel(), "se"),
     "correlated errors": ("ar1(t | g)", panel().query("g < 6"), "covariance"),
     "map": ("car(area)", areas(), "se"),
+    "map in the border": ("car(area) + (1 | state)", areas(repeats=2), "covariance"),
     "map of rows": ("car(area) + (1 | state)", areas(repeats=3), None),
 }
 every_case = pytest.mark.parametrize("case", CASES)
@@ -125,3 +129,100 @@ def test_effects_are_the_dense_ones(case):
         assert_allclose(
             res.shrunken(interval="blup")[["estimate", "std_err"]].T, expected, atol=1e-6
         )
+
+
+@pytest.mark.parametrize("case", ["negative", "map"])
+def test_draws_have_the_dense_correlations(case):
+    """With the field's variance and shape at their estimates, as the only node."""
+    res, theta, rows = fitted(case), parameters(case), CASES[case][1]
+    group = "area" if case == "map" else "g:t"
+    res = copy.copy(res._results)
+    res._nodes = res._fit.top
+    vars(res).pop("_whole", None)
+    draws = rows.join(res.posterior(group, deviations=True).draws(20_000), on=group.split(":"))
+    _, exog, total = written_out(case, theta)
+    solved, prior = np.linalg.solve(total, exog), between(theta, rows, rows)[group]
+    residual = np.linalg.inv(total) - solved @ np.linalg.solve(exog.T @ solved, solved.T)
+    expected = prior - prior @ residual @ prior
+    found = np.cov(draws.drop(columns=rows.columns))
+    assert_allclose(found, expected, atol=0.05 * expected.max())
+
+
+def test_the_unit_of_time_and_the_order_of_rows_do_not_matter():
+    rows = CASES["series"][1]
+    days = rows.eval("t = 365 * t + 7e5").astype({"g": str}).sort_values("x")
+    first, second = (
+        ebglm.EBVarianceWLS.from_formula("y ~ x + ar1(t | g)", each).fit() for each in (rows, days)
+    )
+    assert_allclose(first.summary_frame(), second.summary_frame(), rtol=1e-4)
+    rho = [res.structure_parameters().iloc[0, 2:].astype(float) for res in (first, second)]
+    assert_allclose(rho[0], rho[1] ** 365, rtol=1e-4)
+
+
+def test_series_are_raised_to_the_sandwich():
+    """Slopes that vary by series, which the formula leaves out."""
+    rows = CASES["series"][1]
+    rows = rows.assign(y=rows["y"] + 3 * rows["x"] * np.sin(rows["g"]))
+    model = ebglm.EBVarianceWLS.from_formula("y ~ x + ar1(t | g)", rows)
+    default, plugin, cluster = (
+        model.fit(cov_type=each).bse["x"] for each in ("corrected", "plugin", "cluster")
+    )
+    assert default > 1.5 * plugin
+    assert default == pytest.approx(cluster, rel=0.1)
+
+
+def test_a_series_with_no_noise_is_the_exact_autoregression():
+    rng, times = np.random.default_rng(1), pd.DataFrame({"t": range(300)})
+    smooth = np.convolve(signal.lfilter([1], [1, -0.7], rng.normal(size=301)), [1, 1], "valid")
+    res = ebglm.EBVarianceWLS.from_formula("y ~ ar1(t)", times.assign(y=smooth)).fit()
+    theirs = ARIMA(smooth, order=(1, 0, 0)).fit()
+    assert res.prior_scale < 1e-7
+    assert res.llf == pytest.approx(theirs.llf, abs=1e-4)
+    assert_allclose(res.predict({"t": [300, 301]}), theirs.forecast(2), rtol=1e-3)
+
+
+def test_neighbours_may_be_a_dict_or_pairs_given_twice():
+    twice = pd.concat([NEIGHBOURS, NEIGHBOURS.set_axis(["neighbour", "area"], axis=1)])
+    lists = twice.groupby("area")["neighbour"].agg(list).to_dict() | {27: []}
+    for given in twice, lists:
+        model = ebglm.EBNormalRegression.from_formula(
+            "y ~ x + car(area)", CASES["map"][1], se="se", neighbours=given
+        )
+        assert model.fit(cov_type="plugin").llf == pytest.approx(fitted("map").llf)
+    assert pickle.loads(pickle.dumps(model)).fit().llf == pytest.approx(fitted("map").llf)
+
+
+def test_morans_i_has_the_moments_of_independent_residuals():
+    rows, rng = CASES["map"][1], np.random.default_rng(0)
+    res = ebglm.EBNormalRegression.from_formula("y ~ x", rows, se="se").fit()
+    found = res.moran_test(NEIGHBOURS, "area")
+    touch = np.linalg.inv(leroux(0.5, *[{"area": range(28)}] * 2)) < -0.1
+    touch = touch[np.ix_(rows["area"], rows["area"])]
+    sd = np.sqrt(rows["se"] ** 2 + res.tau2).to_numpy()[:, None]
+    exog = res.model.exog / sd
+    values = np.c_[rows[["y"]] / sd, rng.normal(size=(len(rows), 40_000))]
+    resid = values - exog @ np.linalg.lstsq(exog, values, rcond=None)[0]
+    own, *null = len(rows) / touch.sum() * np.sum(resid * (touch @ resid), 0) / np.sum(resid**2, 0)
+    assert found["i"] == pytest.approx(own)
+    assert found["expected"] == pytest.approx(np.mean(null), abs=0.003)
+    assert (found["i"] - found["expected"]) / found["z"] == pytest.approx(np.std(null), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("terms", "keywords", "message"),
+    [
+        ("ar1(t + x | g)", {}, "must have the form"),
+        ("ar1(t | t)", {}, "must have the form"),
+        ("x:ar1(t)", {}, "by itself"),
+        ("ar1(school | g)", {}, "no group has two values of 'school'"),
+        ("ar1(text | g)", {}, "'text' must hold numbers"),
+        ("car(g)", {}, "go together"),
+        ("(1 | g)", {"neighbours": NEIGHBOURS}, "go together"),
+        ("car(g)", {"neighbours": np.eye(12)}, "a frame of two columns"),
+        ("car(g)", {"neighbours": NEIGHBOURS[:8]}, "lacks .*10.* of 'g'"),
+    ],
+)
+def test_refusals(terms, keywords, message):
+    rows = CASES["series"][1].assign(text=lambda rows: "week " + rows["t"].astype(str))
+    with pytest.raises(ValueError, match=message):
+        ebglm.EBVarianceWLS.from_formula(f"y ~ {terms}", rows, **keywords)

@@ -22,4 +22,10 @@ def on_a_map():
     return ebglm.EBNormalRegression.from_formula("y ~ x + car(lab)", rows(), **given).fit(tau2=0)
 
 
-RESULTS = {"series": series, "map": on_a_map}
+def with_spread():
+    return ebglm.EBVarianceWLS.from_formula(
+        "y ~ x + (1 | lab)", rows(), weights="v", spread="~ x"
+    ).fit()
+
+
+RESULTS = {"series": series, "map": on_a_map, "spread": with_spread}

@@ -35,10 +35,10 @@ def left_out(system: System, top: MixedPoints) -> tuple[Floats, Floats, Floats]:
     coefficients, and the variance that the coefficients add.
     """
     left, effects = unexplained(top.eliminate(system), leverage=True)
-    kept = np.maximum(1 - effects / (system.errors.variance + top.tau2[0]), 1e-12)
+    kept = np.maximum(1 - effects / (system.errors.variance + (own := top.added(system))), 1e-12)
     left /= kept[:, None]
     error = np.sum((left[:, :-1] @ top.root[0]) ** 2, axis=1)
-    return left[:, -1] - left[:, :-1] @ top.params[0], top.tau2[0] + effects / kept, error
+    return left[:, -1] - left[:, :-1] @ top.params[0], own + effects / kept, error
 
 
 def whitened(system: System, top: MixedPoints) -> Floats:
@@ -46,7 +46,7 @@ def whitened(system: System, top: MixedPoints) -> Floats:
     if system.means:
         return system.rows[1:].T / system.means.total(top.roots[0]).T
     errors, left = system.errors, unexplained(top.eliminate(system))[0]
-    left /= (errors.variance + top.tau2[0])[:, None]
+    left /= (errors.variance + top.added(system))[:, None]
     return left if errors.rotation is None else errors.rotation @ left
 
 

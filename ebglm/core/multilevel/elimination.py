@@ -139,7 +139,7 @@ class Elimination:
         self.information = dict[int, Floats]()
         self.field: Smoothing | None = None
         if system.field is None:
-            sums = system.products(tau2)
+            sums = system.products(tau2, shapes)
         else:
             self.field, sums = system.smoothed(roots, tau2, shapes)
             self.information[system.field] = self.field.information[:, None, None]

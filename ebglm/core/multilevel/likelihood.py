@@ -57,6 +57,10 @@ class MixedPoints:
         own = {name: getattr(self, name)[nodes] for name in names}
         return replace(self, roots=[root[nodes] for root in self.roots], **own)
 
+    def added(self, system: System) -> Floats:
+        """At the first point, each row's own variance (n, or 1)."""
+        return system.errors.added(self.tau2, self.shapes)[0]
+
     def eliminate(self, system: System, nodes: slice = slice(None)) -> Elimination:
         roots = [root[nodes] for root in self.roots]
         return Elimination(system, roots, self.tau2[nodes], self.shapes[nodes])
@@ -94,8 +98,9 @@ class Generalised:
 
 
 class MixedLikelihood:
-    """Theta has each term's covariance, then the rows' own variance, then the terms' shapes.
+    """Theta has each term's covariance, then the rows' own variance, then the shapes.
 
+    Those are the terms', and then the slopes of the log of the rows' variance, if it has any.
     The rows' variance is left out of it if ``tau2`` is given, and the first term's if its
     ``first`` root (1 x 1) is. With a ``surplus`` the errors' variances are known only up to a
     scale, which multiplies all the other variances too. It is estimated from the residual sum of
@@ -113,6 +118,8 @@ class MixedLikelihood:
         self._held = int(first is not None)
         sizes = [term.size for term in system.terms[self._held :]] + [1] * (tau2 is None)
         shapes = [real for term in system.terms if term.structure for real in term.structure.shapes]
+        if (logs := system.errors.logs) is not None:
+            shapes += [Real()] * (logs.shape[1] - 1)
         self.parameters: Sequence[Parameter] = [*map(Matrix, sizes), *shapes]
         self._matrices = len(sizes)
         self._latest: tuple[Theta, list[Generalised]] | None = None
@@ -171,10 +178,10 @@ class MixedLikelihood:
 
     def maximise(self, method: str) -> Peak:
         loglike, thorough = partial(self.loglike, method=method), self.work < THOROUGH_BELOW
-        if not any(term.field for term in self.system.terms):
+        if self.system.errors.logs is None and not any(term.field for term in self.system.terms):
             return highest_theta(loglike, self.parameters, thorough)
-        # A climb from the wrong correlation takes a field's variance to 0, and cannot leave it.
-        starts = self._equal_shares(np.array([-1.0, 0.7, 2.0]))
+        # A climb from the wrong shape takes its variance to 0, and then cannot leave it.
+        starts = self._equal_shares(np.array([-1.0, 0.2, 0.7, 2.0]))
         best = np.argmax(loglike(starts))
         found = [climb_from(loglike, self.parameters, [each[best] for each in starts])]
         found += [highest_theta(loglike, self.parameters)] if thorough else []

@@ -82,6 +82,11 @@ class Correlation:
         placed[:, 0, self.field.sites] = values.T
         return self.field.at(self.shape)[0].solve(placed)[0][:, 0, self.field.sites].T
 
+    def inverse(self) -> tuple[Floats, float]:
+        """Q as a dense matrix, and its log determinant, if every site is a group."""
+        (precision, log_det), sites = self.field.at(self.shape), self.field.sites
+        return precision.times(np.eye(len(sites))[sites, None])[:, 0, sites], log_det[0]
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
         return self @ np.eye(len(self.field.sites))
 

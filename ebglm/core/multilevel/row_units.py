@@ -49,7 +49,7 @@ class RowUnits(MixedUnits):
             rows = np.unique(mixing.indices)
             mixing = mixing[:, rows]
             mixing = mixing.toarray() if 10 * mixing.nnz > len(rows) * len(units) else mixing
-        tau2 = points.tau2[batch[0], None]
+        tau2 = known.added(points.tau2[batch[0]], points.shapes[batch[0]], rows)
         shrink = known.variance[rows] / (known.variance[rows] + tau2)
         mean, loadings = self._project(points, batch, rows, errors)
         pull = shrink if self.whole else shrink - 1

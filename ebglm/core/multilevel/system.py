@@ -122,11 +122,14 @@ class System:
         parts, log_det = [], 0.0
         for term in (terms[term] for term in self.border_terms):
             inverse = np.eye(term.count)
-            if term.correlation is not None:
+            if term.field and term.count == len(term.field.blocks):
+                inverse, own = term.correlation.inverse()
+                log_det += own
+            elif term.correlation is not None:
                 factor = linalg.cho_factor(np.asarray(term.correlation))
                 inverse = linalg.cho_solve(factor, inverse)
                 log_det -= 2 * term.size * np.log(factor[0].diagonal()).sum()
-            parts.append(np.kron(inverse, np.eye(term.size)))
+            parts.append(np.kron(inverse, np.eye(term.size)) if term.size > 1 else inverse)
         return linalg.block_diag(*parts), log_det
 
     @property
@@ -138,21 +141,23 @@ class System:
             side += (self.width + len(self.rows)) * self.nobs + field.work
         return self.depth * len(self.rows) * finest + side + (self.width + len(self.rows)) ** 2
 
-    def products(self, tau2: Floats) -> CrossProducts:
+    def products(self, tau2: Floats, shapes: Floats) -> CrossProducts:
         """The products at each tau2 (T), or just once if all are the same."""
+        if self.errors.logs is not None:
+            return self._weigh(self.errors.added(tau2, shapes))
         if (tau2 == tau2[0]).all():
             if self._latest is None or self._latest[0] != tau2[0]:
-                self._latest = tau2[0], self._weigh(tau2[:1])
+                self._latest = tau2[0], self._weigh(tau2[:1, None])
             return self._latest[1]
         distinct, places = np.unique(tau2, return_inverse=True)
-        return self._weigh(distinct).take(places)
+        return self._weigh(distinct[:, None]).take(places)
 
     def smoothed(
         self, roots: list[Floats], tau2: Floats, shapes: Floats
     ) -> tuple[Smoothing, CrossProducts]:
         """The field's fit to the rows and the border, and their products once it is eliminated."""
         assert self.field is not None
-        variance, ours = self.errors.variance + tau2[:, None], len(self.rows)
+        variance, ours = self.errors.variance + self.errors.added(tau2, shapes), len(self.rows)
         columns = np.vstack([self.rows, self.border.T.toarray()]) if self.width else self.rows
         own = roots[self.field][:, 0, 0], self.by_term(shapes)[self.field][:, 0]
         field = Smoothing(self.terms[self.field], columns, 1 / variance, *own)
@@ -168,9 +173,9 @@ class System:
         chain = self._of_chain(solved[: self.depth])
         return field, CrossProducts(log_det, plain, *chain, border)
 
-    def _weigh(self, tau2: Floats) -> CrossProducts:
-        weights = 1 / (self.errors.variance + tau2[:, None])
-        own, columns, nodes = self.rows[: self.depth], self.rows[self.depth :], len(tau2)
+    def _weigh(self, added: Floats) -> CrossProducts:
+        weights = 1 / (self.errors.variance + added)
+        own, columns, nodes = self.rows[: self.depth], self.rows[self.depth :], len(added)
         if nodes > len(columns):
             plain = weights @ (columns[:, None] * columns).reshape(-1, self.nobs).T
         else:

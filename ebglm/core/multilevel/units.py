@@ -11,6 +11,7 @@ from scipy import special
 from ebglm.arrays import Floats, Ints, blocks
 from ebglm.core.mixture import Mixture
 from ebglm.core.multilevel.elimination import Combinations, Elimination, Loading
+from ebglm.core.multilevel.errors import relative_variances
 from ebglm.core.multilevel.likelihood import BATCH, MixedPoints
 from ebglm.core.multilevel.system import System
 from ebglm.core.posterior import Draws, Marginals, UnitPosterior
@@ -57,19 +58,27 @@ class Fresh:
     """A part of each unit that no data inform: new groups' effects, and a new row's own term.
 
     ``terms`` has, by term, the multipliers (n x q). ``error`` (n) is a variance, to which tau2 is
-    added if the unit is a ``row``.
+    added if the unit is a ``row``: by the `relative_variances` of any ``logs``.
     """
 
     terms: dict[int, Floats] = field(default_factory=dict)
     error: Floats | None = None
     row: bool = False
+    logs: Floats | None = None
 
-    def variance(self, roots: list[Floats], tau2: Floats, units: Ints | slice) -> Floats:
+    def variance(
+        self, roots: list[Floats], tau2: Floats, units: Ints | slice, shapes: Any = None
+    ) -> Floats:
         """At each node (T x n, or T x 1)."""
-        total = self.row * tau2[:, None] + (0 if self.error is None else self.error[units])
+        own = self.row * tau2[:, None] * relative_variances(self.logs, shapes, units)
+        total = own + (0 if self.error is None else self.error[units])
         for term, rows in self.terms.items():
             total = total + np.sum((rows[units] @ roots[term]) ** 2, axis=2)
         return total
+
+    def at(self, top: MixedPoints) -> Any:
+        """Each unit's variance at one point."""
+        return self.variance(top.roots, top.tau2, slice(None), top.shapes)[0]
 
 
 class NodeNormals(NamedTuple):
@@ -122,7 +131,7 @@ class MixedUnits(UnitPosterior):
     def tau2(self) -> Floats:
         """Each unit's variance before any data."""
         top = self.solution.top
-        return self.unit**2 * top.scale * self.prior.variance(top.roots, top.tau2, slice(None))[0]
+        return self.unit**2 * top.scale * self.prior.at(top)
 
     def _project(
         self, points: MixedPoints, batch: Batch, units: Ints, errors: bool
@@ -139,7 +148,8 @@ class MixedUnits(UnitPosterior):
         """In working units, and without the scale."""
         roots, tau2 = [root[batch[0]] for root in points.roots], points.tau2[batch[0]]
         mean, loadings = self._project(points, batch, units, errors)
-        return NodeNormals(mean, loadings, self.fresh.variance(roots, tau2, units) + 0 * mean)
+        own = self.fresh.variance(roots, tau2, units, points.shapes[batch[0]])
+        return NodeNormals(mean, loadings, own + 0 * mean)
 
     def _normals(self, interval: str, units: Ints) -> Iterator[tuple[slice, NodeNormals]]:
         """Batches of nodes, with the units' distributions there."""
@@ -287,7 +297,7 @@ def fresh_limits(nodes: MixedPoints, exog: Floats, fresh: Fresh, alpha: float) -
     limits, mixture = np.empty((2, len(exog))), _mixture(nodes, "new units")
     scale = _scale(nodes, "new units")[:, None]
     for part, (means,), (error,) in mixture.regression(exog):
-        variances = scale * (error + fresh.variance(nodes.roots, nodes.tau2, part))
+        variances = scale * (error + fresh.variance(nodes.roots, nodes.tau2, part, nodes.shapes))
         limits[:, part] = _summarise(mixture, means, variances, alpha)[2:]
     return limits
 

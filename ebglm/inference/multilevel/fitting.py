@@ -28,8 +28,8 @@ def check_offered(keyword: str, value: Any, choices: tuple[Any, ...]) -> None:
     """Refuse a choice that only a model with one level has."""
     if value not in choices:
         raise ValueError(
-            f"{keyword}={value!r} is not for a model with random terms or correlated errors. Use "
-            f"{' or '.join(map(repr, choices))}."
+            f"{keyword}={value!r} is not for a model with random terms, correlated errors, "
+            f"weights= or spread=. Use {' or '.join(map(repr, choices))}."
         )
 
 

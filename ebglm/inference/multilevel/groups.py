@@ -14,6 +14,7 @@ from ebglm.core.multilevel.likelihood import MixedLikelihood, MixedPoints
 from ebglm.core.multilevel.units import MixedUnits, Solution
 from ebglm.core.theta.summaries import Profile, posterior_limits, quantiles
 from ebglm.design import Design, Labels
+from ebglm.exceptions import check_alpha
 from ebglm.inference.latent import ROWS, LatentResults
 from ebglm.inference.multilevel.fitting import MixedFit
 from ebglm.inference.multilevel.problem import Problem
@@ -189,18 +190,35 @@ class GroupResults(LatentResults):
         return posterior_limits(estimate, values.ravel(), weights, noise, len(row), alpha, scatter)
 
     def structure_parameters(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A row for each parameter of a correlation between groups, with its posterior's limits."""
+        """The parameters of ``ar1``, ``car`` and ``spread=``, with their posterior's limits.
+
+        ``rho`` is the correlation across one unit of time. The group "spread" has the slopes of the
+        log variance.
+        """
+        check_alpha(alpha)
         shapes = [
             (term.name, name, shape)
             for term in self._terms
             if term.correlation
             for name, shape in term.correlation.shapes.items()
         ]
-        rows, weights = [], self._nodes.weights["new units"]
+        rows = []
         for j, (group, name, shape) in enumerate(shapes):
-            limits = quantiles(self._nodes.shapes[:, j], weights, alpha)
-            rows.append((group, name, *shape.shown(np.append(self._fit.top.shapes[0, j], limits))))
+            found = self._shape_limits(np.eye(self._fit.top.shapes.shape[1])[j], alpha)
+            rows.append((group, name, *shape.shown(found)))
+        if spread := self.model.design.spread:
+            pairs = zip(spread.names, spread.basis[1:], strict=True)
+            rows += [("spread", name, *self._spread_limits(row, alpha)) for name, row in pairs]
         return pd.DataFrame(rows, columns=["group", "term", "estimate", "lower", "upper"])
+
+    def _shape_limits(self, contrast: Floats, alpha: float) -> Floats:
+        """The estimate of a contrast of the last shapes, and limits that hold it."""
+        last, nodes = slice(-len(contrast), None), self._nodes
+        top = self._fit.top.shapes[0, last] @ contrast
+        limits = quantiles(nodes.shapes[:, last] @ contrast, nodes.weights["new units"], alpha)
+        return np.array([top, min(limits[0], top), max(limits[1], top)])
+
+    _spread_limits = _shape_limits  # unless a model fits those slopes outside theta
 
     def _with_all_kept(self, fit: MixedFit) -> MixedFit:
         """The record with all that the rows would be needed for."""

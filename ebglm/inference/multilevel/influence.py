@@ -20,16 +20,16 @@ def _first_variance(coordinates: Coordinates, top: MixedPoints) -> float:
     return float(own * top.scale[0] * coordinates.unit**2)
 
 
-def _as_units(solved: Solved, groups: Labels) -> WorkingModel:
+def as_units(solved: Solved, groups: Labels) -> WorkingModel:
     """Each group as one unit: the mean of its rows, weighted by their errors' precisions."""
     design, coordinates = solved.problem.design, solved.problem.coordinates
     top, errors = solved.solution.top, solved.solution.system.errors
-    weights = 1 / (errors.diagonal + top.tau2[0])
+    weights = 1 / (errors.diagonal + (own := top.added(solved.solution.system)))
     weights /= np.bincount(groups.codes, weights)[groups.codes]
     params, square = coordinates.params(top.params[0]), coordinates.unit**2 * top.scale[0]
     rows = np.column_stack([design.exog, design.endog - design.exog @ params])
     means = totals(groups.codes, len(groups.levels), rows * weights[:, None])
-    total = square * errors.variance_of_sums(groups.codes, weights, top.tau2[0])
+    total = square * errors.variance_of_sums(groups.codes, weights, own)
     total += solved.variance_of_sums(groups, weights, range(len(top.roots)))
     root = np.sqrt(square) * coordinates.basis @ top.root[0]
     tau2 = _first_variance(coordinates, top)
@@ -37,11 +37,9 @@ def _as_units(solved: Solved, groups: Labels) -> WorkingModel:
 
 
 def group_influence(
-    solved: Solved, design: Design, groups: Labels, refit: Callable[[Design], Fitting]
+    whole: WorkingModel, design: Design, groups: Labels, refit: Callable[[Design], Fitting]
 ) -> Influence:
     """``groups`` are those of the ``design``'s rows, whose means may be all the solver has."""
-    own = solved.problem.design.random
-    whole = _as_units(solved, own[0].subjects if own else groups)
 
     def without(group: int) -> tuple[float, Floats, Floats]:
         rest = design.take(np.flatnonzero(groups.codes != group))

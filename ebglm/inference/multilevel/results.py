@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats, Ints
+from ebglm.core.deletions import WorkingModel
 from ebglm.core.multilevel.units import Fresh, MixedUnits, fresh_limits
 from ebglm.design import Design, RandomTerm
 from ebglm.exceptions import ConvergenceWarning, warn
@@ -16,7 +17,7 @@ from ebglm.inference.influence import Influence
 from ebglm.inference.latent import ROWS
 from ebglm.inference.multilevel.fitting import Fitting, MixedFit
 from ebglm.inference.multilevel.groups import GroupResults
-from ebglm.inference.multilevel.influence import group_influence
+from ebglm.inference.multilevel.influence import as_units, group_influence
 from ebglm.inference.multilevel.targets import is_informed
 from ebglm.inference.nested import count_parameters
 from ebglm.inference.prediction import Prediction
@@ -30,6 +31,8 @@ class EBMultilevelResults(GroupResults):
     ``fittedvalues``, ``resid`` and predictions hold the effects of every group that the fit knows.
     The coefficients and their tests are those of the regression.
     """
+
+    _tau2_has_spread = True  # or else weights= and spread= are part of the errors' variances
 
     def __init__(self, model: Any, fit: MixedFit) -> None:
         super().__init__(model, fit)
@@ -52,14 +55,24 @@ class EBMultilevelResults(GroupResults):
     @cached_property
     def row_weights(self) -> Floats:
         """One over each row's variance about the regression."""
-        top, effects = self._fit.top, self._fresh(self._terms)
-        between = effects.variance(top.roots, top.tau2, slice(None))[0]
+        top = self._fit.top
+        between = self._fresh(self._terms, None, self._design.spread_logs).at(top)
         return 1 / (self._error_variance + self._fit.coordinates.unit**2 * top.scale * between)
 
-    def _fresh(self, random: tuple[RandomTerm, ...], error: Floats | None = None) -> Fresh:
+    def _fresh(
+        self, random: tuple[RandomTerm, ...], error: Floats | None, logs: Floats | None
+    ) -> Fresh:
         """Rows' effects, were all their groups new."""
         bases = zip(random, self._fit.coordinates.bases, strict=True)
-        return Fresh({i: term.exog @ basis for i, (term, basis) in enumerate(bases)}, error, True)
+        terms = {i: term.exog @ basis for i, (term, basis) in enumerate(bases)}
+        return Fresh(terms, error, True, logs if self._tau2_has_spread else None)
+
+    def _new_logs(self, data: Any) -> Floats | None:
+        """The `RowSpread.logs` of rows to be predicted. A bare design's rows are typical ones."""
+        if data is None:
+            return self._design.spread_logs
+        design = self.model.design
+        return design.new_spread_logs(data) if design.coding and data is not False else None
 
     def _linearised(self, exog: Floats) -> tuple[Floats, Floats | float]:
         """Rows of the design as the linear model has them, and what its mean then lacks."""
@@ -129,8 +142,9 @@ class EBMultilevelResults(GroupResults):
         if callable(transform):
             raise ValueError("Pass a function to summary_frame(transform=...), not here.")
         matrix, index, random = self._rows_of(exog, transform)
-        error, ratio = self._new_errors(matrix, exog if transform or exog is None else False)
-        plain, fresh = self._prediction(matrix, index), self._fresh(random, error)
+        data = exog if transform or exog is None else False
+        (error, ratio), logs = self._new_errors(matrix, data), self._new_logs(data)
+        plain, fresh = self._prediction(matrix, index), self._fresh(random, error, logs)
         plain = replace(
             plain, _new_limits=lambda alpha: self._fresh_limits(matrix, fresh, plain, alpha)
         )
@@ -140,8 +154,8 @@ class EBMultilevelResults(GroupResults):
         interval = "corrected" if self.cov_type == "corrected" else "blup"
         values = self._known_means(matrix, random, rows, ratio)
         means = replace(values, fresh=Fresh())
-        own = None if error is None else error[rows]
-        values = replace(values, fresh=replace(values.fresh, error=own, row=True))
+        own, logs = (None if each is None else each[rows] for each in (error, fresh.logs))
+        values = replace(values, fresh=Fresh(values.fresh.terms, own, True, logs))
 
         def merged(everywhere: Any, known: Floats | float) -> Floats:
             found = np.array(everywhere, dtype=float)
@@ -167,15 +181,19 @@ class EBMultilevelResults(GroupResults):
         """The limits for a new value, all of whose groups are new."""
         fit, coordinates = self._fit, self._fit.coordinates
         if self.cov_type != "corrected":
-            variance = fresh.variance(fit.top.roots, fit.top.tau2, slice(None))[0]
-            return plain.limits_with(variance * fit.top.scale * coordinates.unit**2, alpha)
+            return plain.limits_with(fresh.at(fit.top) * fit.top.scale * coordinates.unit**2, alpha)
         linear, shift = self._linearised(exog)
         working = fresh_limits(self._nodes, linear @ coordinates.basis, fresh, alpha)
         return tuple(shift + linear @ coordinates.origin + coordinates.unit * working)
 
+    @cached_property
+    def _working(self) -> WorkingModel:
+        own = self._whole.problem.design.random
+        return as_units(self._whole, own[0].subjects if own else self._grouping(ROWS, self._design))
+
     def get_influence(self) -> Influence:
         groups = self._terms[0].subjects if self._terms else self._grouping(ROWS, self._design)
-        return group_influence(self._whole, self._design, groups, self._fitting_of)
+        return group_influence(self._working, self._design, groups, self._fitting_of)
 
     def _variance_facts(self) -> dict[str, Any]:
         facts = {}
@@ -187,10 +205,8 @@ class EBMultilevelResults(GroupResults):
 
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
         self._add_variance_tables(summary, alpha)
-        if self._fit.top.shapes.size:
-            summary.add_frame(
-                "Structure", self.structure_parameters(alpha).set_index(["group", "term"])
-            )
+        if len(table := self.structure_parameters(alpha)):
+            summary.add_frame("Structure", table.set_index(["group", "term"]))
         if names := self._on_boundary():
             summary.add_note(
                 f"A variance is 0, or a correlation is perfect, for {', '.join(names)}. That is a "

@@ -43,12 +43,13 @@ class Solved:
     def rows(self, variance: Floats) -> RowUnits:
         """The rows' true effects, given their sampling variances."""
         design, coordinates = self.problem.design, self.problem.coordinates
+        terms = {i: term.exog for i, term in enumerate(self.problem.terms)}
         return RowUnits(
             self.solution,
             Combinations.of_rows(self.solution.system),
             design.exog @ coordinates.origin,
             coordinates.unit,
-            Fresh({i: term.exog for i, term in enumerate(self.problem.terms)}, row=True),
+            Fresh(terms, row=True, logs=self.solution.system.errors.logs),
             observed=design.endog,
             variance=variance,
         )
