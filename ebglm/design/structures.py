@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Bools, Floats, Ints
-from ebglm.core.multilevel.markov import Map, Series, positive, signed
+from ebglm.core.multilevel.markov import Map, Timeline, positive, signed
 from ebglm.core.theta.parameters import Real
 from ebglm.design.columns import check_finite, name_rows, to_numbers
 from ebglm.design.frames import as_frame
@@ -68,9 +68,9 @@ class Autoregression:
     def shapes(self) -> Mapping[str, Real]:
         return {"rho": Real(shown=self._rho)}
 
-    def field(self, cells: pd.Index) -> Series:
+    def field(self, cells: pd.Index) -> Timeline:
         steps = (_times_of(cells) - self.origin) / self.step
-        return Series(series_of(cells).codes, steps, self._across_step)
+        return Timeline(series_of(cells).codes, steps, self._across_step)
 
     def informs(self, fitted: pd.Index, new: pd.Index) -> Bools:
         """Whether the fitted cells say anything of each new one."""

@@ -125,7 +125,7 @@ class _Tridiagonal(Precision):
         return lapack.dpttrs(pivots, multipliers, loaded.T)[0].T
 
 
-class Series(Field):
+class Timeline(Field):
     """Independent stationary series, each with the correlation rho^|gap| between its times.
 
     ``rho`` is a function of the shape. If it is negative, the sign turns at each whole time.
