@@ -531,3 +531,24 @@ def test_a_method_of_another_regression_is_refused_with_a_remedy_that_it_has(kin
         assert all(hasattr(plots if is_plot else res, remedy) for is_plot, remedy in remedies)
     with pytest.raises(AttributeError, match="no attribute 'shrunk'"):
         res.shrunk()
+
+
+@every_regression
+def test_statsmodels_names_and_simulation(kind):
+    res = fitted(kind)
+    assert res.fe_params.equals(res.params)
+    assert np.sign(res.get_margeff().margeff[0]) == np.sign(res.params["x"])
+    first = res.deviations()["estimate"]
+    assert res.random_effects[first.index[0]].iloc[0] == first.iloc[0]
+    if kind == "odds":
+        with pytest.raises(ValueError, match="Fit its arms by EBGLM"):
+            res.simulate()
+        return
+    draws = res.simulate(3, seed=1)
+    assert draws.index.equals(res.resid.index)
+    assert draws.equals(res.simulate(3, seed=1))
+    assert (draws.nunique() > 1).all()
+    assert 0 < res.r2()["marginal"] <= res.r2()["conditional"] < 1
+    assert 0 <= res.icc().sum() < 1
+    assert (np.sign(res.resid_pearson) == np.sign(res.resid)).all()
+    assert res.deviance > 0

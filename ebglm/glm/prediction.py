@@ -98,6 +98,16 @@ class RatePredictions(LatentResults):
         units = self._fitted_units(exog, terms) if which == "own" else np.full(len(exog), -1)
         return Wanted(exog, to_numbers(offset, "offset", labels.index), terms, units, index)
 
+    def _exposed(self, rows: Wanted, exposure: Any) -> Wanted:
+        if exposure is None:
+            return rows
+        labels = pd.RangeIndex(len(rows.exog)) if rows.index is None else rows.index
+        values = column(pd.DataFrame(index=labels), exposure, "exposure")
+        sizes = to_numbers(values, "exposure", labels)
+        if self._family.link != "log" or (sizes <= 0).any():
+            raise ValueError("exposure= must be positive, and is for a model with a log link.")
+        return replace(rows, offset=rows.offset + np.log(sizes))
+
     def _columns_of(self, term: RandomTerm, exog: Floats) -> Floats:
         """A random term's columns, from those of a design matrix."""
         known = dict(zip(self.model.exog_names, exog.T, strict=True))
@@ -117,7 +127,13 @@ class RatePredictions(LatentResults):
         return self._family.average(eta, variance)
 
     def predict(
-        self, exog: Any = None, transform: bool = True, *, which: str = "own", offset: Any = None
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        *,
+        which: str = "own",
+        offset: Any = None,
+        exposure: Any = None,
     ) -> Any:
         """The probability, or the rate per unit of exposure, at new rows or at the fitted ones.
 
@@ -132,8 +148,10 @@ class RatePredictions(LatentResults):
         offset : float or array_like, optional
             Added to the linear predictor. By default it is the fit's own: at the fitted rows, or
             from its column in a frame. For a design matrix the default is 0, as in statsmodels.
+        exposure : float or array_like, optional
+            Under a log link, gives the expected events in this exposure, and not a rate.
         """
-        rows = self._wanted(exog, transform, which, offset)
+        rows = self._exposed(self._wanted(exog, transform, which, offset), exposure)
         values = self._point(rows, which)
         name = which if which != "own" or (rows.units >= 0).any() else "average"
         return values if rows.index is None else pd.Series(values, rows.index, name=name)
@@ -151,13 +169,19 @@ class RatePredictions(LatentResults):
         return (numbers["events"] - size * self.fittedvalues) / np.where(size > 0, size, 1)
 
     def get_prediction(
-        self, exog: Any = None, transform: bool = True, *, which: str = "own", offset: Any = None
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        *,
+        which: str = "own",
+        offset: Any = None,
+        exposure: Any = None,
     ) -> Prediction:
         """`predict` with intervals: for that value, and as ``obs`` for a new unit's true rate.
 
         For a row whose groups were all fitted, the two are the same.
         """
-        rows = self._wanted(exog, transform, which, offset)
+        rows = self._exposed(self._wanted(exog, transform, which, offset), exposure)
         linear, family = self._prediction(rows.exog, rows.index), self._family
         linear = replace(linear, predicted_mean=linear.predicted_mean + rows.offset)
         interval = "plugin" if self.cov_type == "plugin" else "corrected"

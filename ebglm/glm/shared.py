@@ -13,14 +13,14 @@ from ebglm.core.posterior import LIMITS
 from ebglm.design import Design
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.glm.data import CountData
-from ebglm.glm.prediction import RatePredictions
+from ebglm.glm.familiar import FamiliarRates
 from ebglm.inference import Summary
 from ebglm.inference.areas import AreaResults
 from ebglm.inference.nested import OTHER_ROWS
 from ebglm.inference.review import ReviewResults
 
 
-class RateResults(RatePredictions, ReviewResults, AreaResults):
+class RateResults(FamiliarRates, ReviewResults, AreaResults):
     """A solver supplies what comes between `_data_of` and `_units`, and see `RatePredictions`."""
 
     _title = "Empirical Bayes Generalized Linear Model Results"

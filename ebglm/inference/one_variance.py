@@ -15,13 +15,14 @@ from ebglm.design import Design
 from ebglm.exceptions import check_choice
 from ebglm.inference.areas import AreaResults
 from ebglm.inference.covariance import critical_value
+from ebglm.inference.familiar import FamiliarResults
 from ebglm.inference.influence import Influence, influence
 from ebglm.inference.review import ReviewResults
 from ebglm.inference.summary import Summary
 from ebglm.inference.transforms import Transform
 
 
-class OneVarianceResults(ReviewResults, AreaResults):
+class OneVarianceResults(FamiliarResults, ReviewResults, AreaResults):
     """A regression whose units have normal deviations from it, of variance ``tau2``."""
 
     @cached_property

@@ -64,7 +64,7 @@ class EBResults(FitResults, HypothesisResults):
 
     def __init__(self, model: EBModel, fit: Fit) -> None:
         super().__init__(model, fit)
-        self.k_constant, self.scale = model.k_constant, 1.0
+        self.k_constant = model.k_constant
         self.params, self.nobs = fit.params, fit.nobs
         self.cov_type = fit.cov_type
         self.df_model, self.df_resid = len(fit.params) - self.k_constant, fit.nobs - len(fit.params)
@@ -83,9 +83,14 @@ class EBResults(FitResults, HypothesisResults):
     def _sample_size(self) -> int:
         return max(self.df_resid, 1) if self.method == "reml" else self.nobs
 
+    @property
+    def scale(self) -> float:
+        """The rows' residual variance, or 1 if their variances are given."""
+        return 1.0
+
     @cached_property
     def normalized_cov_params(self) -> Floats:
-        return self._fit.covariance.root @ self._fit.covariance.root.T
+        return self._fit.covariance.root @ self._fit.covariance.root.T / self.scale
 
     @cached_property
     def bse(self) -> Floats:

@@ -20,7 +20,12 @@ class EBResultsWrapper(Saveable, LikelihoodResultsWrapper):
     ``_model`` is the model's class. If the model's module imports the results', it sets that.
     """
 
-    _wrap_attrs: ClassVar = {**LikelihoodResultsWrapper._wrap_attrs, "df": "columns"}
+    _wrap_attrs: ClassVar = {
+        **LikelihoodResultsWrapper._wrap_attrs,
+        "df": "columns",
+        "fe_params": "columns",
+        "resid_pearson": "rows",
+    }
     _wraps: ClassVar[type[EBResults]]
     _model: ClassVar[type[EBModel]]
 

@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from ebglm.arrays import Floats
+from ebglm.core.multilevel.errors import Errors
 from ebglm.design import Design
 from ebglm.inference.areas import AreaResults
+from ebglm.inference.familiar import FamiliarResults
 from ebglm.inference.methods import on_estimated_variances
 from ebglm.inference.review import ReviewResults
 from ebglm.normal.replicated import Replicated, VarianceChoice
@@ -14,7 +16,7 @@ from ebglm.normal.sampling import MAKEUP, check_same_errors, known_variance
 from ebglm.normal.shape import PriorShapeResults
 
 
-class KnownErrorsResults(PriorShapeResults, ReviewResults, AreaResults):
+class KnownErrorsResults(PriorShapeResults, FamiliarResults, ReviewResults, AreaResults):
     """The units are the rows."""
 
     _variance_choice: VarianceChoice | None
@@ -58,3 +60,7 @@ class KnownErrorsResults(PriorShapeResults, ReviewResults, AreaResults):
             options["own_spread"] = self._variance_choice.own_spread
         model = self.model._from_design(design)
         return model.fit(self.method, self.cov_type, tau2=self._known_tau2, **options)
+
+    def _row_errors(self) -> Errors:
+        given = self._design.covariance
+        return Errors(self.model.variance) if given is None else Errors.of(given.to_sparse())

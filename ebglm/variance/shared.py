@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats, Ints
+from ebglm.core.multilevel.errors import Errors
 from ebglm.core.variances.replicates import Replicates
 from ebglm.design import Design
 from ebglm.inference import Prediction, Summary
 from ebglm.inference.areas import AreaResults
+from ebglm.inference.familiar import FamiliarResults
 from ebglm.inference.methods import ESTIMATORS, on_estimated_variances
 from ebglm.inference.review import ReviewResults
 from ebglm.variance.diagnostics import Significance
@@ -20,7 +22,7 @@ from ebglm.variance.moderation import PriorResults
 from ebglm.variance.own_means import OwnMeanResults
 
 
-class VarianceResults(PriorResults, OwnMeanResults, ReviewResults, AreaResults):
+class VarianceResults(PriorResults, OwnMeanResults, FamiliarResults, ReviewResults, AreaResults):
     """A fitted `EBVarianceWLS`. Its units are the groups' true means.
 
     Attributes
@@ -36,10 +38,22 @@ class VarianceResults(PriorResults, OwnMeanResults, ReviewResults, AreaResults):
     """
 
     predicts = "row"
+    weights: Any
 
     def __init__(self, model: Any, fit: Any, options: Options) -> None:
         self._options, self._link, self.estimator = options, options.link, options.estimator
         super().__init__(model, fit)
+
+    @property
+    def scale(self) -> float:
+        """A typical residual variance: ``prior_scale``."""
+        return self.prior_scale
+
+    def _row_errors(self) -> Errors:
+        return Errors(1 / (self.weights * self._design.numbers.get("nobs", 1)))
+
+    def _average(self, linear: Floats) -> Floats:
+        return linear if self._link is None else self._link.inverse(linear)
 
     @property
     def _sample_size(self) -> int:
@@ -94,8 +108,7 @@ class VarianceResults(PriorResults, OwnMeanResults, ReviewResults, AreaResults):
             raise ValueError("The two fits must have the same groups. Name them with groups=.")
 
     def _mean(self, exog: Floats) -> Floats:
-        linear = exog @ self.params
-        return linear if self._link is None else self._link.inverse(linear)
+        return self._average(exog @ self.params)
 
     def _mean_error(self, exog: Floats) -> Floats:
         slope = 1 if self._link is None else np.abs(self._link.inverse_deriv(exog @ self.params))
