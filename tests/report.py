@@ -1,6 +1,7 @@
-"""Write measured tables into the docs."""
+"""Write measured tables into the pages beside the studies and benchmarks."""
 
 import re
+from pathlib import Path
 
 from tests.support import ROOT
 
@@ -22,8 +23,8 @@ def folded(table):
 
 
 def publish(page, name, text):
-    """Replace what stands between ``<!-- name -->`` and ``<!-- /name -->`` in a docs page."""
-    path = ROOT / "docs" / page
+    """Replace what stands between ``<!-- name -->`` and ``<!-- /name -->`` in a page of tables."""
+    (path,) = ROOT.glob(f"tests/*/{Path(page).name}")
     pattern = re.compile(f"(<!-- {name} -->).*?(<!-- /{name} -->)", re.DOTALL)
     content, found = pattern.subn(lambda m: f"{m[1]}\n\n{text}\n\n{m[2]}", path.read_text())
     if found != 1:

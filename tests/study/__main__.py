@@ -1,4 +1,4 @@
-"""The coverage study: ``python -m tests.study [part ...]`` rebuilds the tables in docs/coverage.
+"""The coverage study: ``python -m tests.study [part ...]`` rebuilds the tables in this folder.
 
 Each part is a module of this package whose ``run(effort)`` is seeded and returns a dict from
 ``(page, block name)`` to a frame of formatted cells.
@@ -30,7 +30,7 @@ PARTS = (
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
 parser.add_argument(
-    "--effort", type=float, default=1.0, help="scales the replications; only 1 writes to the docs"
+    "--effort", type=float, default=1.0, help="scales the replications; only 1 writes the pages"
 )
 options = parser.parse_args()
 for part in options.parts:

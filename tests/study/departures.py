@@ -8,7 +8,7 @@ from scipy import stats
 
 import ebglm
 
-PAGE = "coverage/variance.md"
+PAGE = "variance.md"
 LIMIT = {"k": 30, "n": 4, "prior_df": np.inf}
 SLOPES = {"within": True, "levels": 1}
 CASES = {

@@ -12,7 +12,7 @@ from statsmodels.genmod import families
 import ebglm
 from tests.study import first_stages, reviews
 
-PAGE = "coverage/effects.md"
+PAGE = "effects.md"
 LABELS = {
     "linear": "linear slopes",
     "counts": "slopes of counts",

@@ -10,7 +10,7 @@ import pandas as pd
 
 import ebglm
 
-PAGE = "coverage/features.md"
+PAGE = "features.md"
 FEATURES, RATE = 5000, 0.05
 LIMMA = list(itertools.product([False, True], repeat=2))
 

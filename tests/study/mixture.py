@@ -14,7 +14,7 @@ import pandas as pd
 import ebglm
 from tests.benchmark.timing import rscript_with
 
-PAGE = "coverage/mixture.md"
+PAGE = "mixture.md"
 REPLICATIONS = {100: 300, 300: 400, 1000: 120, 5000: 30, 100_000: 2}
 PRIORS = {
     "normal": lambda rng, k: rng.normal(0, 1.4, k),

@@ -27,7 +27,7 @@ PRIORS = {  # each has mean 0 and variance 1
 }
 # The fit and the interval of each alternative, as the packages that offer it would run it.
 UNITS = {"plugin": "ml", "cox": "ml", "blup": "reml", "prasad-rao": "reml", "robust": "ml"}
-PAGE = "coverage/normal.md"
+PAGE = "normal.md"
 
 
 def draw(rng, k, p, ratio, spread, prior, dominant):

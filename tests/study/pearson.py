@@ -6,7 +6,7 @@ import pandas as pd
 import ebglm
 from tests.pearson.simulate import sampling
 
-PAGE = "coverage/pearson.md"
+PAGE = "pearson.md"
 
 
 def mixture(share, first, second):

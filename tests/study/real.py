@@ -14,7 +14,7 @@ from scipy import stats
 
 import ebglm
 
-PAGE = "coverage/real.md"
+PAGE = "real.md"
 UNITS = (8, 15, 60, 200)
 Normal = ebglm.EBNormalRegression
 

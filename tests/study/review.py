@@ -13,7 +13,7 @@ from scipy import special
 
 import ebglm
 
-PAGE = "coverage/reports.md"
+PAGE = "reports.md"
 
 
 def studies(rng, mean, tau, k):

@@ -18,7 +18,7 @@ import ebglm
 from ebglm.variance.mean_intervals import cumulant_interval
 from tests.support import published
 
-PAGE = "coverage/variance.md"
+PAGE = "variance.md"
 SIZES = {"2": [2], "3": [3], "5": [5], "10": [10], "1, 2, 4, 8": [1, 2, 4, 8]}
 PRIORS = {
     "2 df": lambda rng, k: 2 / rng.chisquare(2, k),
