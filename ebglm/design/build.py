@@ -73,8 +73,8 @@ def from_formula(
     if (bars := parsed.bars) and not random:
         raise ValueError(
             f"{bars[0].written!r} is a random term, which only EBNormalRegression, EBVarianceWLS "
-            "and EBGLM take, in from_formula(). Drop it; or, if the model takes covariates, write "
-            "C(...) for a fixed effect of each level."
+            "and EBGLM take, in from_formula(); EBPearson and fit_many take one (1 | g). Drop it; "
+            "or, if the model takes covariates, write C(...) for a fixed effect of each level."
         )
     if (neighbours is not None) != any(bar.structure == "car" for bar in bars):
         raise ValueError("A term car(area) and neighbours= go together. Give both or neither.")

@@ -22,6 +22,7 @@ PARTS = (
     "pearson",
     "real",
     "panels",
+    "fields",
     "review",
     "areas",
     "experiment",

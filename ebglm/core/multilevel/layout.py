@@ -114,7 +114,7 @@ class Pairs:
     def rows(self, values: Floats, groups: Ints) -> Floats:
         """The dense rows (T x w x n x m) of some groups."""
         places = self._places[groups] if self._is_dense else self._places[groups].toarray()
-        return np.concatenate([np.zeros((*values.shape[:2], 1)), values], axis=2)[:, :, places]
+        return np.concatenate([np.zeros((*values.shape[:2], 1)), values], axis=2).take(places, 2)
 
     @cached_property
     def _places(self) -> Any:
@@ -126,8 +126,8 @@ class Pairs:
         """The cross-products (T x m x m + c) with themselves, and with others (T x w x c x K)."""
         if self._is_dense:
             dense = self.rows(values, np.arange(self.count))
-            both = np.concatenate([dense, others.swapaxes(2, 3)], axis=3)
-            return (dense.swapaxes(2, 3) @ both).sum(axis=1)
+            parts = (dense.swapaxes(2, 3) @ each for each in (dense, others.swapaxes(2, 3)))
+            return np.concatenate([part.sum(axis=1) for part in parts], axis=2)
         found = np.zeros((len(values), self.width, self.width + others.shape[2]))
         for node, row in np.ndindex(values.shape[:2]):
             matrix = self._matrix(values[node, row])
