@@ -90,7 +90,8 @@ class Neighbours:
     def read(cls, given: Any, name: str) -> "Neighbours":
         """From a frame of pairs or a dict of lists. A pair with a gap just names an area."""
         if isinstance(given, Mapping) and all(map(_is_list, given.values())):
-            given = pd.DataFrame([(a, b) for a, near in given.items() for b in [a, *near]])
+            listed = [(a, b) for a, near in given.items() for b in [a, *near]]
+            given = as_frame(given) if len(given) == 2 else pd.DataFrame(listed)  # two are columns
         is_table = np.ndim(given) == 2 or hasattr(given, "columns")
         table = pd.DataFrame(given) if isinstance(given, np.ndarray | list) and is_table else given
         if not is_table or (table := as_frame(table)).shape[1] != 2:
@@ -115,7 +116,7 @@ class Neighbours:
             )
         return found
 
-    def between(self, areas: pd.Index) -> Any:
+    def touching(self, areas: pd.Index) -> Any:
         """The sparse matrix that marks which of some areas touch."""
         if not areas.is_unique:
             raise ValueError(f"Each unit needs an area of its own, and {areas.name!r} repeats.")

@@ -450,7 +450,7 @@ class LatentResults(ShrinkageResults, EBResults):
         units = self._terms[0].subjects.levels if self._terms else self._unit_index(self._design)
         if area is not None:
             units = pd.Index(unit_column(self._design, units, area, "area"))
-        adjacent = Neighbours.read(neighbours, str(units.name or "area")).between(units)
+        adjacent = Neighbours.read(neighbours, str(units.name or "area")).touching(units)
         statistic, mean, variance = moran(self._working, adjacent)
         z = (statistic - mean) / np.sqrt(variance)
         return pd.Series({"i": statistic, "expected": mean, "z": z, "pvalue": special.ndtr(-z)})

@@ -119,7 +119,7 @@ class ModeratedProblem:
         options, method = self.options, self.options.method
         held = options.tau2 == 0 and not data.design.random
         problem = checked_problem(tangent_design(data.design, options.link, params), held)
-        if options.prior_df == np.inf or any(term.has_single_rows for term in problem.terms):
+        if options.prior_df == np.inf or any(term.rivals_errors for term in problem.terms):
             return problem
         if not (residuals := Residuals.of(problem)).can_moderate:
             return problem

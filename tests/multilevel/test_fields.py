@@ -159,6 +159,13 @@ def test_the_unit_of_time_and_the_order_of_rows_do_not_matter():
     assert_allclose(rho[0], rho[1] ** 365, rtol=1e-4)
 
 
+def test_a_few_repeated_times_do_not_set_the_groups_variances():
+    rows = CASES["series"][1]
+    repeated = pd.concat([rows, rows[:3].assign(y=[0.5, -0.1, 2])])
+    model = ebglm.EBVarianceWLS.from_formula("y ~ x + ar1(t | g)", repeated)
+    assert_allclose(model.fit().params, model.fit(prior_df=np.inf).params)
+
+
 def test_series_are_raised_to_the_sandwich():
     """Slopes that vary by series, which the formula leaves out."""
     rows = CASES["series"][1]
@@ -184,7 +191,7 @@ def test_a_series_with_no_noise_is_the_exact_autoregression():
 def test_neighbours_may_be_a_dict_or_pairs_given_twice():
     twice = pd.concat([NEIGHBOURS, NEIGHBOURS.set_axis(["neighbour", "area"], axis=1)])
     lists = twice.groupby("area")["neighbour"].agg(list).to_dict() | {27: []}
-    for given in twice, lists:
+    for given in twice, lists, NEIGHBOURS.to_dict("list"):
         model = ebglm.EBNormalRegression.from_formula(
             "y ~ x + car(area)", CASES["map"][1], se="se", neighbours=given
         )

@@ -235,7 +235,7 @@ class MixedLikelihood:
             pairs.append((1 / self.system.errors.variance[:, None, None], np.sqrt(top.tau2)[None]))
         found = [_typical_noise(*pair) for pair in pairs]
         for i, term in enumerate(self.system.terms):
-            if term.field and term.has_single_rows and self.tau2 is None:
+            if term.field and term.rivals_errors and self.tau2 is None:
                 # The field and the rows' own variance then blur each other, however small the
                 # errors are. They do so by the field's variance at a site, given all the others.
                 shape = self.system.by_term(top.shapes[0])[i]

@@ -58,6 +58,11 @@ class Effects:
     def has_single_rows(self) -> bool:
         return bool(np.bincount(self.codes).max() == 1)
 
+    @property
+    def rivals_errors(self) -> bool:
+        """Whether it is a field whose groups have under two rows, and so look much like errors."""
+        return self.field is not None and 2 * self.count > len(self.codes)
+
     def lies_within(self, clusters: Ints) -> bool:
         """Whether the term leaves the rows of different clusters independent."""
         return parents(self.blocks, self.blocks.max() + 1, clusters) is not None
