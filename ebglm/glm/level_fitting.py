@@ -10,15 +10,18 @@ from ebglm.core.multilevel.errors import Errors
 from ebglm.core.multilevel.system import System
 from ebglm.core.multilevel.terms import Coordinates
 from ebglm.core.propagation import search
-from ebglm.core.propagation.likelihood import CountLikelihood, CountRows
+from ebglm.core.propagation.likelihood import MOST_VARIANCE, CountLikelihood, CountRows
 from ebglm.core.propagation.sites import Sites, batches
 from ebglm.core.theta.parameters import as_points
+from ebglm.exceptions import warn
 from ebglm.glm.data import CountData
 from ebglm.glm.fitting import LARGE_SAMPLE
 from ebglm.inference import Covariance, FixedCovariance
 from ebglm.inference.multilevel.fitting import Fitting, MixedFit
 from ebglm.inference.multilevel.problem import Problem
 from ebglm.storage import stored
+
+LEAST_EXCESS = 1e-9  # of the gamma: amounts that agree to five digits are taken to be equal
 
 
 @stored("count-errors")
@@ -79,7 +82,7 @@ class CountFitting(Fitting):
         self.data, self.method, self.scale_df = data, method, np.inf
         problem = count_problem(data)
         self._refuse_hidden(problem)
-        noise = 1 / data.counts.events.mean() if family.is_count else 1e-8
+        noise = 1 / data.counts.events.mean() if family.is_count else LEAST_EXCESS
         start = search.first_anchor(*rough_start(data, problem, noise, method))
         self.likelihood, self.peak = search.highest(start)
         self._refuse_unbounded()
@@ -90,16 +93,30 @@ class CountFitting(Fitting):
     def _refuse_hidden(self, problem: Problem) -> None:
         """An effect for each row shows only as more variance than the family has."""
         family, term = self.data.family, problem.absorbs_rows()
-        if term and (family.has_shape or self.data.plain.size.max() <= 1 / family.most):
+        are_single = self.data.plain.size.max() <= 1 / family.most
+        if term and (family.has_shape or are_single):
             why = "the family's shape already allows for" if family.has_shape else "one trial hides"
             raise ValueError(
                 f"{term.written!r} gives each row an effect of its own, by {term.name!r}, which "
                 f"{why}. Leave that level out."
             )
+        for written, effects in zip(
+            (t.written for t in self.data.terms), problem.terms, strict=True
+        ):
+            if are_single and effects.has_single_rows:
+                warn(
+                    f"{written!r} gives each single trial an effect of its own, so the data say "
+                    "little of its variance, or of the coefficients' scale. Do not trust either."
+                )
 
     def _refuse_unbounded(self) -> None:
-        variances = search.row_variances(self.likelihood)
-        if variances.max() > search.MOST_VARIANCE:
+        if not self.data.family.is_count and self.likelihood.family.excess < LEAST_EXCESS:
+            raise ValueError(
+                f"The shape has no finite estimate: the terms fit {self.data.design.endog_name!r} "
+                "exactly. Use fewer of them."
+            )
+        variances = self.likelihood.row_variances()[:, 0]
+        if variances.max() > MOST_VARIANCE:
             term = self.data.terms[variances.argmax()]
             raise ValueError(
                 f"The variance of {term.name!r} has no finite estimate: nearly all of its groups "

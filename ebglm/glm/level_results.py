@@ -15,7 +15,8 @@ from ebglm.core.exact.family import CountFamily
 from ebglm.core.mixture import Mixture
 from ebglm.core.multilevel.likelihood import MixedPoints
 from ebglm.core.multilevel.units import Fresh
-from ebglm.core.propagation.likelihood import CountLikelihood, excess_at
+from ebglm.core.propagation.anchor import excess_at
+from ebglm.core.propagation.likelihood import CountLikelihood
 from ebglm.core.propagation.rates import GroupRates
 from ebglm.core.theta.summaries import quantiles
 from ebglm.design import Design, Labels, RandomTerm

@@ -69,6 +69,21 @@ def test_reml_has_glmmtmbs_variances():
     assert_allclose(np.sort(variances(res)), PEER["reml"]["variances"], rtol=0.01)
 
 
+def test_a_series_in_very_skewed_noise_keeps_sane_limits():
+    """Far from the estimate, such rows' sites would promise a much higher likelihood."""
+    data = DATA[:128].assign(y=np.random.default_rng(0).gamma(0.3, size=128))
+    res = ebglm.EBGLM.from_formula("y ~ x + ar1(t | g)", data, family="gamma").fit()
+    plain = ebglm.EBGLM.from_formula("y ~ x + (1 | g)", data, family="gamma").fit()
+    assert res.variance_components().loc[0, "lower"] < 0.05
+    assert_allclose(res.bse, plain.bse, rtol=0.5)
+
+
+def test_a_series_of_single_trials_brings_a_warning():
+    counts = ebglm.EBGLM.from_formula("I(events > 9) ~ ar1(t | g)", DATA[:64], family="binomial")
+    with pytest.warns(ebglm.EBWarning, match=r"ar1\(t \| g\).*single trial"):
+        counts.fit(cov_type="plugin")
+
+
 def test_influence_is_a_refit():
     data = DATA[DATA["site"] < 4]
     found = model("nested", data).fit(cov_type="plugin").get_influence()
@@ -263,6 +278,7 @@ def test_groups_with_no_events_or_no_size_get_finite_limits(name):
         ("I(x > 0) ~ (1 | g) + (1 | row)", "binomial", {}, r"'\(1 \| row\)'.*one trial hides"),
         ("amount ~ (1 | g) + (1 | row)", "gamma", {}, "'row'.*shape already allows"),
         ("count ~ C(site) + (1 | site/g)", "poisson", {}, "cannot be estimated for 'site'"),
+        ("I(g + 1) ~ (1 | g)", "gamma", {}, "shape has no finite estimate"),
         ("count ~ x", "negative-binomial", {}, "needs groups"),
         ("I(amount - 1) ~ (1 | g)", "gamma", {}, "0 or negative in rows"),
         ("amount ~ (1 | g)", "gamma", {"dispersion": 2}, "its own shape"),

@@ -19,6 +19,7 @@ PARTS = (
     "multilevel",
     "effects",
     "glm",
+    "levels",
     "pearson",
     "real",
     "panels",

@@ -5,10 +5,9 @@ gradient. Elsewhere the sites would move. What that adds is measured by a small 
 parameter, so that searches and integrals over theta need no more passes over the rows.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -18,22 +17,24 @@ from ebglm.core.exact.family import CountFamily
 from ebglm.core.exact.panels import GroupedCounts
 from ebglm.core.multilevel.elimination import Elimination
 from ebglm.core.multilevel.errors import Errors
-from ebglm.core.multilevel.likelihood import Generalised, MixedLikelihood, MixedPoints
+from ebglm.core.multilevel.likelihood import (
+    Generalised,
+    MixedLikelihood,
+    MixedPoints,
+    _typical_noise,
+)
 from ebglm.core.multilevel.system import System
+from ebglm.core.propagation.anchor import SHAPE, Anchor, excess_at, signed_root
 from ebglm.core.propagation.rows import at_rows
 from ebglm.core.propagation.sites import Batch, Posteriors, Sites
-from ebglm.core.theta.parameters import Real, Theta, as_points, of_eigenvalues
-from ebglm.core.theta.summaries import Profile
+from ebglm.core.theta.parameters import Theta, as_points, dimension, of_eigenvalues
+from ebglm.core.theta.search import stencil
 from ebglm.progress import rounds
 
-SETTLED, MOST_SWEEPS = 1e-5, 200  # see `Posteriors.distance`
+SETTLED, MOST_SWEEPS = 1e-5, 100  # see `Posteriors.distance`
+LONGEST = 3.0  # move of a linear predictor that is trusted to the sites
+MOST_VARIANCE = 100.0  # past which nearly every group has no events, or nothing but events
 PROBE = 0.05  # the small step, in the log of a variance plus its noise
-SHAPE = Real(sd=10.0)  # see `excess_at`; its hyperprior is all but flat
-
-
-def excess_at(shape: Any, noise: float) -> Any:
-    """The family's excess, from theta's last value. It stops just short of 0."""
-    return noise * (np.sinh(shape) ** 2 + 1e-8)
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class CountRows:
 
 
 class SiteMovement(NamedTuple):
-    """What the sites' moving adds, by the `CountLikelihood.moves` (d) from the anchor.
+    """What the sites' moving adds, by the `Anchor.moves` (d) from the anchor.
 
     ``bend`` (d x d) is for the log-likelihood, ``drift`` (d x p) for the coefficients, and
     ``growth`` (d x p x p) for the log of their covariance's root.
@@ -70,13 +71,15 @@ class SiteMovement(NamedTuple):
 
 
 class CountLikelihood(MixedLikelihood):
-    """Theta is the normal model's, and then any shape of the family.
+    """About one ``theta``, which is the normal model's and then any shape of the family.
 
-    The sites start from the ``system``'s rows. Rows to be scored are given the fit's ``top``.
+    The sites start from the ``system``'s rows, which may have settled at an anchor ``near`` this
+    one. Rows to be scored are given the fit's ``top``.
 
     Attributes
     ----------
     evidence : the counts' log-likelihood at the anchor.
+    rate : the share of the sites' error that a sweep leaves, as far as is known.
     movement : None until it is measured, which leaves the curvature the normal model's.
     """
 
@@ -84,41 +87,51 @@ class CountLikelihood(MixedLikelihood):
         self,
         rows: CountRows,
         system: System,
-        anchor: Theta,
+        theta: Theta,
         tolerance: float = SETTLED,
         top: MixedPoints | None = None,
+        near: "CountLikelihood | None" = None,
     ) -> None:
         super().__init__(system, 0.0)
-        self.rows, self.anchor, self.family = rows, anchor, rows.family_at(anchor)
+        self.rows, self.theta, self.family = rows, theta, rows.family_at(theta)
         self.parameters = [*self.parameters, *[SHAPE] * self.family.has_shape]
         self.movement: SiteMovement | None = None
-        self.converged = self._settle(tolerance, top)
+        self._forms: dict[str, tuple[Floats, Floats]] = {}
+        self.rate: float = max(near.rate, 0.03) if near else 1.0
+        self.converged = self._settle(tolerance, top, near.posteriors.mean if near else None)
 
     @property
     def sites(self) -> Sites:
         unit = self.rows.unit
         return Sites(unit * self.system.rows[-1], 1 / (unit**2 * self.system.errors.variance))
 
-    def _settle(self, tolerance: float, top: MixedPoints | None) -> bool:
-        """Match all the sites at once, by shorter steps if they swing."""
-        counts, unit = replace(self.rows.counts, family=self.family), self.rows.unit
-        share, before = 1.0, np.inf
+    def _adopt(self, sites: Sites) -> None:
+        errors = Errors(1 / (self.rows.unit**2 * sites.precision))
+        self.system = self.system.reweighted(sites.response / self.rows.unit, errors)
+
+    def _settle(self, tolerance: float, top: MixedPoints | None, last: Floats | None) -> bool:
+        """Match all the sites at once, by shorter steps if they swing or leap from the ``last``."""
+        counts, share, before = replace(self.rows.counts, family=self.family), 1.0, np.inf
         for _ in rounds(MOST_SWEEPS, "Matching each row's likelihood"):
-            normal, self.posteriors = self._solve(top)
+            self._normal, self.posteriors = self._solve(top)
+            if last is not None and np.abs(self.posteriors.mean - last).max() > LONGEST:
+                self._adopt(self.sites.within(last, LONGEST))
+                self._normal, self.posteriors = self._solve(top)
             matched, self._log_ratio = self.posteriors.match(counts, self.rows.groups)
             distance = self.posteriors.distance(matched)
             share = min(1.2 * share, 1) if distance < 0.8 * before else max(share / 2, 0.1)
-            sites, before = self.sites.toward(matched, share), distance
-            errors = Errors(1 / (unit**2 * sites.precision))
-            self.system = self.system.reweighted(sites.response / unit, errors)
-            if distance < tolerance:
-                break
-        self._normal = normal
+            self._adopt(self.sites.toward(matched, share))
+            if before < np.inf and not self.family.has_shape:  # whose slope needs a last sweep
+                self.rate = min(2 * distance / before, 1)
+            if distance * self.rate < tolerance:
+                return True
+            last, before = self.posteriors.mean, distance
         return distance < 100 * tolerance
 
     def _solve(self, top: MixedPoints | None) -> tuple[float, Posteriors]:
         """The sites' own log-likelihood at the anchor, less its constant, and their posteriors."""
-        done = Elimination(self.system, *self._split(as_points(self.anchor)))
+        done = Elimination(self.system, *self._split(as_points(self.theta)))
+        self._information = done.information
         left, loadings, rest = at_rows(done)
         fit, restricted = Generalised(done.log_det, done.gram, done.plain), self.rows.method != "ml"
         known, unit = top or fit, self.rows.unit
@@ -134,99 +147,108 @@ class CountLikelihood(MixedLikelihood):
         total = self._normal + self._log_ratio - count * np.log(2 * np.pi) / 2
         return total + self.family.shape_constant(counts.events, counts.size)
 
-    def anchored(self, anchor: Theta, tolerance: float = SETTLED) -> "CountLikelihood":
-        return CountLikelihood(self.rows, self.system, anchor, tolerance)
+    def row_variances(self, theta: Theta | None = None) -> Floats:
+        """What each term gives the average row (terms x T), by default at the anchor."""
+        pairs = zip(self.system.terms, theta or as_points(self.theta), strict=False)
+        totals = np.array([term.count * np.sum(root**2, axis=(1, 2)) for term, root in pairs])
+        return self.rows.unit**2 * totals / self.nobs
 
-    def _shape_move(self, theta: Theta) -> Floats:
-        """The change in the log of the excess plus its noise."""
-        return 2 * np.log(np.cosh(theta[-1]) / np.cosh(self.anchor[-1]))
+    def anchored(self, theta: Theta, tolerance: float) -> "CountLikelihood":
+        return CountLikelihood(self.rows, self.system, theta, tolerance, near=self)
 
-    def _shape_after(self, move: float) -> Floats:
-        return np.arccosh(np.cosh(self.anchor[-1]) * np.exp(move / 2))
+    @cached_property
+    def anchor(self) -> Anchor:
+        information = (own[0].transpose(2, 0, 1) for _, own in sorted(self._information.items()))
+        noise = list(map(_typical_noise, information, self.theta))
+        return Anchor(self.theta, noise, self.family.has_shape)
 
     @cached_property
     def _shape_curve(self) -> tuple[float, float]:
-        """The slope and minus the curvature in that log, with each row's prior held."""
+        """The slope and minus the curvature along the shape, with each group's prior held."""
         counts, step = self.rows.counts, 0.002
         values = [self._log_ratio + self.family.shape_constant(counts.events, counts.size)]
-        for move in step, 2 * step:
-            family = self.rows.family_at([self._shape_after(move)])
+        for shape in self.anchor.grown(np.outer([step, 2 * step], self._axes[-1]))[-1]:
+            family = self.rows.family_at([shape])
             log_ratio = self.posteriors.match(replace(counts, family=family), self.rows.groups)[1]
             values.append(log_ratio + family.shape_constant(counts.events, counts.size))
         near, far = np.diff(values) / step
         return (3 * near - far) / 2, max((near - far) / step, 1.0)
 
-    def moves(self, theta: Theta) -> Floats:
-        """Coordinates (T x d) that begin as logs of variances plus noise, and level off at 2."""
-        found = []
-        for root, centre in zip(theta[: self._matrices], self.anchor, strict=False):
-            identity = np.eye(len(centre))
-            whiten = of_eigenvalues(lambda values: values**-0.5, centre @ centre.T + identity)
-            ratio = whiten @ (root @ root.swapaxes(1, 2) + identity) @ whiten
-            bounded = of_eigenvalues(lambda values: 2 * (values - 1) / (values + 1), ratio)
-            found += [bounded[:, i, j] for i, j in zip(*np.tril_indices(len(centre)), strict=True)]
-        others = list(map(np.subtract, theta[self._matrices :], self.anchor[self._matrices :]))
-        if self.family.has_shape:
-            others[-1] = self._shape_move(theta)
-        return np.column_stack([*found, *(2 * np.tanh(each / 2) for each in others)])
-
-    def _probes(self) -> Iterator[Theta]:
-        """A step for each coordinate. Variances only grow, since they may be 0."""
-        for place, centre in enumerate(self.anchor):
-            if place < self._matrices:
-                square = centre @ centre.T
-                axes = of_eigenvalues(np.sqrt, square + np.eye(len(centre)))
-                ways = [(a + b) / 2 for i, a in enumerate(axes) for b in axes[: i + 1]]
-                grown = (square + PROBE * np.outer(way, way) for way in ways)
-                values = [of_eigenvalues(lambda v: np.abs(v) ** 0.5, each) for each in grown]
-            else:
-                is_shape = self.parameters[place] is SHAPE
-                values = [self._shape_after(PROBE) if is_shape else centre + PROBE]
-            yield from ([*self.anchor[:place], v, *self.anchor[place + 1 :]] for v in values)
+    @property
+    def _axes(self) -> Floats:
+        return np.eye(dimension(self.parameters))
 
     def measure_movement(self) -> None:
-        """Let the sites settle at each probe, and see how their normal model has changed."""
+        """Let the sites settle a step along each axis, and see how their normal model changes."""
         if self.movement:
             return
-        probes, method = list(self._probes()), self.rows.method
-        points = [np.array(values) for values in zip(self.anchor, *probes, strict=True)]
-        heights, held = self.loglike(points, method), self.at(points, method)
-        changes, drift, growth = [], [], []
-        for place, probe in enumerate(probes, start=1):
-            moved = self.anchored(probe, 10 * SETTLED)
-            changes.append(moved.loglike(points, method) - heights)
+        points = self.anchor.grown(PROBE * np.vstack([0 * self._axes[0], self._axes]))
+        method, changes, drift, growth = self.rows.method, [], [], []
+        heights, held = self.nearby(points, method), self.at(points, method)
+        for place in range(1, len(heights)):
+            moved = self.anchored([values[place] for values in points], 10 * SETTLED)
+            changes.append(moved.nearby(points, method) - heights)
             free = moved.at(points, method)
             drift.append(free.params[place] - held.params[place])
             ours, theirs = (each.root[place] @ each.root[place].T for each in (held, free))
             growth.append(np.linalg.solve(ours, theirs - ours).T / 2)
-        per_move, gains = np.linalg.inv(self.moves(points)[1:]), np.array(changes)
+        per_move, gains = np.linalg.inv(self.anchor.moves(points)[1:]), np.array(changes)
         bend = per_move @ (gains[:, 1:] - gains[:, :1]) @ per_move.T
         self.movement = SiteMovement(bend, per_move @ drift, np.tensordot(per_move, growth, 1))
 
-    def loglike(self, theta: Theta, method: str = "reml", scale: Floats | None = None) -> Floats:
-        """Up to a constant. Along the shape it has the form of a variance's likelihood."""
-        values = super().loglike(theta, method)
+    def _added(self, theta: Theta, method: str) -> Floats | float:
+        """What the sites' moving adds to the log-likelihood."""
+        if not self.movement:
+            return 0.0
+        moves, (bend, _, growth) = self.anchor.moves(theta), self.movement
+        restricts = method != self.rows.method  # if the sites have not allowed for that
+        return np.sum(moves * (moves @ bend / 2 + restricts * growth.trace(0, 1, 2)), axis=1)
+
+    def nearby(self, theta: Theta, method: str) -> Floats:
+        """The log-likelihood near the anchor, up to a constant."""
+        values = super().loglike(theta, method) + self._added(theta, method)
         if self.family.has_shape:
-            (slope, bend), move = self._shape_curve, self._shape_move(theta)
-            values += slope * 2 * np.tanh(move / 2) - bend * (np.expm1(-move) + move)
-        if self.movement:
-            moves = self.moves(theta)
-            values += np.sum(moves @ self.movement.bend * moves, axis=1) / 2
+            slope, bend = self._shape_curve
+            values += slope * self.anchor.moves(theta)[:, -1]
+            values -= bend * self.anchor.moves(theta, signed_root)[:, -1] ** 2 / 2
         return values
+
+    def _balanced(self, theta: Theta, method: str) -> tuple[float, Floats]:
+        """The anchor's height, and the rise from it in a balanced design with its derivatives."""
+        first, second = np.triu_indices(d := len(self._axes))
+
+        def terms(points: Theta) -> tuple[Floats, Floats]:
+            return self.anchor.moves(points, np.positive), self.anchor.moves(points, signed_root)
+
+        if method not in self._forms:
+            steps = np.vstack([stencil(d)[: d + 1], self._axes[first] + self._axes[second]])
+            logs, roots = terms(points := self.anchor.grown(PROBE * steps))
+            columns = np.column_stack([steps[:, 0] ** 0, logs, roots[:, first] * roots[:, second]])
+            found, bend = np.linalg.solve(columns, self.nearby(points, method)), np.zeros((d, d))
+            bend[first, second] = -found[d + 1 :]
+            self._forms[method] = found[: d + 1], of_eigenvalues(np.abs, bend + bend.T)
+        (logs, roots), (line, bend) = terms(theta), self._forms[method]
+        slope = np.minimum(line[1:], 0.8 * bend.diagonal())  # so that it falls in the end
+        return line[0], logs @ slope - np.sum(roots @ bend * roots, axis=1) / 2
+
+    def loglike(self, theta: Theta, method: str = "reml", scale: Floats | None = None) -> Floats:
+        """`nearby`, made safe far from the anchor, where the sites are no guide.
+
+        It is drawn toward `_balanced` by as much as their moving matters, and falls at least half
+        as far as that does. Single trials may set no upper bound, so `MOST_VARIANCE` does.
+        """
+        self.measure_movement()
+        height, rise = self._balanced(theta, method)
+        values, doubt = self.nearby(theta, method) - height, np.abs(self._added(theta, method))
+        values -= doubt * np.tanh((values - rise) / (doubt + 1e-12))
+        taper = np.log1p((self.row_variances(theta) / MOST_VARIANCE) ** 4).sum(axis=0)
+        return np.minimum(values, rise + (1 + np.abs(rise)) / 2) - taper
 
     def at(self, theta: Theta, method: str) -> MixedPoints:
         points = super().at(theta, method)
         if not self.movement:
             return points
-        moves = self.moves(theta)
+        moves = self.anchor.moves(theta)
         growth = linalg.expm(np.tensordot(moves, self.movement.growth, 1))
         params = points.params + moves @ self.movement.drift
         return replace(points, params=params, root=growth @ points.root)
-
-    def nodes(self, top: MixedPoints, odds_of_none: float = 0.0) -> MixedPoints:
-        self.measure_movement()
-        return super().nodes(top)
-
-    def profile(self, top: MixedPoints, method: str, matrix: int, direction: Floats) -> Profile:
-        self.measure_movement()
-        return super().profile(top, method, matrix, direction)

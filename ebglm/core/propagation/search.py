@@ -1,28 +1,23 @@
 """The maximum of the counts' likelihood, by moving the anchor to that of its neighbourhood."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ebglm.arrays import Floats
-from ebglm.core.multilevel.likelihood import THOROUGH_BELOW, MixedLikelihood
+from ebglm.core.multilevel.likelihood import MixedLikelihood
 from ebglm.core.multilevel.system import System
-from ebglm.core.propagation.likelihood import SETTLED, CountLikelihood, CountRows
+from ebglm.core.propagation.likelihood import MOST_VARIANCE, SETTLED, CountLikelihood, CountRows
 from ebglm.core.theta.parameters import Chart, Matrix, Theta, as_points, dimension
-from ebglm.core.theta.search import Peak, climb, climb_from, derivatives, stencil
+from ebglm.core.theta.search import DIFFERENCE, LONGEST_STEP, Peak, climb_from, derivatives, stencil
 from ebglm.progress import rounds
 
 MOST_ANCHORS = 60
 ROUGH = 0.03  # the sites' tolerance at the start
-CLOSE = 1e-3  # in `CountLikelihood.moves`: the step after one so short leaves a tenth of it
-MOST_VARIANCE = 100.0  # past which nearly every group has no events, or nothing but events
-
-
-def row_variances(likelihood: CountLikelihood) -> Floats:
-    """The variance that each term gives the average row's linear predictor, at the anchor."""
-    pairs = zip(likelihood.system.terms, likelihood.anchor, strict=False)
-    totals = np.array([np.sum(root**2) * term.count for term, root in pairs])
-    return likelihood.rows.unit**2 * totals / likelihood.nobs
+CLOSE = 3e-4  # a step this short, in `Anchor.moves`, needs no new anchor
+FLAT = 1e-5  # nor does one that gains so little
+TRUSTED = 0.05  # a longer step must raise the likelihood
 
 
 def first_anchor(rows: CountRows, system: System) -> CountLikelihood:
@@ -36,11 +31,36 @@ def first_anchor(rows: CountRows, system: System) -> CountLikelihood:
     return CountLikelihood(rows, system, theta, ROUGH)
 
 
-def _step(here: CountLikelihood) -> tuple[Theta, float]:
-    """The next anchor, and how far away it is."""
-    height = partial(here.loglike, method=here.rows.method)
-    theta = climb(height, Chart(here.parameters, here.anchor), 0.1)[0].centre
-    return theta, float(np.abs(here.moves(as_points(theta))).max())
+def _newton(here: CountLikelihood, theta: Theta) -> tuple[Chart, Theta, Floats, Floats]:
+    """A chart at theta, a stencil of points on it, and the slope and the information there."""
+    chart, d = Chart(here.parameters, theta), dimension(here.parameters)
+    points = chart.at(DIFFERENCE * stencil(d))
+    return chart, points, *derivatives(here.nearby(points, here.rows.method), d, DIFFERENCE)
+
+
+class _Step(NamedTuple):
+    """A new anchor, how far it moved, the gain that was expected, and the next trust region."""
+
+    to: CountLikelihood
+    length: float
+    gain: float
+    radius: float
+
+
+def _step(here: CountLikelihood, radius: float) -> _Step:
+    """One step of Newton's method. Where the surface curves upward it is a full one."""
+    chart, _, slope, information = _newton(here, here.theta)
+    bends, axes = np.linalg.eigh(information)
+    along = slope @ axes
+    step = np.where(bends < -0.01, np.copysign(radius, along), along / (np.abs(bends) + 1e-3))
+    while True:
+        step = np.clip(step, -radius, radius)
+        theta, size = chart.moved(axes @ step).centre, np.abs(step).max()
+        length = float(np.abs(here.anchor.moves(as_points(theta))).max())
+        trial = here.anchored(theta, max(min(length, 1) / 100, SETTLED))
+        if length < TRUSTED or trial.evidence > here.evidence:
+            return _Step(trial, length, step @ (along - bends * step / 2), 2 * size)
+        radius = size / 4
 
 
 def highest(here: CountLikelihood) -> tuple[CountLikelihood, Peak]:
@@ -48,35 +68,32 @@ def highest(here: CountLikelihood) -> tuple[CountLikelihood, Peak]:
 
     With many rows a group the sites hardly move, and their movement is needed only at the end.
     """
-    method, before = here.rows.method, np.inf
-    if here.work + here.nobs < THOROUGH_BELOW:
-        here = here.anchored(here.maximise(method).theta, ROUGH / 10)
+    before, radius, is_slow = np.inf, LONGEST_STEP, False
     for _ in rounds(MOST_ANCHORS, "Searching over the variances"):
-        theta, length = _step(here)
-        if is_slow := length > 0.25 * before:
+        if is_slow:
             here.measure_movement()
-            bolder, bold_length = _step(here)
-            trial = here.anchored(bolder)
-            if is_slow := trial.evidence > here.evidence - 1e-3:
-                here, length = trial, bold_length
-        if not is_slow:
-            here = here.anchored(theta, max(min(length, 1) / 100, SETTLED))
-        before = 0.0 if is_slow else length
-        if length < CLOSE or row_variances(here).max() > MOST_VARIANCE:
+        was_vast = here.row_variances().max() > MOST_VARIANCE
+        here, length, gain, radius = _step(here, min(radius, LONGEST_STEP))
+        if TRUSTED > length > 0.7 * before:  # the steps swing, within the quadrature's error
+            radius /= 4
+        left = length**2 / before if length < before < np.inf else length
+        is_slow, before = is_slow or length > before / 4, length
+        if left < CLOSE or gain < FLAT or (was_vast and here.row_variances().max() > MOST_VARIANCE):
             break
     here.measure_movement()
-    height = partial(here.loglike, method=method)
-    peak = climb_from(height, here.parameters, here.anchor)
-    value = here.evidence + peak.value - height(as_points(here.anchor))[0]
-    return here, Peak(peak.theta, value, here.converged and peak.converged and length < CLOSE)
+    height = partial(here.nearby, method=here.rows.method)
+    start, peak = height(as_points(here.theta))[0], climb_from(height, here.parameters, here.theta)
+    if np.abs(here.anchor.moves(as_points(peak.theta))).max() > TRUSTED:
+        peak = Peak(here.theta, start, True)
+    converged = here.converged and (left < CLOSE or gain < 100 * FLAT)
+    return here, Peak(peak.theta, here.evidence + peak.value - start, converged)
 
 
 def drift_root(likelihood: CountLikelihood, theta: Theta) -> Floats:
     """A root (p x r) of what theta's error adds to the coefficients' observed covariance."""
-    d, step, method = dimension(likelihood.parameters), 1e-3, likelihood.rows.method
-    points = Chart(likelihood.parameters, theta).at(step * stencil(d))
-    bends, axes = np.linalg.eigh(derivatives(likelihood.loglike(points, method), d, step)[1])
-    params = likelihood.at(points, method).params
-    drift = (params[1 : d + 1] - params[d + 1 : 2 * d + 1]).T / (2 * step)
+    _, points, slope, information = _newton(likelihood, theta)
+    (bends, axes), d = np.linalg.eigh(information), len(slope)
+    params = likelihood.at(points, likelihood.rows.method).params
+    drift = (params[1 : d + 1] - params[d + 1 : 2 * d + 1]).T / (2 * DIFFERENCE)
     kept = bends > 1e-4  # on a boundary some moves change nothing
     return drift @ axes[:, kept] / np.sqrt(bends[kept])

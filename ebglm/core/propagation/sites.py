@@ -15,8 +15,7 @@ from ebglm.core.exact.panels import GroupedCounts
 from ebglm.core.exact.quadrature import hermite
 
 # Gauss-Hermite rules of so many nodes serve up to these values of `_rule`'s reach.
-RULES = {1: 1e-3, 2: 0.2, 3: 0.35, 5: 0.8, 7: 1.4, 11: 2.2, 17: 3.5, 31: np.inf}
-DEEPEST = 25.0  # a node's log weight below the heaviest, so that two nodes always count
+RULES = {1: 1e-3, 2: 0.2, 3: 0.35, 5: 0.8, 7: 1.4, 11: 2.2, 17: 3.5, 31: 8, 61: np.inf}
 BATCH_ROWS = 2**11
 
 
@@ -41,6 +40,11 @@ class Sites(NamedTuple):
 
     def score(self, x: Floats) -> Floats:
         return self.precision * (self.response - x)
+
+    def within(self, x: Floats, reach: float) -> "Sites":
+        """With the same scores at x, and no response farther from it than the ``reach``."""
+        score = self.score(x)
+        return Sites.of(x, score, np.maximum(self.precision, np.abs(score) / reach))
 
     def toward(self, others: "Sites", share: float) -> "Sites":
         """Part of the way, in natural parameters."""
@@ -80,9 +84,13 @@ def _rule(sd: Floats, share: Floats, least: int) -> tuple[Floats, Floats]:
 def _chances(logs: Floats) -> tuple[Floats, Floats]:
     """From log weights along the first axis, their shares and the log of their total."""
     top = logs.max(axis=0)
-    weights = np.exp(np.maximum(logs - top, -DEEPEST))
+    weights = np.exp(logs - top)
     total = weights.sum(axis=0)
     return weights / total, top + np.log(total)
+
+
+def _dot(weights: Floats, values: Floats) -> Floats:
+    return np.einsum("uzn,uzn->n", weights, values)
 
 
 class Posteriors(NamedTuple):
@@ -99,13 +107,13 @@ class Posteriors(NamedTuple):
 
     def _spreads(self, batch: Batch) -> tuple[Floats, Floats]:
         """Each row's loading on its group's weighted mean, and the sd that that leaves."""
-        loadings, precision = self.loadings[:, batch.rows], self.sites.precision[batch.rows]
+        loadings, precision = self.loadings.take(batch.rows, 1), self.sites.precision[batch.rows]
         way = np.add.reduceat(loadings * precision, batch.starts, axis=1)
         way /= np.linalg.norm(way, axis=0) + 1e-300
-        shared = np.sum(loadings * way[:, batch.codes], axis=0)
-        own = np.maximum(np.sum(loadings**2, axis=0) - shared**2, 0) + self.rest[batch.rows]
-        least = 1e-4 / np.sqrt(1 + precision)  # with no variance a site is the tangent
-        return np.copysign(np.hypot(shared, least), shared), np.sqrt(own)
+        shared = np.einsum("wn,wn->n", loadings, way.take(batch.codes, 1))
+        own = np.einsum("wn,wn->n", loadings, loadings) - shared**2 + self.rest[batch.rows]
+        least = 1e-8 / (1 + precision)  # with no variance a site is the tangent
+        return np.copysign(np.sqrt(shared**2 + least), shared), np.sqrt(np.abs(own))
 
     def _match(self, counts: GroupedCounts, batch: Batch) -> tuple[Floats, float]:
         """The nodes' axes are a row's own part, and then its group's. The rows come last."""
@@ -120,15 +128,13 @@ class Posteriors(NamedTuple):
         logs += x * (x * (precision / 2) - precision * (self.sites.response[rows] - mean))
         weights, logs = _chances(logs + log_u[:, None, None]) if len(u) > 1 else (1.0, logs[0])
         chances, log_ratio = _chances(np.add.reduceat(logs, starts, axis=1) + log_z[:, None])
-        weights = weights * chances[None, :, codes]
-
-        def expect(*values: Floats) -> Floats:
-            return np.einsum(",".join(["uzn"] * (1 + len(values))) + "->n", weights, *values)
-
-        centre = expect(x)
+        weights = weights * chances.take(codes, 1)[None]
+        centre = _dot(weights, x)
         x -= centre
-        slope = expect(x, scores) / expect(x, x)
-        return np.array([mean + centre, expect(scores), -slope]), log_ratio.sum()
+        tilted = weights * x
+        least = 1e-8 * shared**2  # far from the fit, one node may have all the weight
+        slope = (_dot(tilted, scores) - least * precision) / (_dot(tilted, x) + least)
+        return np.array([mean + centre, _dot(weights, scores), -slope]), log_ratio.sum()
 
     def match(self, counts: GroupedCounts, groups: list[Batch]) -> tuple[Sites, float]:
         """The sites that the counts call for, and the log of their likelihood over the old sites'.
@@ -145,7 +151,7 @@ class Posteriors(NamedTuple):
 
     def distance(self, sites: Sites) -> float:
         """The relative change from the old sites to these, in the typical row."""
-        old, precision = self.sites, self.sites.precision + sites.precision
+        old, precision = self.sites, sites.precision
+        size = old.precision + precision + min(precision.mean(), 1)
         scores = sites.score(self.mean) - old.score(self.mean)
-        squares = scores**2 + (sites.precision - old.precision) ** 2 / (1 + precision)
-        return float(np.sqrt(squares.sum() / precision.sum()))
+        return float(np.sqrt(np.mean(scores**2 / size + ((precision - old.precision) / size) ** 2)))
