@@ -149,6 +149,8 @@ def one_of_each():
 def answers(name, res):
     """Numbers from each part of a result, by the public interface."""
     found = {}
+    if isinstance(res, ebglm.DiagnosticAccuracy):
+        return _plain({"accuracy": res.summary_frame()})
     if hasattr(res, "get_prediction"):
         found["coefficients"] = res.summary_frame()
         lost_its_groups = name.startswith(("multilevel", "variance")) and "no-data" in name
@@ -158,13 +160,19 @@ def answers(name, res):
         found["scored"] = res.shrunken(data=ebglm.datasets.load("may"))
     if "no-data" not in name:
         if hasattr(res, "pairwise"):
-            found["pairs"] = res.pairwise()
+            found["pairs"] = res.pairwise().reset_index(drop=True)
+        elif hasattr(res, "curve"):
+            found["curve"] = res.curve([0, 2, 4])
         elif hasattr(res, "top_table"):
             found["tests"] = res.t_test()
-        elif hasattr(res, "group_variances"):
+        elif hasattr(res, "group_variances") and name != "series":
             found["variances"] = res.group_variances()
         else:
             found["shrunken"] = res.shrunken()
+    return _plain(found)
+
+
+def _plain(found):
     return {
         part: {"rows": table.index.tolist(), "values": table.to_numpy(dtype=float).tolist()}
         for part, table in found.items()

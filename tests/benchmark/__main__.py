@@ -23,6 +23,7 @@ PARTS = (
     "multilevel",
     "effects",
     "glm",
+    "networks",
     "pearson",
     "allocation",
     "reduction",
