@@ -54,9 +54,14 @@ def patients(rng):
     emergency = rng.random(len(age)) < special.expit(0.7 * sicker - 1)
     died = rng.random(len(age)) < special.expit(0.06 * (age - 68) + emergency + own - 2.6)
     names = [f"Hospital {chr(65 + code)}" for code in hospital]
-    return pd.DataFrame(
-        {"hospital": names, "age": age, "emergency": 1 * emergency, "died": 1 * died}
-    )
+    # Hospitals that are alike tend to share a region. A stream of its own leaves the rest as it is.
+    likeness = np.bincount(hospital, own) / np.bincount(hospital)
+    likeness += np.random.default_rng(0).normal(0, 0.3, 20)
+    regions = np.array(["West", "North", "Centre", "East", "South"])[
+        likeness.argsort().argsort() // 4
+    ]
+    rows = {"hospital": names, "age": age, "emergency": 1 * emergency, "died": 1 * died}
+    return pd.DataFrame(rows | {"region": regions[hospital]})
 
 
 def trial_names(count):
