@@ -151,6 +151,18 @@ class CountData:
                 "check them, and their exposures."
             )
 
+    def shares_in(self, fitted: "CountData") -> Floats:
+        """The share of each unit's size that a fit had. A row needs the same label and numbers."""
+        if self.groups is None:
+            return 1.0 * self._keys.isin(fitted._keys)
+        places = Labels(np.arange(len(self.index)), self.index).among(fitted.index)
+        known = np.append(fitted.totals[1], 0)[places]
+        return np.minimum(known / np.maximum(self.totals[1], 1e-300), 1)
+
+    @property
+    def _keys(self) -> pd.MultiIndex:
+        return pd.MultiIndex.from_arrays([self.index.to_flat_index(), *self.totals])
+
     def allowing(self, dispersion: Dispersion) -> "CountData":
         """The same rows with a dispersion."""
         data = CountData(self.design, self.family, dispersion)

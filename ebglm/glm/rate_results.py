@@ -60,7 +60,7 @@ class EBGLMResults(RateResults, ExactResults):
     def _own_effects(self) -> ExactUnits:
         return self._effects_of(self._data, seen=True)
 
-    def _effects_of(self, data: CountData, seen: bool) -> ExactUnits:
+    def _effects_of(self, data: CountData, seen: bool | Floats) -> ExactUnits:
         kind = BaselineUnits if self._fit.size_trend else ExactUnits
         data, params, factor = self._units_model(data)
         return kind(
@@ -82,7 +82,10 @@ class EBGLMResults(RateResults, ExactResults):
         return trend.column.after(rows.exog, sizes[rows.units]) if trend else rows.exog
 
     def _effects(self, new: Design | None = None) -> ExactUnits:
-        return self._own_effects if new is None else self._effects_of(self._data_of(new), False)
+        if new is None:
+            return self._own_effects
+        data = self._data_of(new)
+        return self._effects_of(data, self._has_rows and data.shares_in(self._data))
 
     def _rates(self, group: str, new: Design | None) -> RatePosterior:
         data = self._data_of(new)

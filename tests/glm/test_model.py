@@ -265,3 +265,19 @@ def test_separation_is_found_among_many_rows():
     data["y"], data["rare"] = rng.random(20_000) < 0.3, data.index == 7777
     with pytest.raises(ValueError, match=r"\['rare'\] have no finite estimate.*row 7777"):
         model("y ~ x + rare + (1 | g)", data).fit()
+
+
+@pytest.mark.parametrize("terms", ["x", "x + (1 | g)"])
+def test_the_fitted_rows_scored_again_have_the_fitted_limits(terms):
+    res = model(f"y ~ {terms}", HERDS[:40]).fit()
+    assert_allclose(res.deviations(data=HERDS[:40]), res.deviations(), rtol=1e-6)
+    assert_allclose(res.shrunken(data=HERDS[:40]), res.shrunken(), rtol=1e-6)
+
+
+def test_slopes_from_trials_and_from_their_sums_agree():
+    sums = HERDS[HERDS["g"].isin(HERDS["g"].unique()[:8])].assign(n=lambda rows: rows["n"] % 7 + 3)
+    sums = sums.assign(y=np.minimum(sums["y"] % 4, sums["n"]))
+    rows = sums.loc[sums.index.repeat(sums["n"])]
+    rows = rows.assign(y=rows.groupby(level=0).cumcount().to_numpy() < rows["y"], n=1)
+    ours, theirs = (model("y ~ x + (x | g)", data).fit(dispersion=False) for data in (sums, rows))
+    assert_allclose(ours.conf_int(), theirs.conf_int(), rtol=1e-5)

@@ -54,7 +54,7 @@ class SlopeLikelihood:
         self.regression = GroupedRegression(
             counts, self.basis.columns, self.random, RULES[sum(sizes)][0]
         )
-        self._squares = self.random.T @ self.random / len(random)
+        self._squares = (self.random.T * counts.size) @ self.random / counts.size.sum()
 
     def factor(self, roots: Theta) -> Floats:
         """T x q x q. Each root is made triangular, so that the rule is the same for all of them."""
@@ -68,7 +68,7 @@ class SlopeLikelihood:
         return self.factor(as_points(peak.theta))
 
     def spread(self, factor: Floats) -> Floats:
-        """The mean over the rows of the effects' variance (T)."""
+        """The effects' variance (T), averaged over the rows by their sizes."""
         return np.sum(factor * (self._squares @ factor), axis=(1, 2))
 
     def solve(self, factor: Floats, tolerance: float = FINE) -> Maximum:

@@ -46,14 +46,14 @@ class Split(NamedTuple):
 
 @dataclass
 class ExactUnits(UnitPosterior):
-    """Units under a prior fitted at ``tau2``. ``seen`` says whether they were part of that fit."""
+    """Units under a prior fitted at ``tau2``. ``seen`` is the share of each that that fit had."""
 
     likelihood: UnitLikelihood
     exog: Floats
     tau2: float
     params: Floats
     beliefs: Callable[[], Mixture]
-    seen: bool
+    seen: bool | Floats
 
     def __post_init__(self) -> None:
         self.observed, self.variance = self.likelihood.centre, self.likelihood.variance
@@ -77,8 +77,8 @@ class ExactUnits(UnitPosterior):
         parts = [(mean[0].T, error[0].T) for _, mean, error in self._mixture.regression(self.exog)]
         mean, error = (np.vstack(pieces) for pieces in zip(*parts, strict=True))
         tilt = np.zeros_like(mean)
-        if self.seen:
-            _, pull, bend, _, _ = marginal(self.likelihood, mean, tau2)
+        if np.any(self.seen):
+            pull, bend = marginal(self.likelihood, mean, tau2)[1:3] * np.reshape(self.seen, (-1, 1))
             tilt = np.minimum(-error * bend, 1) * np.reshape(self.likelihood.skew, (-1, 1)) / 2
             # A unit that alone determines a coefficient gets a flat prior from the rest.
             error = error / np.maximum(1 + error * bend, 1e-7)

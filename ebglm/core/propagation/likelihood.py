@@ -201,8 +201,9 @@ class CountLikelihood(MixedLikelihood):
         if not self.movement:
             return 0.0
         moves, (bend, _, growth) = self.anchor.moves(theta), self.movement
-        restricts = method != self.rows.method  # if the sites have not allowed for that
-        return np.sum(moves * (moves @ bend / 2 + restricts * growth.trace(0, 1, 2)), axis=1)
+        # The coefficients use up some of the shape's df, which sites for "ml" have not allowed for.
+        lost = growth[-1].trace() * self.family.has_shape * (method != self.rows.method)
+        return np.sum(moves @ bend * moves, axis=1) / 2 + lost * moves[:, -1]
 
     def nearby(self, theta: Theta, method: str) -> Floats:
         """The log-likelihood near the anchor, up to a constant."""
