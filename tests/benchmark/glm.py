@@ -93,6 +93,65 @@ def glmer(data):
     return R("lme4", f"{fit}; c(fixef(res), VarCorr(res)$g[1])", {"data": data})
 
 
+def two_levels(kind, rows, k, m):
+    """Groups ``a`` are crossed with ``b``, or nested in them."""
+    rng = np.random.default_rng(rows)
+    data, a = covariates(rng, rows, 3), rng.integers(0, k, rows)
+    b = rng.integers(0, m, rows) if kind == "crossed" else a % m
+    eta = data @ SLOPES[:3] + rng.normal(0, 0.7, k)[a] + rng.normal(0, 0.5, m)[b]
+    if kind == "negative binomial":
+        return data.assign(a=a, b=b, y=1.0 * rng.negative_binomial(2, 2 / (2 + np.exp(eta + 1))))
+    return data.assign(a=a, b=b, y=1.0 * rng.binomial(1, special.expit(eta - 0.5)))
+
+
+TWO_LEVELS = "y ~ x0 + x1 + x2 + (1 | a) + (1 | b)"
+
+
+def with_two_levels(data, cov_type):
+    family = "binomial" if data["y"].max() == 1 else "negative-binomial"
+    res = ebglm.EBGLM.from_formula(TWO_LEVELS, data, family=family).fit(cov_type=cov_type)
+    if cov_type == "corrected":
+        res.conf_int(), res.deviations("a"), res.deviations("b")
+    return res.params
+
+
+def glmm_two_levels(data):
+    import glmm
+
+    family = "binomial" if data["y"].max() == 1 else "negativebinomial"
+    return glmm.fit(data, TWO_LEVELS, family=family, anova_test="Wald").beta
+
+
+def gpboost_two_levels(data):
+    import gpboost
+
+    likelihood = "binary_logit" if data["y"].max() == 1 else "negative_binomial"
+    model = gpboost.GPModel(
+        group_data=data[["a", "b"]], likelihood=likelihood, num_parallel_threads=1
+    )
+    model.fit(y=data["y"], X=design(data))
+    return np.ravel(model.get_coef())
+
+
+def two_level_jobs():
+    for kind, rows, k, m in [
+        ("crossed", 2_000, 80, 25),
+        ("crossed", 100_000, 3_000, 300),
+        ("nested", 100_000, 5_000, 200),
+        ("negative binomial", 20_000, 1_000, 50),
+    ]:
+        data, size = two_levels(kind, rows, k, m), f"{rows:,} rows, {k:,} and {m} groups"
+        peers = {
+            "glmm": partial(glmm_two_levels, data),
+            "gpboost": partial(gpboost_two_levels, data),
+        }
+        plugin, default = (partial(with_two_levels, data, c) for c in ("plugin", "corrected"))
+        yield Job(f"EBGLM, two levels, {kind}, plug-in", size, plugin, peers, 0.05)
+        family = "nbinom2" if kind == "negative binomial" else "binomial"
+        tmb = R("glmmTMB", f"fixef(glmmTMB({TWO_LEVELS}, data, {family}))$cond", {"data": data})
+        yield Job(f"EBGLM, two levels, {kind}", size, default, {"glmmTMB": tmb}, 0.05)
+
+
 def odds_ratios(data):
     results = ebglm.EBOddsRatioRegression.from_formula("~ 1", data, **ARMS).fit()
     results.shrunken()
@@ -123,4 +182,5 @@ def jobs():
         ours = partial(by_formula, data, "x0")
         peers = {"glmm, 11 nodes": partial(glmm, data, 11, "1 + x0")}
         yield Job("EBGLM, a random slope", f"{k} groups of {rows}", ours, peers, 0.01)
+    yield from two_level_jobs()
     yield Job("EBOddsRatioRegression", "100,000 tables", partial(odds_ratios, studies(100_000)))
