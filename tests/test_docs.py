@@ -1,4 +1,4 @@
-"""Every example in the README and the manual runs, and the reference is complete."""
+"""Every example in the README and the manual runs, links hold, and the reference is complete."""
 
 import re
 import runpy
@@ -6,7 +6,13 @@ import sys
 from types import ModuleType
 
 import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
+from statsmodels.formula.api import glm, mixedlm
+from statsmodels.genmod.families import Poisson
+from statsmodels.stats.meta_analysis import combine_effects
 
 import ebglm
 from tests.support import ROOT
@@ -51,3 +57,35 @@ def test_the_reference_lists_every_public_name():
     page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     listed = set(re.findall(r":: ebglm\.(\w+)", page))
     assert {name for name in ebglm.__all__ if not name.endswith("Wrapper")} <= listed
+
+
+def anchors(page):
+    text = re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.S | re.M)
+    titles = re.findall(r"^#+ (.+)", text, re.M)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_links_lead_somewhere():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("tests/**/*.md")]
+    broken = []
+    for page in pages:
+        links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+        for path, anchor in links:
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert not broken
+
+
+@pytest.mark.parametrize("row", range(3))
+def test_the_calls_for_users_of_statsmodels(row):
+    page = (ROOT / "docs" / "from-statsmodels.md").read_text(encoding="utf-8")
+    calls = re.findall(r"^\| `(.+)` \| `(.+)` \|", page.replace("\\|", "|"), re.M)[row]
+    rng, g = np.random.default_rng(0), np.arange(200) // 10
+    x, (level, slope) = rng.normal(size=200), rng.normal(0, 0.4, (2, 20))[:, g]
+    d = pd.DataFrame({"g": g, "x": x, "t": rng.uniform(5, 9, 200), "v": rng.uniform(1, 9, 200)})
+    d["y"] = rng.poisson(d["t"] * np.exp(level + slope * x))
+    peers = {"mixedlm": mixedlm, "glm": glm, "Poisson": Poisson, "combine_effects": combine_effects}
+    theirs, ours = (eval(call, {**vars(ebglm), **peers, "np": np, "d": d}) for call in calls)
+    expected = theirs.params[ours.params.index] if row < 2 else theirs.mean_effect_re
+    assert_allclose(ours.params, expected, rtol=1e-4)

@@ -10,7 +10,7 @@ from scipy import signal, sparse
 import ebglm
 from tests.study import panels
 
-PAGE, MAPS = "../tests/study/fields.md", Path(__file__).parent / "maps"
+PAGE, MAPS = "fields.md", Path(__file__).parent / "maps"
 CASES = [  # the map, the truth, its covariate, and the replications
     ("columbus", "CRIME", "INC", 60),
     ("columbus", "HOVAL", "INC", 60),

@@ -12,7 +12,7 @@ import ebglm
 from tests.study import odds_ratios, real
 from tests.study.effects import covered, overview, share
 
-PAGE = "coverage/glm.md"
+PAGE = "glm.md"
 NEW = pd.DataFrame({"x": [1.0], "z": [0.0]})
 NORMAL = special.ndtri((np.arange(400) + 0.5) / 400)
 

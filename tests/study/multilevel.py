@@ -11,7 +11,7 @@ import ebglm
 from tests.study import real
 from tests.study.structures import STRUCTURES, Setting, Truth
 
-PAGE = "coverage/multilevel.md"
+PAGE = "multilevel.md"
 TARGETS = ["coefficients", "deviations", "own slopes", "rows"]
 EVERY = [*TARGETS, "variances"]
 FEW = ["three levels", "two outcomes", "slopes"]  # the structures that also get other shapes

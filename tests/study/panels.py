@@ -11,7 +11,7 @@ import pandas as pd
 
 import ebglm
 
-PAGE, FORMULA = "../tests/study/panels.md", "y ~ t + (t | g)"
+PAGE, FORMULA = "panels.md", "y ~ t + (t | g)"
 TUNING = {  # package, outcome, group, time
     "gapminder": ("causaldata", "lifeExp", "country", "year"),
     "Cigar": ("plm", "log(sales)", "state", "year"),

@@ -6,7 +6,7 @@ from scipy import special
 
 import ebglm
 
-PAGE = "../tests/study/volume.md"
+PAGE = "volume.md"
 
 
 def trials(rng, k, slope):
