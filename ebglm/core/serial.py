@@ -6,8 +6,7 @@ its variance against the noise's are common to all groups. They are integrated o
 restricted likelihood, with prior odds on there being no process.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -15,10 +14,12 @@ from scipy import special
 
 from ebglm.arrays import Floats, Ints, blocks
 from ebglm.core.constants import ODDS_OF_NO_LEVELS
+from ebglm.core.multilevel.errors import by_size
 from ebglm.storage import stored
 
 FEWEST_TIMES = 4  # with fewer, what a line leaves of a group has no shape
 MOST_RUNS = 15  # of a group's times; an odd number, so that their direction does not matter
+MOST_PATTERNS = 150  # of times, which then stand for all the groups' patterns
 RANGES = 6
 STRENGTHS = np.geomspace(0.1, 1000, 13)[:, None]  # the process's variance over the noise's
 
@@ -87,25 +88,48 @@ class Runs:
         mean = self.counts / self.nobs[:, None]
         return np.stack([mean, self.counts * self.times / self.spread[:, None]], axis=1)
 
-    def processes(self, kernels: Floats) -> Iterator[tuple[int, slice, Ints, Floats, Floats]]:
-        """For each kernel and block of groups, the covariances of a process of variance 1.
+    def take(self, groups: Ints | slice) -> "Runs":
+        return Runs(*(getattr(self, field.name)[groups] for field in fields(self)))
 
-        They are those in the own line and in the runs' scaled residuals, for each pattern of times.
-        Before them come the kernel's place, the block, and each group's pattern.
-        """
-        width = self.counts.shape[1]
-        for part in blocks(len(self.counts), width**2):
-            keys = np.hstack([self.counts[part], np.round(self.times[part] / kernels[0, 0], 9)])
-            _, first, kinds = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-            counts, times, line = (x[part][first] for x in (self.counts, self.times, self.line))
-            fitted = line[:, :1] + times[..., None] * line[:, 1:]
-            leaves = np.sqrt(counts)[..., None] * (np.eye(width) - fitted)
-            for j, kernel in enumerate(kernels):
-                process = _correlation(times[..., None] - times[:, None], kernel)
-                in_line, in_resid = (
-                    each @ process @ each.swapaxes(1, 2) for each in (line, leaves)
-                )
-                yield j, part, kinds.ravel(), in_line, in_resid
+    @cached_property
+    def patterns(self) -> Ints:
+        """A code for each group's times, as their moments show them; it rises with their spread."""
+        scaled = self.times / np.sqrt(self.spread.mean())
+        moments = [np.sum(self.counts * scaled**power, axis=1).round(9) for power in (3, 4, 2, 0)]
+        order = np.lexsort(moments)
+        codes = np.empty_like(order)
+        codes[order] = np.append(0, np.diff(np.array(moments)[:, order]).any(axis=0).cumsum())
+        return codes
+
+    def typical(self, most: float) -> tuple[Ints, Ints]:
+        """A group of each pattern, or of evenly spread ones; and the nearest to every group."""
+        examples = np.empty(count := self.patterns.max() + 1, np.intp)
+        examples[self.patterns] = np.arange(len(self.patterns))
+        step = max(count / most, 1)
+        chosen = examples[np.arange(step / 2, count, step).astype(np.intp)]
+        return chosen, ((self.patterns + 0.5) / step).astype(np.intp)
+
+    def covariances(self, kernel: Floats) -> tuple[Floats, Floats]:
+        """Those that a process of variance 1 gives each line, and the runs' scaled residuals."""
+        fitted = self.line[:, :1] + self.times[..., None] * self.line[:, 1:]
+        leaves = np.sqrt(self.counts)[..., None] * (np.eye(fitted.shape[1]) - fitted)
+        process = _correlation(self.times[..., None] - self.times[:, None], kernel)
+        return self.line @ process @ self.line.swapaxes(1, 2), leaves @ process @ leaves.swapaxes(
+            1, 2
+        )
+
+
+def _gains(covariances: Floats, df: Floats, runs: Runs, patterns: Ints) -> Floats:
+    """In restricted log-likelihood at each strength, given each pattern's residuals' law."""
+    sizes, axes = np.linalg.eigh(covariances)
+    excess = STRENGTHS * np.maximum(sizes[:, None], 0)
+    gains = -np.bincount(patterns) @ np.log1p(excess).sum(axis=2) / 2
+    scaled = runs.sums / np.sqrt(runs.counts * runs.squares[:, None] + 1e-300)
+    for groups in by_size(patterns):
+        own = patterns[groups[:, 0]]
+        explained = (scaled[groups] @ axes[own]) ** 2 @ (excess / (1 + excess))[own].swapaxes(1, 2)
+        gains -= df[own] @ np.log(np.maximum(1 - explained, 1e-12)).sum(axis=1) / 2
+    return gains
 
 
 @stored("serial-process")
@@ -113,12 +137,14 @@ class Runs:
 class Process:
     """The posterior ``chances`` of some ``kernels`` at each strength; the rest is that of none.
 
-    ``prior_df`` are those that each group's variance borrows.
+    ``prior_df`` are those that each group's variance borrows. By kernel, ``usual`` is what a
+    process of variance 1 adds to a typical group's residual variance.
     """
 
     kernels: Floats
     chances: Floats
     prior_df: float
+    usual: Floats
 
     @classmethod
     def fit(cls, runs: Runs, prior_df: float = np.inf) -> "Process | None":
@@ -130,18 +156,17 @@ class Process:
         ranges = np.geomspace(gap / 2, np.median(spans[long]), RANGES)
         kernels = np.array([(reach, is_smooth) for is_smooth in (0, 1) for reach in ranges])
 
-        df = np.maximum(runs.nobs - 2, 0) * (runs.squares > 1e-20 * runs.squares.mean())
-        scaled = runs.sums / np.sqrt(runs.counts * runs.squares[:, None] + 1e-300)
-        gains = np.zeros((len(kernels), len(STRENGTHS)))
-        for j, part, kinds, _, in_resid in runs.processes(kernels):
-            sizes, axes = np.linalg.eigh(in_resid)
-            along = np.einsum("ka,kab->kb", scaled[part], axes[kinds]) ** 2
-            excess = STRENGTHS[..., None] * np.maximum(sizes, 0)
-            left = 1 - np.sum((excess / (1 + excess))[:, kinds] * along, axis=2)
-            gains[j] -= np.log1p(excess).sum(axis=2)[:, kinds] @ (df[part] > 0) / 2
-            gains[j] -= np.log(np.maximum(left, 1e-12)) @ df[part] / 2
+        runs = runs.take(np.flatnonzero(long & (runs.squares > 1e-20 * runs.squares.mean())))
+        if not len(runs.counts):
+            return None
+        chosen, nearest = runs.typical(MOST_PATTERNS)
+        counted = np.flatnonzero(runs.patterns == runs.patterns[chosen][nearest])
+        typical, runs, nearest = runs.take(chosen), runs.take(counted), nearest[counted]
+        resid = np.array([typical.covariances(kernel)[1] for kernel in kernels])
+        gains = np.array([_gains(each, typical.nobs - 2, runs, nearest) for each in resid])
+        usual = np.einsum("jkaa->j", resid) / np.sum(typical.nobs - 2)
         chances = special.softmax(np.append(gains, np.log(ODDS_OF_NO_LEVELS * gains.size)))
-        return cls(kernels, chances[:-1].reshape(gains.shape), prior_df)
+        return cls(kernels, chances[:-1].reshape(gains.shape), prior_df, usual)
 
     def _traces(self, runs: Runs) -> tuple[Floats, Floats]:
         """By kernel and group, a process's covariance in the line, and the log of a common factor.
@@ -151,13 +176,11 @@ class Process:
         """
         shape, df = (len(self.kernels), len(runs.counts)), np.maximum(runs.nobs - 2, 1)
         lines, (first, second) = np.empty((*shape, 2, 2)), np.empty((2, *shape))
-        for j, part, kinds, in_line, in_resid in runs.processes(self.kernels):
-            lines[j, part], first[j, part] = in_line[kinds], np.einsum("kaa->k", in_resid)[kinds]
-            second[j, part] = np.sum(in_resid**2, axis=(1, 2))[kinds]
+        for j, kernel in enumerate(self.kernels):
+            lines[j], in_resid = runs.covariances(kernel)
+            first[j], second[j] = np.einsum("kaa->k", in_resid), np.sum(in_resid**2, axis=(1, 2))
         # A group with no residuals borrows its variance, and with it a typical group's bias.
-        spare = runs.nobs > 2
-        typical = first.sum(axis=1, keepdims=True) / max(df @ spare, 1)
-        first, logs = np.where(spare, first / df, typical), np.zeros(shape[1])
+        first, logs = np.where(runs.nobs > 2, first / df, self.usual[:, None]), np.zeros(shape[1])
         for chance, mean, square in zip(self.chances, first, second / df, strict=True):
             bias = 1 + STRENGTHS * mean
             left = df / (1 + STRENGTHS**2 * np.maximum(square - mean**2, 0) / bias**2)
@@ -173,21 +196,23 @@ class Process:
 
     def slope_ratios(self, runs: Runs) -> Floats:
         """The variance of each group's own slope, over what independent errors would suggest."""
-        lines, common = self._traces(runs)
-        return self._ratios(lines[:, :, 1, 1] * runs.spread, common)
+        chosen, nearest = runs.typical(MOST_PATTERNS)
+        lines, common = self._traces(typical := runs.take(chosen))
+        return self._ratios(lines[:, :, 1, 1] * typical.spread, common)[nearest]
 
     def forecast_ratios(self, runs: Runs, groups: Ints, times: Floats) -> Floats:
         """The same for the distance of a new row from its group's own line."""
-        (lines, common), ratios = self._traces(runs), np.empty(len(groups))
-        for part in blocks(len(groups), len(self.kernels) * MOST_RUNS):
-            own, ahead = groups[part], times[part] - runs.centre[groups[part]]
-            rows = np.column_stack([np.ones(len(own)), ahead])
-            weights = np.einsum("na,nar->nr", rows, runs.line[own])
-            gaps = runs.times[own] - ahead[:, None]
-            shared = np.array([np.sum(weights * _correlation(gaps, r), 1) for r in self.kernels])
-            line = np.einsum("na,jnab,nb->jn", rows, lines[:, own], rows)
-            noise = 1 + 1 / runs.nobs[own] + ahead**2 / runs.spread[own]
-            ratios[part] = self._ratios(np.maximum(1 - 2 * shared + line, 0) / noise, common[own])
+        ratios, order = np.empty(len(groups)), np.argsort(runs.patterns[groups])
+        for rows in (order[part] for part in blocks(len(groups), MOST_RUNS**2)):
+            own = runs.take(groups[rows])
+            (chosen, kinds), ahead = own.typical(np.inf), times[rows] - own.centre
+            lines, common = self._traces(own.take(chosen))
+            exog = np.column_stack([np.ones(len(rows)), ahead])
+            weights, gaps = np.einsum("na,nar->nr", exog, own.line), own.times - ahead[:, None]
+            shared = np.array([np.sum(weights * _correlation(gaps, k), 1) for k in self.kernels])
+            added = 1 - 2 * shared + np.einsum("na,jnab,nb->jn", exog, lines[:, kinds], exog)
+            noise = 1 + 1 / own.nobs + ahead**2 / own.spread
+            ratios[rows] = self._ratios(np.maximum(added, 0) / noise, common[kinds])
         return ratios
 
 

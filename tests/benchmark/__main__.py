@@ -1,4 +1,4 @@
-"""``python -m tests.benchmark`` rebuilds the tables of docs/performance.md.
+"""``python -m tests.benchmark`` rebuilds the tables of performance.md.
 
 Given some parts, or "all", it prints every job of theirs beside every installed peer instead.
 """

@@ -1,4 +1,4 @@
-"""The jobs that docs/performance.md shows, by table."""
+"""The jobs that performance.md shows, by table."""
 
 from typing import NamedTuple
 

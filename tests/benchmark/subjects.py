@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from statsmodels.genmod.families import Poisson, links
 
 import ebglm
@@ -38,6 +39,10 @@ def first_two(posterior):
     return posterior.moments().index[:2]
 
 
+def chain(labels):
+    return pd.DataFrame({"a": labels[1:], "b": labels[:-1]})
+
+
 def restricted(res):
     model = res.model
     return (type(model)._from_design(model.design).fit(tau2=0),)
@@ -50,11 +55,13 @@ ARGUMENTS = {
     "bubble": lambda res: ("x",),
     "by_unit": lambda res: ("z",),
     "compare_lr_test": restricted,
+    "curve": lambda res: (np.linspace(0.1, 0.9, 50),),
     "difference": first_two,
     "f_test": identity,
     "limits_with": lambda prediction: (1.0,),
     "marginal_means": lambda res: ("f",),
     "mean_contrast": lambda res: ({100: 1, 101: -1},),
+    "moran_test": lambda res: (chain(res.shrunken().index),),
     "posterior_probability": lambda res: (1, 3),
     "prior_density": lambda res: (np.linspace(-3, 3, 200),),
     "prior_probability": lambda res: (1, 3),
@@ -123,6 +130,45 @@ def reports(k):
     return effects.studies(k).assign(alpha=lambda d: d["r"].abs(), items=10, p=0.03)
 
 
+def counts(terms, family="poisson"):
+    def prepare(k):
+        rng, g = np.random.default_rng(0), np.arange(4 * k) // 4
+        data = pd.DataFrame({"g": g, "top": g // 10, "f": g % 3, "t": np.arange(4 * k) % 4})
+        data["x"], data["z"] = rng.normal(size=4 * k), rng.normal(size=k)[g]
+        eta = 0.3 * data["x"] + rng.normal(0, 0.5, k)[g] + rng.normal(0, 0.5, k)[g // 10]
+        data["y"] = rng.poisson(3 * np.exp(eta + rng.normal(0, 0.3, 4 * k)))
+        formula = f"y ~ x + C(f) + {terms}"
+        if family is None:
+            return lambda: ebglm.EBVarianceWLS.from_formula(formula, data).fit()
+        return lambda: ebglm.EBGLM.from_formula(formula, data, family=family).fit()
+
+    return prepare
+
+
+def network(k):
+    rng, pairs = np.random.default_rng(0), np.transpose(np.triu_indices(6, 1))
+    data = pd.DataFrame(pairs[np.arange(k) % len(pairs)], columns=["a", "b"])
+    data = data.assign(y=rng.normal(size=k), se=rng.uniform(0.3, 1, k), study=np.arange(k))
+    options = {"estimate": "y", "se": "se", "treatments": ("a", "b"), "study": "study"}
+    return lambda: ebglm.EBNetwork.from_contrasts(data, **options).fit()
+
+
+def doses(k):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {"study": np.arange(4 * k) // 4, "dose": rng.uniform(0, 6, 4 * k), "n": 300}
+    )
+    data["cases"] = rng.binomial(300, 0.1 + 0.02 * data["dose"])
+    options = {"study": "study", "dose": "dose", "events": "cases", "total": "n"}
+    return lambda: ebglm.EBDoseResponse(data, **options, measure="odds-ratio").fit()
+
+
+def scans(k):
+    rng = np.random.default_rng(0)
+    tp, tn = rng.binomial(60, rng.beta(12, 3, (2, k)))
+    return pd.DataFrame({"tp": tp, "fp": 60 - tn, "fn": 60 - tp, "tn": tn})
+
+
 GROUPS = {"groups": "group", "term": "time"}
 CURVES = {"time": "time", "cumulative": "total", "groups": "group"}
 FUNCTIONS = {
@@ -153,6 +199,15 @@ SUBJECTS = {
         f"{kind}, levels": Subject(model(kind, levels=lambda k: k // 10), size, (3, 2))
         for kind, size in (("normal", 500), ("variance", 500), ("glm", 200))
     },
+    "glm, nested": Subject(counts("(1 | top/g)"), 500),
+    "glm, negative binomial": Subject(counts("(1 | g)", "negative-binomial"), 500),
+    "variance, series": Subject(counts("ar1(t | g)", None), 500),
+    "network": Subject(network, 2000),
+    "doses": Subject(doses, 500),
+    "diagnostic_accuracy": Subject(
+        function("diagnostic_accuracy", scans, **{name: name for name in ("tp", "fp", "fn", "tn")}),
+        100,
+    ),
     "from_summary": Subject(summaries, 2000),
     "outcomes": Subject(outcomes, 2000),
     "features": Subject(features),

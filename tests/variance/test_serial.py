@@ -81,7 +81,7 @@ def test_the_ratios_are_those_of_simulated_series(times):
     variance, spread = squares.mean() / (len(times) - 2), np.var(times) * len(times)
     leverage = 1 / len(times) + (9 - np.mean(times)) ** 2 / spread
 
-    process = Process(np.array([[4.0, 1]]), np.eye(len(STRENGTHS))[[6]], np.inf)
+    process = Process(np.array([[4.0, 1]]), np.eye(len(STRENGTHS))[[6]], np.inf, np.ones(1))
     series = Runs.of(np.zeros(len(times), int), 1, t[:-1], errors[:-1, 0])
     assert_allclose(process.slope_ratios(series), np.var(slope) * spread / variance, rtol=0.02)
     expected = np.var(errors[-1] - level - 9 * slope) / (1 + leverage) / variance
@@ -104,3 +104,9 @@ def test_groups_of_one_or_two_rows_have_finite_limits():
     res = fit(data[(data["g"] > 1) | (data["t"] <= data["g"])])
     assert np.isfinite(own_slopes(res)).all(axis=None)
     assert np.isfinite(res.get_prediction(later).conf_int(obs=True)).all()
+
+
+def test_many_irregular_groups_are_served_by_typical_ones():
+    data, _, slopes = panel(0.8, k=1500, times=14)
+    table = two_stage(data.sample(frac=0.7, random_state=0))
+    assert 0.91 < covered(table, slopes) < 0.98
