@@ -1,9 +1,27 @@
-"""Empirical Bayes linear models with formulas, pandas frames and statsmodels results."""
+"""Empirical Bayes linear models with formulas, pandas frames and statsmodels results.
+
+Choose a model by the data that you have. Most have ``from_formula(...).fit()``, and ``help`` on
+what that returns lists what it can do.
+
+=========================================  ====================================================
+Estimates with standard errors             `EBNormalRegression`
+Raw rows in groups, or many features       `EBVarianceWLS`
+Counts, rates and yes/no rows              `EBGLM`
+2 x 2 tables with rare events              `EBOddsRatioRegression`, `mantel_haenszel`
+Many units, with a prior of any shape      `EBPearson`
+Sample variances alone                     `moderate_variances`
+Trials of several treatments, or of doses  `EBNetwork`, `EBDoseResponse`
+Studies of a diagnostic test               `diagnostic_accuracy`
+=========================================  ====================================================
+
+First stages such as `log_odds_ratios`, `hedges_g`, `group_coefficients` and `survey_means` make
+estimates with standard errors. See also `ebglm.plots`, `ebglm.datasets` and `ebglm.sklearn`.
+"""
 
 import importlib
 from types import ModuleType
 
-from ebglm import datasets
+from ebglm import datasets, docstrings
 from ebglm.allocation import allocation_influence
 from ebglm.design.known import SamplingCovariance
 from ebglm.effects.coefficients import group_coefficients
@@ -136,6 +154,8 @@ __all__ = [
     "survey_means",
     "variance_prior_efficiency",
 ]
+for _name in __all__:
+    docstrings.fill(globals()[_name])
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -7,6 +7,7 @@ import pandas as pd
 from statsmodels.base.model import LikelihoodResultsWrapper
 from statsmodels.base.wrapper import populate_wrapper
 
+from ebglm import docstrings
 from ebglm.design import Design
 from ebglm.inference.model import EBModel
 from ebglm.inference.results import EBResults, Fit
@@ -32,6 +33,7 @@ class EBResultsWrapper(Saveable, LikelihoodResultsWrapper):
     def __init_subclass__(cls, wraps: type[EBResults]) -> None:
         cls._wraps, wraps._wrapper = wraps, cls
         populate_wrapper(cls, wraps)  # or conf_int would be statsmodels' uncorrected one
+        cls.conf_int.__doc__ = docstrings.fill(wraps).conf_int.__doc__
         del cls.cov_params  # that one would label any square result as the coefficients
 
     def cov_params(
@@ -42,9 +44,18 @@ class EBResultsWrapper(Saveable, LikelihoodResultsWrapper):
         cov_p: Any = None,
         other: Any = None,
     ) -> Any:
-        """The covariance of the coefficients, of those in ``column``, or of ``r_matrix``'s rows.
+        """The covariance of the coefficients, of some of them, or of linear combinations of them.
 
-        ``column`` takes positions or names. The other arguments are statsmodels'.
+        Parameters
+        ----------
+        r_matrix, other : array_like, optional
+            For ``r_matrix @ cov @ other.T``. The second is by default the first.
+        column : int, str or list, optional
+            The coefficients wanted, by position or by name.
+        scale : float, optional
+            A factor on the covariance.
+        cov_p : array_like, optional
+            A covariance to use in place of the fit's.
         """
         results = self._results
         names = pd.Index(results.model.exog_names)
@@ -66,7 +77,14 @@ class EBResultsWrapper(Saveable, LikelihoodResultsWrapper):
         return cls(cls._wraps(cls._model._from_design(design), fit))
 
     def save(self, fname: File, remove_data: bool = False) -> None:
-        """Write the results to a path or an open binary file, with their rows unless told."""
+        """Write the results to a path or an open binary file, for this and later releases.
+
+        Parameters
+        ----------
+        $fname $remove_data
+
+        $saving
+        """
         self._results.save(fname, remove_data)
 
     def __repr__(self) -> str:

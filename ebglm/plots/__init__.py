@@ -1,4 +1,10 @@
-"""Plots of fitted results. Each takes ``ax=`` and returns the figure. They need matplotlib."""
+"""Plots of fitted results. Each takes ``ax=`` and returns the figure. They need matplotlib.
+
+Units are named by the data's index and axes by its columns, as plain text. No plot changes
+matplotlib's settings; change one afterwards through ``fig.axes[0]``. Past 300 units the marks in a
+PDF or SVG file are stored as pixels. Plots need the rows, so they refuse results after
+``remove_data()``.
+"""
 
 try:
     import matplotlib  # noqa: F401
@@ -8,6 +14,7 @@ except ImportError as error:
         "extra [plot]."
     ) from error
 
+from ebglm import docstrings
 from ebglm.plots.accuracy import summary_roc
 from ebglm.plots.checks import influence, likelihood, normal_scores
 from ebglm.plots.differences import comparisons
@@ -45,3 +52,5 @@ __all__ = [
     "variances",
     "volcano",
 ]
+for _name in __all__:
+    docstrings.fill(globals()[_name])
