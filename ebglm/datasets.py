@@ -88,6 +88,12 @@ def describe(name: str) -> str:
     -------
     str
         The title, columns, source, terms of use and doubts, ready to print.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> print(ebglm.datasets.describe("gear").splitlines()[0])
+    Diameters of ten gears from each of ten batches, with unequal variances
     """
     entry = _entry(name)
     columns = [f"  {column}: {meaning}" for column, meaning in entry["columns"].items()]

@@ -50,8 +50,7 @@ def allocation_influence(
         and may differ.
     prior : mapping, optional
         Each population's prior probability, by label. By default they are equal.
-    subset : str or array_like, optional
-        The rows to use: a mask, the name of a boolean column, or index labels.
+    $subset
     missing : {"drop", "raise"}
         What to do with rows that lack a label or a measurement.
 
@@ -62,6 +61,19 @@ def allocation_influence(
         large-sample ``approximation``; ``probability`` (P), ``deleted_probability`` (P_i) and
         their difference ``change`` (P_i - P); and ``deleted_allocation``, the likelier population
         without the row.
+
+    Notes
+    -----
+    With p measurements and unknown covariances, each population needs p + 2 complete rows; with a
+    common covariance it needs two. Rows are deleted one at a time, so two outliers side by side can
+    hide each other. ``approximation`` can be out several-fold with ten rows, so rank by
+    ``influence``.
+
+    A singular covariance is refused, as is one that deleting a single row would make singular.
+
+    References
+    ----------
+    $Mariotto
 
     Examples
     --------

@@ -32,6 +32,15 @@ class SamplingCovariance:
 
     @classmethod
     def of(cls, matrix: Any, index: pd.Index) -> "SamplingCovariance":
+        """From a matrix of your own.
+
+        Parameters
+        ----------
+        matrix : array_like or sparse array
+            The covariances.
+        index : Index
+            The labels of its rows.
+        """
         entries = sparse.coo_array(matrix)
         kept = entries.data != 0
         places = (each[kept].astype(np.intp) for each in (entries.row, entries.col))
@@ -54,6 +63,13 @@ class SamplingCovariance:
         return pd.DataFrame(self.to_sparse().toarray(), self.index.copy(), self.index.copy())
 
     def take(self, rows: Ints | slice) -> "SamplingCovariance":
+        """The covariances of some of the rows.
+
+        Parameters
+        ----------
+        rows : ndarray or slice
+            Their positions.
+        """
         places = np.full(len(self.index), -1)
         places[rows] = np.arange(len(index := self.index[rows]))
         first, second = places[self.rows], places[self.columns]

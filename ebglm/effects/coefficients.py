@@ -48,12 +48,17 @@ def group_coefficients(
     the second stage can take it as known. In the linear model it also allows for errors that are
     correlated along the term, as they are along time.
 
+    Pass all the groups of an analysis in one call. One without an estimate keeps its row, with NaN
+    and a ``reason``, and brings a warning. If many have the reason "separation", the rest are a
+    biased sample: fit the counts with `EBGLM`.
+
     Parameters
     ----------
     formula : str
-        The regression, such as ``"weight ~ week"``. It is coded once, on all the rows.
-    data : DataFrame
-        One row an observation.
+        The regression, such as ``"weight ~ week"``. It is coded once, on all the rows, so
+        ``center(x)`` takes off the overall mean. A group needs only enough variation to determine
+        ``term``.
+    $data
     groups : str, list of str or array_like
         The group of each row.
     term : str
@@ -61,23 +66,18 @@ def group_coefficients(
     family : statsmodels family, optional
         Such as ``sm.families.Poisson()``, with any link. The default is least squares.
     weights : str or array_like, optional
-        Inverse relative variances, like statsmodels' ``var_weights``.
+        Inverse relative variances, like statsmodels' ``var_weights``. For a survey's weights use
+        `survey_means`.
     offset, exposure : str or array_like, optional
         Added to the linear predictor: ``offset`` as it is, and the log of ``exposure``.
     trials : str or array_like, optional
         For the binomial family, when the response counts successes and is not just 0 or 1.
-    overdispersion : {"auto", True, False}
-        For counts. "auto" tests whether they vary more than the family allows, and if so moderates
-        their scale as a free one. True multiplies each variance by its own Pearson chi-square over
-        its df. Neither lowers a variance.
+    $overdispersion
     own_spread : {"auto", True, False}
         Whether a group's own spread sets its ``se``. "auto" blends it with the pooled variance as
         far as spread goes with the estimates, or groups are tied. False pools the variances. True
         takes the model as it is, with independent errors.
-    subset : str or array_like, optional
-        The rows to use: a mask, the name of a boolean column, or index labels.
-    missing : {"drop", "raise"}
-        What to do about a row with a missing value.
+    $subset $missing
 
     Returns
     -------
@@ -88,6 +88,17 @@ def group_coefficients(
         ``reason`` (empty unless there is no estimate), then the data's
         columns that are constant within each group. ``attrs["variances"]`` says what was found
         and done about the groups' own spread.
+
+    Notes
+    -----
+    Test the groups one by one with ``pvalue``, and not ``estimate / se``; for counts it is Wald's.
+    Give the whole table to `EBNormalRegression.from_formula`, which reads the errors' tails from
+    ``df``, ``se_ratio`` and ``raw_se``. A carried column whose name is taken gains the suffix
+    ``_data``.
+
+    References
+    ----------
+    $Mariotto
 
     Examples
     --------

@@ -14,7 +14,30 @@ from ebglm.exceptions import check_choice
 def fisher_z(
     data: Any, *, correlation: Any, nobs: Any, subset: Any = None, missing: str = "drop"
 ) -> pd.DataFrame:
-    """Fisher's transform of correlations, ``arctanh(r)``: the default of :func:`correlations`."""
+    """Fisher's transform of correlations, ``arctanh(r)``: the default of `correlations`.
+
+    Parameters
+    ----------
+    $studies
+    correlation, nobs : str or array_like
+        The correlations, and the numbers of subjects.
+    $subset $study_gaps
+
+    $effect_sizes
+
+    References
+    ----------
+    Fisher (1921), Metron 1.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> pupils = ebglm.datasets.load("pupils").groupby("school")
+    >>> schools = {"r": pupils.corr()["score"][:, "intake"], "n": pupils.size()}
+    >>> z = ebglm.fisher_z(schools, correlation="r", nobs="n")
+    >>> z.loc["School A", ["estimate", "raw_se"]].astype(float).round(2).tolist()
+    [0.9, 0.12]
+    """
     return correlations(data, correlation=correlation, nobs=nobs, subset=subset, missing=missing)
 
 
@@ -35,8 +58,7 @@ def correlations(
 
     Parameters
     ----------
-    data, subset, missing
-        As for :func:`log_odds_ratios`, whose result has the same columns.
+    $studies
     nobs : str or array_like
         The numbers of subjects.
     correlation, tvalue : str or array_like
@@ -46,8 +68,27 @@ def correlations(
     r2 : str or array_like, optional
         The R-squared of the whole regression, which a semipartial correlation needs.
     measure : {"z", "correlation", "semipartial"}
-        "z" is Fisher's ``arctanh(r)``. Pass ``transform=np.tanh`` to the second stage's tables to
-        see correlations again.
+        metafor's ``ZCOR`` and ``COR``, or with ``controls`` its ``ZPCOR``, ``PCOR`` and ``SPCOR``.
+        "z" is Fisher's ``arctanh(r)``, which is the nearest to normal in small studies. Pass
+        ``transform=np.tanh`` to the second stage's tables to see correlations again.
+    $subset $study_gaps
+
+    $effect_sizes
+
+    References
+    ----------
+    Aloe and Thompson (2013), Journal of the Society for Social Work and Research 4, 390-405.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import ebglm
+    >>> pupils = ebglm.datasets.load("pupils").groupby("school")
+    >>> schools = {"r": pupils.corr()["score"][:, "intake"], "n": pupils.size()}
+    >>> z = ebglm.correlations(schools, correlation="r", nobs="n")
+    >>> res = ebglm.EBNormalRegression.from_formula("estimate ~ 1", z, se="se").fit()
+    >>> res.summary_frame(transform=np.tanh)["estimate"].round(2).tolist()
+    [0.67]
     """
     check_choice("measure", measure, ("z", "correlation", "semipartial"))
     if correlation is None and tvalue is None:
@@ -111,12 +152,31 @@ def reliabilities(
 
     Parameters
     ----------
-    data, subset, missing
-        As for :func:`log_odds_ratios`, whose result has the same columns.
+    $studies
     cronbach, items, nobs : str or array_like
         The values of alpha, and the numbers of items and of subjects.
     measure : {"bonett", "hakstian-whalen", "alpha"}
-        ``-log(1 - alpha)``, ``1 - (1 - alpha) ** (1 / 3)``, or alpha itself.
+        ``-log(1 - alpha)``, ``1 - (1 - alpha) ** (1 / 3)``, or alpha itself: metafor's ``ABT``,
+        ``AHW`` and ``ARAW``.
+    $subset $study_gaps
+
+    $effect_sizes
+
+    References
+    ----------
+    Bonett (2002), Journal of Educational and Behavioral Statistics 27, 335-340.
+
+    Hakstian and Whalen (1976), Psychometrika 41, 219-231.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> scales = {"alpha": [0.82, 0.9], "n": [120, 45]}
+    >>> found = ebglm.reliabilities(scales, cronbach="alpha", items=10, nobs="n")
+    >>> found[["estimate", "raw_se"]].round(2)
+       estimate  raw_se
+    0      1.71    0.14
+    1      2.30    0.23
     """
     check_choice("measure", measure, ("bonett", "hakstian-whalen", "alpha"))
     studies = Studies(data, {"cronbach": cronbach, "items": items, "nobs": nobs}, subset, missing)

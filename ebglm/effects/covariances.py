@@ -28,7 +28,8 @@ def sampling_covariance(
     Parameters
     ----------
     data : DataFrame
-        A row for each estimate. The result is matched to a model's rows by this frame's index.
+        A row for each estimate. The result is matched to a model's rows by this frame's index, so
+        make it after any ``reset_index``.
     groups : str, list of str or array_like
         The study, or whatever marks the estimates that share subjects.
     variance, se : str or array_like
@@ -48,15 +49,21 @@ def sampling_covariance(
     SamplingCovariance
         A row with a gap has a missing variance, so that a model leaves it out.
 
+    References
+    ----------
+    Gleser and Olkin (2009), in The Handbook of Research Synthesis and Meta-Analysis, 2nd edition,
+    357-376.
+
     Examples
     --------
     >>> import ebglm
-    >>> data = {"study": ["a", "a", "b"], "se": [1.0, 2.0, 3.0]}
-    >>> ebglm.sampling_covariance(data, groups="study", se="se", correlation=0.5).to_frame()
-         0    1    2
-    0  1.0  1.0  0.0
-    1  1.0  4.0  0.0
-    2  0.0  0.0  9.0
+    >>> tests = ebglm.datasets.load("tutoring")
+    >>> errors = ebglm.sampling_covariance(tests, groups="trial", se="se", correlation=0.5)
+    >>> model = ebglm.EBNormalRegression.from_formula(
+    ...     "effect ~ 1 + (1 | trial)", tests, covariance=errors
+    ... )
+    >>> model.fit().params.round(2).tolist()
+    [0.2]
     """
     if (variance is None) == (se is None):
         raise ValueError("Give exactly one of variance= and se=.")

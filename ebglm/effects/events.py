@@ -59,21 +59,27 @@ def single_proportions(
 
     Parameters
     ----------
-    data, subset, missing
-        As for :func:`log_odds_ratios`, whose result has the same columns.
+    $studies
     events, total : str or array_like
         The numbers of subjects with the event, and in all.
     measure : {"logit", "log", "proportion"}
-        The scale. Only on the first do all limits stay between 0 and 1: pass
-        ``transform=scipy.special.expit`` to the second stage's tables.
+        metafor's ``PLO``, ``PLN`` and ``PR``. Only on the first scale do all limits stay between 0
+        and 1: pass ``transform=scipy.special.expit`` to the second stage's tables.
+    $subset $study_gaps
+
+    $effect_sizes
+
+    References
+    ----------
+    $Viechtbauer
 
     Examples
     --------
     >>> import ebglm
-    >>> found = ebglm.single_proportions({"ill": [20], "n": [80]}, events="ill", total="n")
-    >>> found[["estimate", "raw_se"]].round(2)
-       estimate  raw_se
-    0      -1.1    0.26
+    >>> scans = ebglm.datasets.load("scans").eval("ill = tp + fn")
+    >>> logits = ebglm.single_proportions(scans, events="tp", total="ill")
+    >>> logits.loc["Study 01", ["estimate", "raw_se"]].astype(float).round(2).tolist()
+    [1.49, 0.37]
     """
     check_choice("measure", measure, RISK_SCALES)
     studies = Studies(data, {"events": events, "total": total}, subset, missing)
@@ -119,12 +125,26 @@ def single_rates(
 
     Parameters
     ----------
-    data, subset, missing
-        As for :func:`log_odds_ratios`, whose result has the same columns.
+    $studies
     events, exposure : str or array_like
         The numbers of events, and the time at risk or the numbers expected.
     measure : {"log", "rate"}
-        The scale.
+        The log of the rate, or the rate itself: metafor's ``IRLN`` and ``IR``.
+    $subset $study_gaps
+
+    $effect_sizes
+
+    References
+    ----------
+    $Viechtbauer
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> abstainers = ebglm.datasets.load("coffee").query("cups == 0").set_index("study")
+    >>> logs = ebglm.single_rates(abstainers, events="cases", exposure="years")
+    >>> logs.loc["Cohort 01", ["estimate", "raw_se"]].astype(float).round(2).tolist()
+    [-5.39, 0.09]
     """
     check_choice("measure", measure, ("log", "rate"))
     studies = Studies(data, {"events": events, "exposure": exposure}, subset, missing)
@@ -154,12 +174,27 @@ def rate_contrasts(
 
     Parameters
     ----------
-    data, subset, missing
-        As for :func:`log_odds_ratios`, whose result has the same columns.
+    $studies
     treated, control : dict or tuple
         Each arm's columns: ``{"events": ..., "exposure": ...}``, or a tuple in that order.
     measure : {"log-ratio", "difference"}
-        The contrast.
+        The log of the rates' ratio, or their difference: metafor's ``IRR`` and ``IRD``.
+    $subset $study_gaps
+
+    $effect_sizes
+
+    References
+    ----------
+    $Viechtbauer
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> cohorts = ebglm.datasets.load("coffee").groupby("study")
+    >>> ends = cohorts.last().join(cohorts.first().add_suffix("0"))
+    >>> logs = ebglm.rate_contrasts(ends, treated=("cases", "years"), control=("cases0", "years0"))
+    >>> logs.loc["Cohort 01", ["estimate", "raw_se"]].astype(float).round(2).tolist()
+    [-0.17, 0.17]
     """
     check_choice("measure", measure, ("log-ratio", "difference"))
     studies = Studies(data, arm_columns(treated, control, [RATE_PARTS]), subset, missing)

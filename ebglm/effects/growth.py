@@ -110,21 +110,14 @@ def exponential_growth(
 ) -> pd.DataFrame:
     """The growth rate of each group's cases, which arise at the rate ``a * exp(beta * t)``.
 
-    A group's first count holds all its earlier cases. Times may be uneven and in any order.
+    The model needs growth: a series with no new cases after its first time has no rate, and nor has
+    one whose cases all fall in its last interval. For counts that may level off or decline, fit the
+    new cases with `group_coefficients` and the Poisson family. Pass all the groups in one call,
+    since ``se`` draws on the others.
 
     Parameters
     ----------
-    data : DataFrame
-        One row for each group and time.
-    time : str or array_like
-        Numbers; or dates (also as text like ``2024-03-31``), periods or durations, which give
-        rates per year.
-    cumulative : str or array_like
-        The number of cases up to that time.
-    groups : str, list of str or array_like, optional
-        Without it the data are one series.
-    overdispersion, subset, missing
-        As for :func:`group_coefficients`. ``overdispersion=True`` widens ``raw_se`` too.
+    $series $overdispersion $subset $missing
 
     Returns
     -------
@@ -133,6 +126,10 @@ def exponential_growth(
         alone, at its own rate), ``doubling_time``, the test of fit (``pearson_chi2``,
         ``df_resid``, ``fit_pvalue``), ``reason`` (empty unless there is no estimate), then the
         data's columns that are constant within each group.
+
+    References
+    ----------
+    $Mariotto
 
     Examples
     --------
@@ -177,12 +174,16 @@ def subpopulation_growth(
     Only totals are counted over time. The two rates are told apart mainly by the groups' different
     shares, so their difference is one between groups and need not hold within any.
 
+    One series alone seldom determines two rates, and the result is then NaN with that reason.
+
     Parameters
     ----------
-    data, time, cumulative, groups, overdispersion, subset, missing
-        As for :func:`exponential_growth`.
+    $series
     share : str or array_like
         The subpopulation's part of each group's cases at its last time, from 0 to 1.
+    $overdispersion
+        True widens ``raw_se`` too.
+    $subset $missing
 
     Returns
     -------
@@ -190,6 +191,20 @@ def subpopulation_growth(
         The rows ``"rest"``, ``"subpopulation"`` and ``"difference"`` (the second less the first),
         with the columns of :func:`exponential_growth`. The test of fit is for the whole model,
         and ``se`` differs from ``raw_se`` only by the allowance for overdispersion.
+
+    References
+    ----------
+    $Mariotto
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> cases = ebglm.datasets.load("aids_cases")
+    >>> cases["share"] = cases["country"].map(ebglm.datasets.load("aids")["ivdu"]) / 100
+    >>> series = {"time": "t_years", "cumulative": "cumulative_cases", "groups": "country"}
+    >>> two = ebglm.subpopulation_growth(cases, **series, share="share")
+    >>> two["doubling_time"].iloc[:2].round(1).to_dict()
+    {'rest': 1.0, 'subpopulation': 0.5}
     """
     frame, overdispersion = as_frame(data), read_switch("overdispersion", overdispersion)
     cells, labels = _read_cells(frame, time, cumulative, groups, subset, missing)

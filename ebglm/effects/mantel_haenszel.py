@@ -49,14 +49,15 @@ def mantel_haenszel(
     The limits hold only if every table has the same effect, which ``q_pvalue`` tests. Peto's ratio
     is also biased unless it is near 1 and the arms are of similar size.
 
+    None of the measures needs a correction for empty cells. They are those of metafor's ``rma.mh``
+    and ``rma.peto``.
+
     Parameters
     ----------
-    data, treated, control, subset, missing
-        As for :func:`log_odds_ratios`.
+    $studies $count_arms
     measure : {"odds-ratio", "risk-ratio", "risk-difference", "peto"}
         The effect. "peto" is the odds ratio by Peto's method.
-    alpha : float
-        One less the level of the limits.
+    $alpha $subset $missing
 
     Returns
     -------
@@ -65,6 +66,16 @@ def mantel_haenszel(
         no effect; the number of ``tables``; and the test that their effects are the same: ``q``,
         ``q_df``, ``q_pvalue`` and the percentage ``i2``. ``plots.forest`` draws it, alone or as
         ``common=``.
+
+    References
+    ----------
+    Mantel and Haenszel (1959), Journal of the National Cancer Institute 22, 719-748.
+
+    Robins, Breslow and Greenland (1986), Biometrics 42, 311-323.
+
+    Greenland and Robins (1985), Biometrics 41, 55-68.
+
+    Yusuf, Peto, Lewis, Collins and Sleight (1985), Progress in Cardiovascular Diseases 27, 335-371.
 
     Examples
     --------

@@ -30,14 +30,23 @@ def mean_differences(
 
     Parameters
     ----------
-    data, subset, missing
-        As for :func:`log_odds_ratios`, whose result has the same columns.
-    treated, control : dict or tuple
-        Each arm's columns: ``{"mean": ..., "sd": ..., "size": ...}``, or a tuple in that order.
-        A size may be fractional, as when two comparisons share a control arm. A dict may also have
-        the quantiles that :func:`single_means` takes, under the same names.
-    symmetric : bool
-        As for :func:`single_means`.
+    $studies $mean_arms $symmetric $subset $study_gaps
+
+    $effect_sizes
+
+    References
+    ----------
+    $Viechtbauer
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> heights = ebglm.datasets.load("seedlings").groupby(["feed", "soil"])["height"]
+    >>> cells = heights.agg(["mean", "std", "size"])
+    >>> soils = cells.loc["nitrate"].join(cells.loc["none"].add_suffix("0"))
+    >>> arms = {"treated": ("mean", "std", "size"), "control": ("mean0", "std0", "size0")}
+    >>> ebglm.mean_differences(soils, **arms)["estimate"].round(1).to_dict()
+    {'loam': 2.2, 'sand': 5.1}
     """
     studies, arms = read_arms(data, treated, control, symmetric, subset, missing)
     return _sum_of_means(studies, arms, logarithmic=False)
@@ -53,9 +62,27 @@ def log_response_ratios(
     subset: Any = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
-    """Logs of the ratios of positive means, treated over control.
+    """Logs of the ratios of positive means, treated over control: metafor's measure ``ROM``.
 
-    The arguments and the result are those of :func:`mean_differences`.
+    Parameters
+    ----------
+    $studies $mean_arms $symmetric $subset $study_gaps
+
+    $effect_sizes
+
+    References
+    ----------
+    Hedges, Gurevitch and Curtis (1999), Ecology 80, 1150-1156.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> heights = ebglm.datasets.load("seedlings").groupby(["feed", "soil"])["height"]
+    >>> cells = heights.agg(["mean", "std", "size"])
+    >>> soils = cells.loc["nitrate"].join(cells.loc["none"].add_suffix("0"))
+    >>> arms = {"treated": ("mean", "std", "size"), "control": ("mean0", "std0", "size0")}
+    >>> ebglm.log_response_ratios(soils, **arms)["estimate"].round(2).to_dict()
+    {'loam': 0.1, 'sand': 0.23}
     """
     studies, arms = read_arms(data, treated, control, symmetric, subset, missing)
     return _sum_of_means(studies, arms, logarithmic=True)
@@ -73,9 +100,29 @@ def hedges_g(
 ) -> pd.DataFrame:
     """Differences of means over the pooled standard deviation, with Hedges' exact bias correction.
 
-    The variance is ``1/n1 + 1/n0 + g**2 / (2 (n1 + n0))``. ``raw_se`` takes it at the study's own
-    g. ``se`` takes it at 0 for a small study, and nearer its own g for a large one.
-    The arguments and the result are those of :func:`mean_differences`.
+    This is metafor's measure ``SMD``. The variance is ``1/n1 + 1/n0 + g**2 / (2 (n1 + n0))``.
+    ``raw_se`` takes it at the study's own g. ``se`` takes it at 0 for a small study, and nearer its
+    own g for a large one.
+
+    Parameters
+    ----------
+    $studies $mean_arms $symmetric $subset $study_gaps
+
+    $effect_sizes
+
+    References
+    ----------
+    Hedges (1981), Journal of Educational Statistics 6, 107-128.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> heights = ebglm.datasets.load("seedlings").groupby(["feed", "soil"])["height"]
+    >>> cells = heights.agg(["mean", "std", "size"])
+    >>> soils = cells.loc["nitrate"].join(cells.loc["none"].add_suffix("0"))
+    >>> arms = {"treated": ("mean", "std", "size"), "control": ("mean0", "std0", "size0")}
+    >>> ebglm.hedges_g(soils, **arms)["estimate"].round(2).to_dict()
+    {'loam': 1.38, 'sand': 3.58}
     """
     studies, arms = read_arms(data, treated, control, symmetric, subset, missing)
     return _standardised(studies, arms)
@@ -100,34 +147,39 @@ def single_means(
 ) -> pd.DataFrame:
     """The mean of one sample in each study, as reported or from its quantiles.
 
+    The table also has the standard deviation, as ``std_dev``. Quantiles cannot fix the tail of a
+    skewed outcome, so the pooled mean of such samples is covered too seldom, and a warning says so.
+
     Parameters
     ----------
-    data, subset, missing
-        As for :func:`log_odds_ratios`.
+    $studies
     size, mean, sd : str or array_like
         The number of subjects, and their mean and standard deviation.
     median, q1, q3, minimum, maximum : str or array_like, optional
         A missing mean or sd is worked out from the quartiles, the range or both, if the size is 5
         or more. A mean also needs the median. ``se`` allows for the loss of precision.
     measure : {"mean", "log", "standardized"}
-        The mean, its log, or the mean over the sd with Hedges' correction.
-    symmetric : bool
-        Take quantiles as those of normal data, as the textbook formulas do. By default a skewness
-        that shows across the studies is allowed for.
+        The mean, its log, or the mean over the sd with Hedges' correction: metafor's ``MN``,
+        ``MNLN`` and ``SMN``.
+    $symmetric $subset $study_gaps
 
-    Returns
-    -------
-    DataFrame
-        As for :func:`log_odds_ratios`, and the standard deviation ``std_dev``.
+    $effect_sizes
+
+    References
+    ----------
+    Luo, Wan, Liu and Tong (2018), Statistical Methods in Medical Research 27, 1785-1805.
+
+    Wan, Wang, Liu and Tong (2014), BMC Medical Research Methodology 14, 135.
+
+    Shi, Luo, Weng, Zeng, Lin, Chu and Tong (2020), Research Synthesis Methods 11, 641-654.
 
     Examples
     --------
     >>> import ebglm
-    >>> stay = {"n": [20], "low": [4], "middle": [6], "high": [10]}
-    >>> found = ebglm.single_means(stay, size="n", q1="low", median="middle", q3="high")
-    >>> found[["estimate", "std_dev"]].round(2)
-       estimate  std_dev
-    0      6.72     4.79
+    >>> schools = ebglm.datasets.load("pupils").groupby("school")["score"].describe()
+    >>> found = ebglm.single_means(schools, size="count", q1="25%", median="50%", q3="75%")
+    >>> found.loc["School A", ["estimate", "std_dev"]].astype(float).round(1).tolist()
+    [40.4, 6.8]
     """
     check_choice("measure", measure, ("mean", "log", "standardized"))
     given = {"mean": mean, "sd": sd, "size": size, "median": median}
@@ -157,15 +209,35 @@ def paired_changes(
 
     Parameters
     ----------
-    data, subset, missing
-        As for :func:`log_odds_ratios`, whose result has the same columns.
+    $studies
     before, after : dict or tuple
         Each occasion's columns: ``{"mean": ..., "sd": ...}``, or a tuple in that order.
     correlation, size : str or array_like
         The correlation between the two occasions, and the number of pairs.
     measure : {"difference", "log-ratio", "standardized", "change-standardized"}
-        The last two divide the difference by the sd before, and by the sd of the changes. Both
-        have Hedges' correction.
+        metafor's ``MC``, ``ROMC``, ``SMCR`` and ``SMCC``. The last two divide the difference by the
+        sd before, and by the sd of the changes. Both have Hedges' correction.
+    $subset $study_gaps
+
+    $effect_sizes
+
+    References
+    ----------
+    Becker (1988), British Journal of Mathematical and Statistical Psychology 41, 257-278.
+
+    Gibbons, Hedeker and Davis (1993), Journal of Educational Statistics 18, 271-279.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> pupils = ebglm.datasets.load("pupils").groupby("school")
+    >>> schools = pupils["score"].agg(["mean", "std", "size"])
+    >>> schools = schools.join(pupils["intake"].agg(["mean", "std"]).add_suffix("0"))
+    >>> gains = ebglm.paired_changes(
+    ...     schools, before=("mean0", "std0"), after=("mean", "std"), correlation=0.7, size="size"
+    ... )
+    >>> gains.loc["School A", ["estimate", "raw_se"]].astype(float).round(2).tolist()
+    [0.26, 0.73]
     """
     measures = ("difference", "log-ratio", "standardized", "change-standardized")
     check_choice("measure", measure, measures)

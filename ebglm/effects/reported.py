@@ -32,10 +32,12 @@ def reported_estimates(
 ) -> pd.DataFrame:
     """Reported estimates, each with the first that it has of ``se``, limits and ``pvalue``.
 
+    This is the job of metafor's ``conv.wald``. An estimate far from the middle of its limits gives
+    a warning. Without ``df``, the fit takes a standard error as given.
+
     Parameters
     ----------
-    data, subset, missing
-        As for :func:`log_odds_ratios`, whose result has the same columns.
+    $studies
     estimate : str or array_like
         The estimates, as reported.
     measure : {"difference", "ratio"}
@@ -47,7 +49,14 @@ def reported_estimates(
         The degrees of freedom, where limits and p-values came from Student's t. A gap means the
         normal. The variances of the studies that have df are moderated for ``se``.
     alpha : float, str or array_like
-        One less the level of the limits.
+        One minus the level of the reported limits, for all studies or for each.
+    $subset $study_gaps
+
+    $effect_sizes
+
+    References
+    ----------
+    $Viechtbauer
 
     Examples
     --------

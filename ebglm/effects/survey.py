@@ -32,10 +32,12 @@ def survey_means(
     The spread within each area is moderated as in :func:`group_coefficients`, so an area with one
     row, or with no spread, still gets an ``se``.
 
+    Finite populations are ignored, which errs on the wide side. Join the table to a register of all
+    the areas, fit it with `EBNormalRegression`, and call ``area_estimates``.
+
     Parameters
     ----------
-    data : DataFrame
-        One row a respondent.
+    $data
     outcome : str or array_like
         Numbers or booleans.
     groups : str, list of str or array_like
@@ -47,8 +49,7 @@ def survey_means(
     strata : str, list of str or array_like, optional
         The parts of the population that were sampled apart. They may lie within the areas, hold
         several or cut across them. Clusters are numbered within them. By default each area is one.
-    own_spread, subset, missing
-        As for :func:`group_coefficients`.
+    $own_spread $subset $missing
 
     Returns
     -------
@@ -67,13 +68,17 @@ def survey_means(
     ``nest=TRUE`` and ``survey.lonely.psu="adjust"``. Rows that are left out are no part of the
     design.
 
+    References
+    ----------
+    Binder (1983), International Statistical Review 51, 279-292.
+
     Examples
     --------
     >>> import ebglm
     >>> survey = ebglm.datasets.load("households")
     >>> direct = ebglm.survey_means(survey, outcome="income", groups="district", weights="weight")
-    >>> len(direct)
-    36
+    >>> direct.loc["D01", ["estimate", "raw_se"]].astype(float).round(1).tolist()
+    [34.9, 2.8]
     """
     frame, own_spread = as_frame(data), read_switch("own_spread", own_spread)
     wanted, rows = subset_mask(frame, subset), RowMask(frame.index)

@@ -143,45 +143,40 @@ def log_odds_ratios(
 ) -> pd.DataFrame:
     """Log odds ratios of 2 x 2 tables, treated against control.
 
-    A table with no events, or nothing but events, has no ratio. When events are rare, fit the
-    tables themselves with :class:`EBOddsRatioRegression`.
+    A table with no events, or nothing but events, has no ratio. If more than one table, and more
+    than a fifth of them, have an empty cell, a warning says to fit the tables themselves with
+    `EBOddsRatioRegression`. Counts may be fractional, as when two comparisons share a control arm.
 
     Parameters
     ----------
-    data : DataFrame
-        One row a table.
-    treated, control : dict or tuple
-        Each arm's columns: ``{"events": ..., "total": ...}``, ``{"events": ..., "non-events":
-        ...}``, or a tuple of the events and the non-events. Counts may be fractional, as when two
-        comparisons share a control arm.
+    $studies $count_arms
     method : {"add-half", "cox", "if-empty", "peto"}
-        Add 1/2 to every cell; subtract it, as Cox (1970) advises for weighted analyses, which
-        needs every cell to be above 1/2; add it only in tables with an empty cell; or take Peto's
-        one-step estimate, which adds nothing but is biased unless the ratio is near 1.
-    subset : str or array_like, optional
-        The rows to use: a mask, the name of a boolean column, or index labels.
-    missing : {"drop", "raise"}
-        Whether a row with a missing value is left without an estimate, or refused.
+        Add 1/2 to every cell, as with metafor's ``to = "all"``; subtract it, as Cox advises for
+        weighted analyses, which needs every cell to be above 1/2; add it only in tables with an
+        empty cell, which is metafor's default; or take Peto's one-step estimate, which adds nothing
+        but is biased unless the ratio is near 1.
+    $subset $study_gaps
 
-    Returns
-    -------
-    DataFrame
-        On the data's index: ``estimate``, ``se`` (for the second stage), ``raw_se`` (the textbook
-        value, from the study alone), ``reason`` (empty unless there is no estimate), then the
-        data's columns.
+    $effect_sizes
+
+    References
+    ----------
+    Cox (1970), Analysis of Binary Data.
+
+    Yusuf, Peto, Lewis, Collins and Sleight (1985), Progress in Cardiovascular Diseases 27, 335-371.
 
     Examples
     --------
+    >>> import numpy as np
     >>> import ebglm
     >>> odds = ebglm.log_odds_ratios(
-    ...     {"a": [83], "c": [72], "n": [86]},
-    ...     treated={"events": "a", "total": "n"},
-    ...     control={"events": "c", "total": "n"},
-    ...     method="cox",
+    ...     ebglm.datasets.load("smoking"),
+    ...     treated=("case_smokers", "case_nonsmokers"),
+    ...     control=("control_smokers", "control_nonsmokers"),
     ... )
-    >>> odds[["estimate", "raw_se"]].round(2)
-       estimate  raw_se
-    0      1.83    0.65
+    >>> res = ebglm.EBNormalRegression.from_formula("estimate ~ 1", odds, se="se").fit()
+    >>> res.summary_frame(transform=np.exp)["estimate"].round(1).tolist()
+    [5.1]
     """
     check_choice("method", method, ("add-half", "cox", "if-empty", "peto"))
     studies, cells, empty_arm = read_tables(data, treated, control, subset, missing)
@@ -203,10 +198,31 @@ def log_risk_ratios(
     subset: Any = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
-    """Log risk ratios of 2 x 2 tables, treated against control. A table with no events has none.
+    """Log risk ratios of 2 x 2 tables, treated against control: metafor's measure ``RR``.
 
-    The arguments and the result are those of :func:`log_odds_ratios`, but ``method`` adds 1/2 to
-    each cell of the tables that have an empty one ("if-empty") or of all tables ("add-half").
+    A table with no events has no ratio. Counts may be fractional.
+
+    Parameters
+    ----------
+    $studies $count_arms
+    method : {"if-empty", "add-half"}
+        Add 1/2 to each cell of the tables that have an empty one, or of all tables.
+    $subset $study_gaps
+
+    $effect_sizes
+
+    References
+    ----------
+    $Viechtbauer
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> ratios = ebglm.log_risk_ratios(
+    ...     ebglm.datasets.load("scans"), treated=("tp", "fn"), control=("fp", "tn")
+    ... )
+    >>> ratios.loc["Study 01", ["estimate", "raw_se"]].astype(float).round(2).tolist()
+    [2.79, 0.32]
     """
     check_choice("method", method, ("if-empty", "add-half"))
     studies, cells, empty_arm = read_tables(data, treated, control, subset, missing)
@@ -225,11 +241,32 @@ def risk_differences(
 ) -> pd.DataFrame:
     """Differences of risks in 2 x 2 tables, treated minus control.
 
-    Where a cell is empty the standard errors, but not the estimate, have 1/2 added to each cell.
-    ``measure="probit"`` gives the difference of the risks' normal scores, in which the estimate
-    has the 1/2 too. That is the standardised difference of a normal outcome that was cut in two,
-    and can be pooled with :func:`hedges_g`. The other arguments and the result are those of
-    :func:`log_odds_ratios`.
+    Where a cell is empty the standard errors have 1/2 added to each cell. Unlike metafor's, the
+    difference of risks is left as observed. Counts may be fractional.
+
+    Parameters
+    ----------
+    $studies $count_arms
+    measure : {"risk", "probit"}
+        metafor's ``RD`` and ``PBIT``. The second is the difference of the risks' normal scores, in
+        which the estimate has the 1/2 too. That is the standardised difference of a normal outcome
+        that was cut in two, and can be pooled with `hedges_g`.
+    $subset $study_gaps
+
+    $effect_sizes
+
+    References
+    ----------
+    $Viechtbauer
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> gaps = ebglm.risk_differences(
+    ...     ebglm.datasets.load("scans"), treated=("tp", "fn"), control=("fp", "tn")
+    ... )
+    >>> gaps.loc["Study 01", ["estimate", "raw_se"]].astype(float).round(2).tolist()
+    [0.77, 0.06]
     """
     check_choice("measure", measure, ("risk", "probit"))
     studies, cells, empty_arm = read_tables(data, treated, control, subset, missing)

@@ -31,20 +31,22 @@ def summarize_groups(
     Parameters
     ----------
     data : frame
-        A pandas, Polars (eager or lazy), Arrow or Dask frame, or a DuckDB relation.
+        A pandas, Polars (eager or lazy), Arrow or Dask frame, or a DuckDB relation. All but pandas
+        need pyarrow, and Dask needs narwhals-dask.
     response : str
         The column to summarise.
     groups : str or list of str
         The column of group labels, or several whose combinations are the groups.
     covariates : str or list of str, optional
         Columns to carry along for the formula. Without a ``family``, each must be constant within
-        every group.
+        every group. List only those that you will use, since a gap in any drops its row.
     family : {"binomial", "poisson"}, optional
         The response is counts, or 0 and 1. Rows that share a group and covariates are added up.
     trials, exposure : str, optional
-        With a ``family``, the column of each row's size, if that is not 1.
+        With a ``family``, the column of each row's size, if that is not 1. Give the model the same.
     dispersion : bool
-        Whether to refuse counts that vary more than their family allows, which sums would hide.
+        Whether to refuse counts that clearly vary more than their family allows (p < 0.01), which
+        sums would hide. The message gives the ratio to pass to ``fit(dispersion=)``.
     subset : str or array_like, optional
         The rows to use: a boolean column's name or, unless the frame is lazy, a mask or labels.
     missing : {"drop", "raise"}
@@ -58,6 +60,12 @@ def summarize_groups(
         for a group of one row, and exactly 0 for a group whose rows are tied.
         With a ``family`` it holds the sums of the response and of any sizes, the covariates and
         ``nobs``, which is the size if the rows had none. A group may then have several rows.
+
+    Notes
+    -----
+    Without a ``family`` the rows are read twice, so a lazy query must give the same rows both
+    times. The formula then sees one row a group: transform the response before you summarise it,
+    and expect ``center(x)`` or a spline's knots to weight the groups equally.
 
     Examples
     --------
