@@ -37,6 +37,8 @@ class AreaResults(LatentResults):
     ) -> pd.DataFrame:
         """The table to publish: sampled areas are shrunk, and the others are predicted.
 
+        An unsampled area rests on the regression alone, and its limits are those of its true mean.
+
         Parameters
         ----------
         areas : DataFrame, optional
@@ -44,8 +46,7 @@ class AreaResults(LatentResults):
             rows that it left out for having no estimate. Where an area has several rows, give
             its population's means of their covariates: a sampled area is then estimated at those,
             and not at its sample's. For `EBGLM` that is the rate at the means, not the mean rate.
-        alpha, transform
-            As for `shrunken`.
+        $alpha $transform
         bounds : pair of floats, optional
             The range of the true values before any transform, such as ``(0, 1)`` or
             ``(0, np.inf)``. An estimate beyond it moves to its end, and the far limit moves along.
@@ -57,6 +58,12 @@ class AreaResults(LatentResults):
         DataFrame
             ``estimate``, ``std_err``, ``lower`` and ``upper``; the coefficient of variation ``cv``
             in percent, on the scale shown; and whether the area was ``sampled``.
+
+        References
+        ----------
+        Fay and Herriot (1979), Journal of the American Statistical Association 74, 269-277.
+
+        Battese, Harter and Fuller (1988), the same journal 83, 28-36.
         """
         return self._areas(areas, alpha, transform, self._bounds(bounds))[0].drop(columns="slope")
 
@@ -86,8 +93,11 @@ class AreaResults(LatentResults):
         method : {"variance", "difference", "ratio"}
             Move each area in proportion to its weight and its squared error, which is the least
             change in standard errors; or all by one amount; or all by one factor.
-        areas, alpha, transform, bounds
-            As for `area_estimates`.
+        areas : DataFrame, optional
+            Every area's covariates, on its label, as for `area_estimates`.
+        $alpha $transform
+        bounds : pair of floats, optional
+            The range of the true values before any transform, with the default of `area_estimates`.
 
         Returns
         -------

@@ -68,7 +68,14 @@ class FitResults:
         raise NotImplementedError
 
     def summary2(self, alpha: float = 0.05, transform: Transform = None) -> Summary2:
-        """`summary` in statsmodels' second form, whose ``tables`` are DataFrames."""
+        """`summary` in statsmodels' second form, whose ``tables`` are DataFrames.
+
+        It can be added to with ``add_df``, ``add_dict`` and ``add_title``.
+
+        Parameters
+        ----------
+        $alpha $transform
+        """
         return Summary2(self.summary(alpha, transform))
 
     def _add_common_notes(self, summary: Summary, transform: Transform) -> None:
@@ -90,7 +97,13 @@ class FitResults:
         return type(self)(self.model._without_rows(), self._fit_without_rows())
 
     def remove_data(self) -> None:
-        """Drop everything held by row. Tests, the summary and all that concerns new rows remain."""
+        """Drop everything held by row. Tests, the summary and all that concerns new rows remain.
+
+        With ``cov_type="cluster"`` and over 30 coefficients, only `predict` and the tests of single
+        coefficients do. What remains is sums over the rows, the factors' levels, and the formula's
+        summaries and knots. A knot can be one row's value, so this does not make a small study
+        anonymous.
+        """
         self.__dict__ = self._without_rows().__dict__
 
     def _wrapped(self) -> Any:
@@ -100,8 +113,11 @@ class FitResults:
     def save(self, fname: File, remove_data: bool = False) -> None:
         """Write the results to a path or an open binary file, for this and later releases.
 
-        As in statsmodels, ``remove_data`` drops the rows from these results too. A save that fails
-        changes neither the results nor the file at that path.
+        Parameters
+        ----------
+        $fname $remove_data
+
+        $saving
         """
         saved = self._without_rows() if remove_data else self
         write(saved._wrapped(), fname)

@@ -55,7 +55,12 @@ class BatchResults(Saveable):
             return self._label(self._params / self._bse)
 
     def conf_int(self, alpha: float = 0.05) -> tuple[Any, Any]:
-        """The lower and the upper limits of the coefficients (m x p each)."""
+        """The lower and the upper limits of the coefficients (m x p each).
+
+        Parameters
+        ----------
+        $alpha
+        """
         half = self._bse * self._critical_values(alpha)
         return self._label(self._params - half), self._label(self._params + half)
 

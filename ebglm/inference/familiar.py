@@ -145,8 +145,7 @@ class FamiliarResults(LatentResults):
         ----------
         size : int
             How many sets of responses to draw.
-        seed : optional
-            For NumPy's ``default_rng``.
+        $seed
 
         Returns
         -------
@@ -179,6 +178,12 @@ class FamiliarResults(LatentResults):
         ----------
         dummy : bool
             Whether a column of 0 and 1 gets the change from one to the other, and not a slope.
+
+        Returns
+        -------
+        object
+            With statsmodels' ``margeff``, ``margeff_se``, ``pvalues``, ``conf_int()`` and
+            ``summary_frame()``.
         """
         names = pd.Index(self.model.exog_names)
         return Margins.of(self._average, self._design.exog, names, self._fit, dummy)

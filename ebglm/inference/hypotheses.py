@@ -24,7 +24,19 @@ class HypothesisResults(LikelihoodModelResults):
     _fit: Any
 
     def t_test(self, r_matrix: Any, *, use_t: bool | None = None) -> ContrastResults:
-        """Test each of some linear hypotheses: text such as ``"a = b"``, a matrix or (R, q)."""
+        """Test each of some linear hypotheses, on its own degrees of freedom.
+
+        Parameters
+        ----------
+        $r_matrix
+        use_t : bool, optional
+            False forces a normal reference. The default follows the fit's ``cov_type``.
+
+        Returns
+        -------
+        ContrastResults
+            statsmodels', with ``effect``, ``sd``, ``pvalue`` and ``summary_frame()``.
+        """
         hypothesis = contrasts.parse_hypothesis(r_matrix, self.model.exog_names)
         use_t = self.use_t if use_t is None else use_t
         return contrasts.t_test(self.params, self._fit.covariance, *hypothesis, use_t)
@@ -32,13 +44,37 @@ class HypothesisResults(LikelihoodModelResults):
     def wald_test(
         self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True
     ) -> ContrastResults:
-        """Test linear hypotheses jointly, by F unless the reference is normal."""
+        """Test linear hypotheses jointly, by F unless the reference is normal.
+
+        Parameters
+        ----------
+        $r_matrix
+        use_f : bool, optional
+            Whether to report F or a chi-square. The default follows the fit's ``cov_type``.
+        scalar : bool
+            Accepted for statsmodels' sake. The statistic is always a number.
+
+        Returns
+        -------
+        ContrastResults
+            statsmodels', with ``statistic`` and ``pvalue``.
+        """
         hypothesis = contrasts.parse_hypothesis(r_matrix, self.model.exog_names)
         use_f = self.use_t if use_f is None else use_f
         return contrasts.wald_test(self.params, self._fit.covariance, *hypothesis, use_f)
 
     def f_test(self, r_matrix: Any) -> ContrastResults:
-        """Test linear hypotheses jointly by F."""
+        """Test linear hypotheses jointly by F.
+
+        Parameters
+        ----------
+        $r_matrix
+
+        Returns
+        -------
+        ContrastResults
+            statsmodels', with ``fvalue``, ``df_num``, ``df_denom`` and ``pvalue``.
+        """
         return self.wald_test(r_matrix, use_f=True)
 
     def wald_test_terms(
@@ -52,6 +88,22 @@ class HypothesisResults(LikelihoodModelResults):
 
         With an interaction, the column ``at`` says where the test of a term within it holds.
         `term_tests` averages over the levels instead.
+
+        Parameters
+        ----------
+        skip_single : bool
+            Whether to leave out terms of one column.
+        extra_constraints : list of (str, array_like), optional
+            More tests to list, each with its name and its matrix.
+        combine_terms : list of str, optional
+            For each text, a joint test of all the terms whose names contain it.
+        scalar : bool
+            Accepted for statsmodels' sake. Each statistic is always a number.
+
+        Returns
+        -------
+        WaldTestResults
+            statsmodels', with the frame ``table``.
         """
         terms = [
             (name, term_contrasts(self.model.design, columns))
@@ -112,6 +164,10 @@ class HypothesisResults(LikelihoodModelResults):
         -------
         MarginalMeans
             With ``summary_frame()``, ``pairwise()`` and ``against(control)``.
+
+        References
+        ----------
+        Searle, Speed and Milliken (1980), The American Statistician 34, 216-221.
         """
         outer, inner = (
             [given] if isinstance(given, str) else list(given) for given in (by, factors)
@@ -137,6 +193,22 @@ class HypothesisResults(LikelihoodModelResults):
 
         With an interaction, the column ``at`` says where they hold. `marginal_means` averages over
         the levels instead, and has simultaneous limits.
+
+        Parameters
+        ----------
+        term_name : str
+            The factor, as the formula writes it.
+        method : str or list of str
+            Of statsmodels' ``multipletests``. The default is Holm and Sidak's.
+        alpha : float
+            The level of the tests, and one minus that of each difference's own limits.
+        factor_labels : list of str, optional
+            Other names for the levels.
+
+        Returns
+        -------
+        MultiCompResult
+            statsmodels', with the frame ``result_frame``.
         """
         matrix, names, coding = contrasts.pairwise_contrasts(
             self.model.design, term_name, factor_labels

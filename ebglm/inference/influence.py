@@ -32,6 +32,10 @@ class Influence:
         tau2 without it and, for `EBNormalRegression`, Cochran's Q.
     params_not_obsi, bse_not_obsi : DataFrame
         The coefficients and their standard errors without it.
+
+    References
+    ----------
+    Viechtbauer and Cheung (2010), Research Synthesis Methods 1, 112-125.
     """
 
     hat_matrix_diag: pd.Series

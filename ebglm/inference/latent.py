@@ -129,6 +129,11 @@ class LatentResults(ShrinkageResults, EBResults):
         A group's residual and leverage are those of its rows' weighted mean, and its ``tau2`` is
         the variance of the first effect. Outside the normal model with one level, time grows with
         the square of their number.
+
+        Returns
+        -------
+        Influence
+            With ``summary_frame()``. ``plots.influence`` draws it.
         """
         raise NotImplementedError
 
@@ -196,17 +201,7 @@ class LatentResults(ShrinkageResults, EBResults):
 
         Parameters
         ----------
-        group, term : str, optional
-            The random effect, as `variance_components` names it. The default is the first, and
-            "tau2" is the rows' own level.
-        alpha, data, covariance
-            As for `shrunken`.
-        interval : {"corrected", "plugin", "blup"}
-            Allow for having estimated the variances and the coefficients; or for neither, as lme4's
-            conditional variances do. Normal models with random terms can allow for the
-            coefficients alone, as metafor does.
-        transform : callable, optional
-            ``np.exp`` gives ratios to the regression.
+        $effect $alpha $effect_interval $ratios $scored $scored_covariance
 
         Returns
         -------
@@ -258,17 +253,19 @@ class LatentResults(ShrinkageResults, EBResults):
 
         Parameters
         ----------
-        group, term, alpha, transform
-            As for `deviations`.
+        $effect $alpha $ratios
         ascending : bool
             Whether rank 1 is the lowest deviation, and not the highest.
-        seed : optional
-            For the draws from the joint posterior.
+        $seed
 
         Returns
         -------
         DataFrame
             The columns of `deviations`, then ``rank``, ``rank_lower`` and ``rank_upper``.
+
+        References
+        ----------
+        Goldstein and Spiegelhalter (1996), Journal of the Royal Statistical Society A 159, 385-409.
         """
         require_meaning_for_differences(transform)
         group, term = self._effect(group, term)
@@ -291,7 +288,16 @@ class LatentResults(ShrinkageResults, EBResults):
         """Each group's own coefficients, indexed by (label, term): lme4's ``coef``, with limits.
 
         They hold the effects of the group and of every level that it is nested in. A coefficient
-        that does not vary is repeated. The options are those of `deviations`.
+        that does not vary is repeated.
+
+        Parameters
+        ----------
+        $group $alpha $effect_interval $transform $scored $scored_covariance
+
+        Returns
+        -------
+        DataFrame
+            ``estimate``, ``std_err``, ``lower`` and ``upper``.
         """
         group, new = self._effect(group)[0], self._read(data, covariance)
         labels = self._group_labels(group, new or self._design)
@@ -320,8 +326,12 @@ class LatentResults(ShrinkageResults, EBResults):
         deviations : bool
             Whether they are those of `deviations`. ``probability_above(0)`` is then each group's
             chance of being above a typical one.
-        data, covariance
-            As for `shrunken`. Rows with gaps are left out.
+        $scored $scored_covariance
+
+        Returns
+        -------
+        Posterior
+            It leaves out any row of ``data`` that has a gap.
         """
         new = self._read(data, covariance)
         if group is None and term is None and not deviations:
@@ -339,7 +349,12 @@ class LatentResults(ShrinkageResults, EBResults):
         return Posterior(self._scored(own, new, len(labels)), labels)
 
     def random_covariance(self, group: str | None = None) -> pd.DataFrame:
-        """The estimated covariance matrix of a grouping's effects: lme4's ``VarCorr``."""
+        """The estimated covariance matrix of a grouping's effects: lme4's ``VarCorr``.
+
+        Parameters
+        ----------
+        $group
+        """
         group = self._effect(group)[0]
         names = pd.Index(self._effect_names[group], name="term")
         return pd.DataFrame(self._random_covariance(group), names, names.copy())
@@ -361,6 +376,10 @@ class LatentResults(ShrinkageResults, EBResults):
 
         The limits are those that `tau2_conf_int` describes. `random_covariance` has the
         covariances.
+
+        Parameters
+        ----------
+        $alpha
         """
         check_alpha(alpha)
         table = self._variances()
@@ -373,14 +392,17 @@ class LatentResults(ShrinkageResults, EBResults):
 
         Parameters
         ----------
-        alpha : float
-            One minus the level.
+        $alpha
         method : {"q-profile", "profile"}, optional
             The first is exact for normal units with one variance, where it is the default and need
             not contain the estimate. With several variances it is matched to their posterior, and
             is the default unless ``cov_type`` is "plugin". "profile" inverts the likelihood-ratio
             test, as metafor's ``rma.mv`` and lme4 do; it is the one for counts with one variance,
             and with sparse counts may reach infinity.
+
+        References
+        ----------
+        Viechtbauer (2007), Statistics in Medicine 26, 37-52.
         """
         check_alpha(alpha)
         check_choice("method", method, (None, "q-profile", "profile"))
@@ -388,7 +410,13 @@ class LatentResults(ShrinkageResults, EBResults):
         return float(lower), float(upper)
 
     def profile_loglike(self, tau2: Any) -> Floats:
-        """The highest log-likelihood at given values of tau2; the restricted one for a REML fit."""
+        """The highest log-likelihood at given values of tau2; the restricted one for a REML fit.
+
+        Parameters
+        ----------
+        tau2 : float or array_like
+            The values, each 0 or more.
+        """
         values, most = np.asarray(tau2, dtype=float), self.max_tau2
         if not np.all((values >= 0) & (values <= most)):
             raise ValueError(f"tau2 must be finite and not negative: between 0 and {most:g}.")
@@ -398,10 +426,15 @@ class LatentResults(ShrinkageResults, EBResults):
     def compare_lr_test(self, restricted: Any) -> tuple[float, float, int]:
         """The likelihood-ratio test of a nested fit: the statistic, its p-value and its df.
 
-        ``restricted`` may lack fixed terms, random ones or both, or fix tau2. REML fits must have
-        the same fixed terms. Unless ``cov_type`` is "plugin", the p-value allows for a variance of
-        0 being a boundary, and for standard errors that were raised. With few units it rejects a
-        coefficient too often, which `f_test` does not.
+        Unless ``cov_type`` is "plugin", the p-value allows for a variance of 0 being a boundary,
+        and for standard errors that were raised. With few units it rejects a coefficient too often,
+        which `f_test` does not.
+
+        Parameters
+        ----------
+        restricted : results
+            A fit of the same rows that lacks fixed terms, random ones or both, or that fixes tau2.
+            REML fits must have the same fixed terms.
         """
         constraints = nested.nested_constraints(self, restricted)
         nested.check_random_nested(self._terms, restricted.model.design.random)
@@ -432,8 +465,7 @@ class LatentResults(ShrinkageResults, EBResults):
 
         Parameters
         ----------
-        neighbours : DataFrame or dict
-            As for ``from_formula``.
+        $neighbours
         area : str, array_like or Series, optional
             Each unit's area, if that is not its label.
 
@@ -446,6 +478,16 @@ class LatentResults(ShrinkageResults, EBResults):
         References
         ----------
         Cliff and Ord (1981), Spatial Processes; as in spdep's ``lm.morantest``.
+
+        Examples
+        --------
+        >>> import ebglm
+        >>> sids, pairs = ebglm.datasets.load("sids"), ebglm.datasets.load("sids_neighbours")
+        >>> model = ebglm.EBGLM.from_formula(
+        ...     "deaths ~ 1", sids, family="poisson", exposure="births"
+        ... )
+        >>> bool(model.fit().moran_test(pairs)["pvalue"] < 0.05)
+        True
         """
         units = self._terms[0].subjects.levels if self._terms else self._unit_index(self._design)
         if area is not None:

@@ -25,7 +25,11 @@ TESTS = ("std_err", "df", "statistic", "pvalue")
 
 @dataclass(frozen=True, repr=False)
 class MarginalMeans:
-    """What ``marginal_means`` returns. With a link, means and differences are on its scale."""
+    """What ``marginal_means`` returns. With a link, means and differences are on its scale.
+
+    `summary_frame` has the means, `pairwise` compares all pairs, and `against` compares each with a
+    control. ``plots.comparisons`` draws either. None depends on the order or the coding of levels.
+    """
 
     _rows: Floats  # in the formula's full columns
     _coding: Coding
@@ -52,7 +56,12 @@ class MarginalMeans:
         return self.summary_frame().to_string(max_rows=60)
 
     def summary_frame(self, alpha: float = 0.05, transform: Transform = None) -> pd.DataFrame:
-        """Each mean's ``estimate``, ``std_err``, ``df``, and its own ``lower`` and ``upper``."""
+        """Each mean's ``estimate``, ``std_err``, ``df``, and its own ``lower`` and ``upper``.
+
+        Parameters
+        ----------
+        $alpha $transform
+        """
         estimate, std_err, df = self._estimates(self._rows)
         half = critical_value(alpha, df) * std_err
         columns = with_limits(estimate, half, std_err=std_err, df=df)
@@ -67,8 +76,7 @@ class MarginalMeans:
         ----------
         alpha : float
             The chance that any interval misses. Each level of ``by`` is a family of its own.
-        transform : callable, optional
-            ``np.exp`` gives ratios.
+        $ratios
         simultaneous : bool
             If False, limits and p-values are for each difference by itself.
 
@@ -94,7 +102,18 @@ class MarginalMeans:
         *,
         simultaneous: bool = True,
     ) -> pd.DataFrame:
-        """Each mean less that of the level ``control``, by Dunnett's method; see `pairwise`."""
+        """Each mean less that of a control, by Dunnett's method, in the columns of `pairwise`.
+
+        Parameters
+        ----------
+        control : label
+            The level to compare the others with.
+        alpha : float
+            The chance that any interval misses. Each level of ``by`` is a family of its own.
+        $ratios
+        simultaneous : bool
+            If False, limits and p-values are for each difference by itself.
+        """
         levels = self._levels
         if control not in levels:
             raise ValueError(f"control must be one of the levels {levels[:10]}; got {control!r}.")

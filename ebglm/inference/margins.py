@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ebglm import docstrings
 from ebglm.arrays import Floats
 from ebglm.inference.contrasts import contrast_df
 from ebglm.inference.covariance import critical_value
@@ -16,9 +17,18 @@ Mean = Callable[[Floats], Floats]  # at each fitted row, given its linear predic
 STEP = 1e-3  # of the linear predictor's typical size, for its derivatives
 
 
+@docstrings.fill
 @dataclass(frozen=True, repr=False)
 class Margins:
-    """What ``get_margeff`` returns, with statsmodels' names. There is no entry for the constant."""
+    """What ``get_margeff`` returns, with statsmodels' names. There is no entry for the constant.
+
+    Attributes
+    ----------
+    margeff, margeff_se, df, tvalues, pvalues : ndarray
+        Each column's average effect, and its test of zero.
+    names : Index
+        Those of the columns.
+    """
 
     margeff: Floats
     margeff_se: Floats
@@ -27,6 +37,19 @@ class Margins:
 
     @classmethod
     def of(cls, mean: Mean, exog: Floats, names: pd.Index, fit: Fit, dummy: bool) -> "Margins":
+        """The effects on a mean, averaged over some rows.
+
+        Parameters
+        ----------
+        mean : callable
+            Each row's mean, given its linear predictor.
+        exog, names
+            The rows' design, and the names of its columns.
+        fit : object
+            With the coefficients and their covariance.
+        dummy : bool
+            Whether a column of 0 and 1 gets the change from one to the other.
+        """
         params, linear = fit.params, exog @ fit.params
         step = STEP * min(np.abs(linear).mean(), 1) or STEP
 
@@ -55,12 +78,22 @@ class Margins:
         return 2 * special.stdtr(self.df, -np.abs(self.tvalues))
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
-        """Lower and upper limits of each effect."""
+        """Lower and upper limits of each effect.
+
+        Parameters
+        ----------
+        $alpha
+        """
         half = critical_value(alpha, self.df) * self.margeff_se
         return np.column_stack([self.margeff - half, self.margeff + half])
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The effects, their tests and their limits, under statsmodels' headings."""
+        """The effects, their tests and their limits, under statsmodels' headings.
+
+        Parameters
+        ----------
+        $alpha
+        """
         values = self.margeff, self.margeff_se, self.tvalues, self.pvalues, *self.conf_int(alpha).T
         headings = "dy/dx", "Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Cont. Int. Hi."
         return pd.DataFrame(np.transpose(values), self.names, headings)

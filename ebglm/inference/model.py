@@ -76,5 +76,13 @@ class EBModel(Model):
         return f"<{type(self).__name__}: {what}, {len(self.endog):,} rows>"
 
     def predict(self, params: Floats, exog: Floats | None = None) -> Floats:
-        """The linear predictor at given coefficients."""
+        """The linear predictor at given coefficients.
+
+        Parameters
+        ----------
+        params : ndarray
+            The coefficients.
+        exog : ndarray, optional
+            A design matrix. The default is the model's own.
+        """
         return (self.exog if exog is None else exog) @ params

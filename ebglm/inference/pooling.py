@@ -127,6 +127,10 @@ class Subgroups:
         ``tau2`` is the one behind the estimate, and ``i2`` is NaN where that is shared. ``q`` is
         Cochran's within the subgroup. Those two need known sampling variances. ``nobs`` counts
         rows, and with random terms ``tau2`` is the variance that the results call so.
+
+        Parameters
+        ----------
+        $alpha $transform
         """
         return pooled_table(self._rows, alpha, transform)
 

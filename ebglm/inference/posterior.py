@@ -57,6 +57,27 @@ class Posterior(Answer):
     """The posterior behind the default intervals, with the prior's parameters integrated out.
 
     ``results.posterior()`` makes it. Every answer is on the units' labels.
+
+    Notes
+    -----
+    Each unit
+        `moments`, `probability_above`
+    Which effects are real
+        `discoveries`, `false_sign_rate`, `false_discovery_rate`
+    Units together
+        `difference`, `rank_intervals`, `draws`
+
+    References
+    ----------
+    $Stephens
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> aids = ebglm.datasets.load("aids")
+    >>> res = ebglm.EBNormalRegression.from_formula("rate ~ ivdu", aids, se="se").fit()
+    >>> res.posterior().probability_above(0.8)[["Belgium", "Italy"]].round(2).tolist()
+    [0.0, 1.0]
     """
 
     def __init__(
@@ -109,7 +130,13 @@ class Posterior(Answer):
         return make_table({"mean": mean, "sd": np.sqrt(variance)}, self._index)
 
     def probability_above(self, threshold: Any = 0.0) -> pd.Series:
-        """The chance that each true effect exceeds a threshold: one number, or one a unit."""
+        """The chance that each true effect exceeds a threshold.
+
+        Parameters
+        ----------
+        threshold : float, array_like or Series
+            One number, or one for each unit.
+        """
         above = np.minimum(self._units.tails(self._threshold(threshold))[1], 1)
         return pd.Series(above, index=self._index, name="probability")
 
@@ -117,15 +144,31 @@ class Posterior(Answer):
         """The chance that each true effect is not on its likelier side of a threshold.
 
         An effect of exactly zero has the wrong sign either way. The mean over any list of units is
-        that list's rate. ``cumulative`` gives it for the list of all that are at least as sure as
-        each unit: Stephens' s-value.
+        that list's rate. The normal prior knows no exact zeros, so if you expect some among a few
+        hundred units, fit with ``prior="mixture"``.
+
+        Parameters
+        ----------
+        threshold : float, array_like or Series
+            One number, or one for each unit. A rate is always above 0, so for rates give another
+            threshold, or use ``posterior(deviations=True)``.
+        cumulative : bool
+            Give the rate of the list of all that are at least as sure as each unit: Stephens'
+            s-value.
         """
         return self._rates(self._sign_errors(threshold).min(axis=0), cumulative, "false_sign_rate")
 
     def false_discovery_rate(self, *, cumulative: bool = False) -> pd.Series:
         """The chance that each true effect is exactly zero, under the mixture prior.
 
-        ``cumulative`` is as for `false_sign_rate`, and gives Storey's q-value.
+        No data can tell zero from nearly zero, so as many effects are taken to be zero as the data
+        allow. `false_sign_rate` depends on that less.
+
+        Parameters
+        ----------
+        cumulative : bool
+            Give the rate of the list of all that are at least as sure as each unit: Storey's
+            q-value.
         """
         return self._rates(self._null_probability(), cumulative, "false_discovery_rate")
 
@@ -164,7 +207,14 @@ class Posterior(Answer):
         return self._units.draws(size, np.random.default_rng(seed))
 
     def draws(self, size: int = 1000, seed: Any = 0) -> pd.DataFrame:
-        """Joint draws of the true effects: a row for each unit, a column for each draw."""
+        """Joint draws of the true effects: a row for each unit, a column for each draw.
+
+        Parameters
+        ----------
+        size : int
+            The number of draws.
+        $seed
+        """
         parts = self._draw(size, seed)
         check_memory(size * len(self._index), "That many draws", "Ask for fewer.")
         draws = np.empty((size, len(self._index)))
@@ -180,10 +230,17 @@ class Posterior(Answer):
         size: int | None = None,
         seed: Any = 0,
     ) -> pd.DataFrame:
-        """Each unit's median ``rank`` and its interval, from ``size`` joint draws.
+        """Each unit's median ``rank`` and its interval, from joint draws.
 
-        Rank 1 is the largest true effect, or the smallest if ``ascending``. The default is 2,000
-        draws; or, past 5,000 units, where each unit's own limits fall among the others.
+        Parameters
+        ----------
+        $alpha
+        ascending : bool
+            Whether rank 1 is the smallest true effect, and not the largest.
+        size : int, optional
+            The number of draws. The default is 2,000; or, past 5,000 units, none: the ranks are
+            then where each unit's own limits fall among the others.
+        $seed
         """
         check_alpha(alpha)
         draw, k = partial(self._draw, seed=seed), len(self._index)
@@ -196,8 +253,17 @@ class Posterior(Answer):
     ) -> pd.Series:
         """One unit's true effect less another's, allowing for the regression that they share.
 
-        Gives the posterior mean as ``estimate``, its sd as ``std_err``, the limits, and the
-        ``probability`` that the first is the larger.
+        Parameters
+        ----------
+        first, second : label
+            The two units.
+        $alpha $ratios
+
+        Returns
+        -------
+        Series
+            The posterior mean as ``estimate``, its sd as ``std_err``, the limits, and the
+            ``probability`` that the first is the larger.
         """
         check_alpha(alpha)
         require_meaning_for_differences(transform)

@@ -41,18 +41,37 @@ class Prediction(Answer):
         return f"<Prediction: {len(self.predicted_mean):,} rows; see summary_frame()>"
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Floats:
-        """Limits (n x 2) for the mean or, with ``obs``, for a new value."""
+        """Lower and upper limits (n x 2).
+
+        Parameters
+        ----------
+        obs : bool
+            Whether they are for a new value, and not for the mean.
+        $alpha
+        """
         check_alpha(alpha)
         limits = self._new_limits if obs else self._mean_limits
         return np.column_stack(limits(alpha) if limits else self.limits_with(0, alpha))
 
     def limits_with(self, variance: float, alpha: float = 0.05) -> tuple[Floats, Floats]:
-        """Lower and upper limits for the mean plus a normal error of known variance."""
+        """Lower and upper limits for the mean plus a normal error of known variance.
+
+        Parameters
+        ----------
+        variance : float
+            That of the error.
+        $alpha
+        """
         half = critical_value(alpha, self.df) * np.hypot(np.sqrt(variance), self.se_mean)
         return self.predicted_mean - half, self.predicted_mean + half
 
     def summary_frame(self, alpha: float = 0.05, transform: Transform = None) -> pd.DataFrame:
-        """The mean and both intervals. ``transform`` applies to all but ``mean_se``."""
+        """The ``mean`` and ``mean_se``, with limits for it and, as ``obs``, for a new value.
+
+        Parameters
+        ----------
+        $alpha $transform
+        """
         columns = {"mean": self.predicted_mean, "mean_se": self.se_mean}
         for name, obs in (("mean", False), ("obs", True)):
             limits = self.conf_int(obs, alpha)

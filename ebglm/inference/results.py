@@ -90,14 +90,17 @@ class EBResults(FitResults, HypothesisResults):
 
     @cached_property
     def normalized_cov_params(self) -> Floats:
+        """The coefficients' covariance as an array. Prefer ``cov_params()``."""
         return self._fit.covariance.root @ self._fit.covariance.root.T / self.scale
 
     @cached_property
     def bse(self) -> Floats:
+        """The standard error of each coefficient."""
         return np.linalg.norm(self._fit.covariance.root, axis=1)
 
     @cached_property
     def tvalues(self) -> Floats:
+        """Each coefficient over its standard error."""
         with np.errstate(all="ignore"):
             return self.params / self.bse
 
@@ -108,6 +111,7 @@ class EBResults(FitResults, HypothesisResults):
 
     @cached_property
     def pvalues(self) -> Floats:
+        """Two-sided tests of zero, each on its own degrees of freedom."""
         return 2 * special.stdtr(self.df, -np.abs(self.tvalues))
 
     @cached_property
@@ -121,14 +125,30 @@ class EBResults(FitResults, HypothesisResults):
         return self._design.endog - self.fittedvalues
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
-        """Lower and upper limits of each coefficient, on its own degrees of freedom."""
+        """Lower and upper limits of each coefficient, on its own degrees of freedom.
+
+        Parameters
+        ----------
+        $alpha
+        """
         half = critical_value(alpha, self.df) * self.bse
         return np.column_stack([self.params - half, self.params + half])
 
     def summary_frame(self, alpha: float = 0.05, transform: Transform = None) -> pd.DataFrame:
-        """The coefficients as a tidy frame; ``transform`` applies to estimates and limits.
+        """The coefficients as a tidy frame.
 
-        Unless it is like ``np.exp`` or a change of units, slopes and differences are left alone.
+        Parameters
+        ----------
+        $alpha
+        transform : callable, optional
+            For estimates and limits. Unless it is like ``np.exp`` or a change of units, slopes and
+            differences are left alone; `get_prediction` gives the regression on the new scale.
+
+        Returns
+        -------
+        DataFrame
+            By coefficient: ``estimate``, ``std_err``, ``df``, ``statistic``, ``pvalue``, ``lower``
+            and ``upper``.
         """
         if (slopes := self._untransformable(transform)) is not None:
             warn(self._slopes_note(slopes))
@@ -176,15 +196,29 @@ class EBResults(FitResults, HypothesisResults):
         return self.model.design.new_exog(exog, transform)
 
     def predict(self, exog: Any = None, transform: bool = True) -> Any:
-        """The regression at new rows, on their labels; NaN where a covariate is missing.
+        """The regression at new rows, on their labels.
 
-        As in statsmodels, ``transform=False`` says that ``exog`` is already a design matrix.
+        Parameters
+        ----------
+        $new_rows
         """
         matrix, index = self._new_rows(exog, transform)
         return self._mean(matrix) if index is None else pd.Series(self._mean(matrix), index=index)
 
     def get_prediction(self, exog: Any = None, transform: bool = True) -> Prediction:
-        """The regression at new rows, with intervals for it and for a new value."""
+        """The regression at new rows, with intervals for it and for a new value.
+
+        Parameters
+        ----------
+        $new_rows
+
+        Returns
+        -------
+        Prediction
+            In its ``summary_frame()``, ``mean_ci_*`` is for the regression. ``obs_ci_*`` is for a
+            new unit's true effect, such as an area's without a sample; in `EBVarianceWLS`, for a
+            new row.
+        """
         if callable(transform):
             raise ValueError("Pass a function to summary_frame(transform=...), not here.")
         matrix, index = self._new_rows(exog, transform)
@@ -223,9 +257,18 @@ class EBResults(FitResults, HypothesisResults):
     ) -> Summary:
         """The fit, the prior, the coefficients and the units or groups, with notes on corrections.
 
-        Print it, or call its ``as_text``, ``as_html``, ``as_latex`` or ``as_csv``.
-        ``transform`` applies to estimates and limits. ``yname``, ``xname`` and ``title`` replace
-        the names of the response, the coefficients and the table.
+        Print it, or call its ``as_text``, ``as_html``, ``as_latex`` or ``as_csv``. With groups, the
+        default raises the covariance to the cluster-robust one wherever that is larger. If an error
+        rises by a fifth, the table adds ``model std err`` and names the grouping, which may need a
+        random slope.
+
+        Parameters
+        ----------
+        $alpha $transform
+        yname, title : str, optional
+            Other names for the response and for the table.
+        xname : list of str, optional
+            Other names for the coefficients.
         """
         design = self.model.design
         facts = {
@@ -290,7 +333,14 @@ class EBResults(FitResults, HypothesisResults):
 
     @classmethod
     def load(cls, fname: Any) -> Any:
-        """Read saved results. The file is a pickle and can run code: open only files you trust."""
+        """Read saved results. The file is a pickle and can run code: open only files you trust.
+
+        The file of another kind of model is refused.
+
+        Parameters
+        ----------
+        $fname
+        """
         wrappers = getattr(cls, "_wrapper", LikelihoodResultsWrapper).__mro__
         # Which solver's class a fit has is not the caller's concern, so any of the model's will do.
         ours = [wrapper for wrapper in wrappers if "_wraps" in vars(wrapper)]

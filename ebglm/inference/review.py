@@ -27,6 +27,8 @@ class SmallStudyTest:
 
     Attributes
     ----------
+    slope, statistic, df, pvalue : float
+        The slope of the estimates on imprecision, and its two-sided test.
     fit : results
         The regression. Its intercept is the estimate for a study of infinite size.
     """
@@ -134,10 +136,11 @@ class ReviewResults(LatentResults):
         ----------
         order : str, array_like or Series, optional
             Numbers, dates or categories to sort the studies by. Ties stay in the data's order.
-        alpha, transform
-            As for `summary_frame`. The limits do not allow for looking after every study.
+        alpha : float
+            One minus the level of the limits, which do not allow for looking after every study.
+        $transform
         term : str, optional
-            As for `subgroups`.
+            The coefficient to pool, if the model has more than a constant.
 
         Returns
         -------
@@ -166,6 +169,12 @@ class ReviewResults(LatentResults):
         -------
         SmallStudyTest
             With ``slope``, ``statistic``, ``df`` and ``pvalue``.
+
+        References
+        ----------
+        Egger, Davey Smith, Schneider and Minder (1997), British Medical Journal 315, 629-634.
+
+        Pustejovsky and Rodgers (2019), Research Synthesis Methods 10, 57-71.
         """
         self._refuse_clusters("small_study_test")
         design, (imprecision, name) = self._design, self._imprecision(size)

@@ -109,36 +109,26 @@ class ShrinkageResults(FitResults):
 
         The units are the rows of `EBNormalRegression`, and elsewhere the first grouping's groups.
 
+        The default limits allow for a wider prior than the fitted one, so they lean toward
+        ``observed``. To compare units for the same covariates, rank `deviations` and not these.
+
         Parameters
         ----------
-        alpha : float
-            One minus the level.
-        interval : str
-            The default, "corrected", allows for having estimated the prior, and "plugin" takes it
-            as known. Normal models also have "blup" (metafor's). With one variance they have "cox",
-            "prasad-rao" (sae's) and "robust", which holds on average for any prior and has its own
-            weights.
-        transform : callable, optional
-            A monotone function such as ``np.exp``, for all but ``weight`` and ``std_err``.
-        data : DataFrame, optional
-            Newly observed units, to be scored under the fitted prior with no refit. They need the
-            columns that the model was given. A group that the fit knows is updated: its fitted rows
-            count too, unless the data were removed, and count once if they are given again.
-        covariance : optional
-            That of the new rows' errors, if the model was given one.
+        $alpha $interval $transform $scored $scored_covariance
 
         Returns
         -------
-        DataFrame
-            By unit: its own estimate as ``observed``, the prior's mean as ``fitted``, the
-            ``weight`` on the first (not for a Pearson prior), the shrunken ``estimate``, its root
-            mean squared error as ``std_err``, and the limits ``lower`` and ``upper``.
+        $shrunken_table
         """
         new = self._read(data, covariance)
         return self._shrunken(self._scored(self._units, new), alpha, interval, transform, new)
 
     def unshrunken(self, alpha: float = 0.05, transform: Transform = None) -> pd.DataFrame:
         """Each unit's estimate from its own data, and what the prior expects of it.
+
+        Parameters
+        ----------
+        $alpha $transform
 
         Returns
         -------
@@ -161,8 +151,6 @@ class ShrinkageResults(FitResults):
 
         Parameters
         ----------
-        alpha, interval, transform
-            As for `shrunken`.
         sort : bool
             Whether to put the largest shrunken estimate first.
         units : list, optional
@@ -186,6 +174,9 @@ class ShrinkageResults(FitResults):
             The standard errors for the units' own limits; None for the model's. The default,
             "auto", takes the ``raw_se`` of a first stage's effect sizes, as the studies themselves
             would report.
+        $alpha $transform
+        interval : str
+            That of the shrunken estimates, from the choices of `shrunken`.
 
         Returns
         -------
@@ -198,7 +189,13 @@ class ShrinkageResults(FitResults):
         return forest.lay_out(self, **options).table
 
     def by_unit(self, values: Any) -> pd.Series:
-        """A column of the data, or a Series, with one value for each row of `shrunken`."""
+        """A column of the data, or a Series, with one value for each row of `shrunken`.
+
+        Parameters
+        ----------
+        values : str, array_like or Series
+            A column's name, or its values.
+        """
         return unit_column(self._design, self._unit_index(self._design), values, "values")
 
     @property
@@ -209,7 +206,14 @@ class ShrinkageResults(FitResults):
     def posterior(self, *, data: Any = None) -> Posterior:
         """The joint posterior of the true values, for probabilities, draws, ranks and differences.
 
-        ``data`` is as for `shrunken`; its rows with gaps are left out.
+        Parameters
+        ----------
+        $scored
+
+        Returns
+        -------
+        Posterior
+            It leaves out any row of ``data`` that has a gap.
         """
         return self._posterior(self._read(data))
 

@@ -150,10 +150,24 @@ class Saveable:
         return reduce_to_record(self)
 
     def save(self, fname: File) -> None:
-        """Write the results to a path or an open binary file, for this and later releases."""
+        """Write the results to a path or an open binary file, for this and later releases.
+
+        Parameters
+        ----------
+        $fname
+
+        $saving
+        """
         write(self, fname)
 
     @classmethod
     def load(cls, fname: File) -> Self:
-        """Read saved results. The file is a pickle and can run code: open only files you trust."""
+        """Read saved results. The file is a pickle and can run code: open only files you trust.
+
+        The file of another kind of model is refused.
+
+        Parameters
+        ----------
+        $fname
+        """
         return read(fname, cls)

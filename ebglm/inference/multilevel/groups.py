@@ -194,6 +194,19 @@ class GroupResults(LatentResults):
 
         ``rho`` is the correlation across one unit of time. The group "spread" has the slopes of the
         log variance.
+
+        Parameters
+        ----------
+        $alpha
+
+        Examples
+        --------
+        >>> import ebglm
+        >>> visits = ebglm.datasets.load("recovery")
+        >>> formula = "angle ~ week + ar1(week | patient)"
+        >>> res = ebglm.EBVarianceWLS.from_formula(formula, visits).fit()
+        >>> res.structure_parameters()["estimate"].round(1).tolist()
+        [0.9]
         """
         check_alpha(alpha)
         shapes = [

@@ -124,9 +124,13 @@ class EBMultilevelResults(GroupResults):
         return replace(units, offset=units.offset + shift)
 
     def predict(self, exog: Any = None, transform: bool = True) -> Any:
-        """The mean at new rows, on their labels; NaN where a covariate is missing.
+        """The mean at new rows, on their labels.
 
         A row that names a group of the fit gets that group's effects. Any other is a new group's.
+
+        Parameters
+        ----------
+        $new_rows
         """
         matrix, index, random = self._rows_of(exog, transform)
         mean = self._mean(matrix)
@@ -138,6 +142,14 @@ class EBMultilevelResults(GroupResults):
         """As `predict`, with intervals for the mean and for a new value.
 
         A new value has fresh effects of every group that the fit does not know, and of its own.
+
+        Parameters
+        ----------
+        $new_rows
+
+        Returns
+        -------
+        Prediction
         """
         if callable(transform):
             raise ValueError("Pass a function to summary_frame(transform=...), not here.")
