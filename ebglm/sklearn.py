@@ -88,16 +88,39 @@ class EBRegressor(RegressorMixin, _FormulaEstimator):
     """
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
-        """Fit the formula to the columns of ``X`` and the response ``y``."""
+        """Fit the formula, and keep the results as ``results_``.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The columns that the formula and ``model_options`` name.
+        y : array_like
+            The response, paired with the rows by position.
+        """
         return self._fit(X, validation.column_or_1d(y))
 
     def predict(self, X: Any) -> Floats:
-        """Each row's mean response, with its group's effects if the fit knows that group."""
+        """Each row's mean response, with its group's effects if the fit knows that group.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            New rows. With ``trials`` or ``exposure`` they need that column, and get expected
+            counts.
+        """
         return self._means(X)
 
 
 class EBClassifier(ClassifierMixin, _FormulaEstimator):
-    """The binomial `EBGLM` for two classes. The parameters are those of `EBRegressor`.
+    """The binomial `EBGLM` for two classes, for pipelines and cross-validation.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"~ x + (1 | g)"``, in the columns of X. Those of an array are x0, x1 and so on. In
+        a pipeline, keep their names with ``set_output(transform="pandas")``.
+    model_options, fit_options : dict, optional
+        Keywords of `EBGLM.from_formula` and of `EBGLM.fit`. Give columns by name.
 
     Attributes
     ----------
@@ -105,22 +128,51 @@ class EBClassifier(ClassifierMixin, _FormulaEstimator):
         The two labels, sorted. The model is for the chance of the second.
     results_ : EBGLMResults
         The fit, with its summary, tests and intervals.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> from ebglm.sklearn import EBClassifier
+    >>> patients = ebglm.datasets.load("patients")
+    >>> fitted = EBClassifier("~ age + (1 | hospital)").fit(patients, patients["died"])
+    >>> fitted.predict_proba(patients[:1]).round(1).tolist()
+    [[0.7, 0.3]]
     """
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
-        """Fit the formula to the columns of ``X`` and the labels ``y``."""
+        """Fit the formula, and keep the results as ``results_``.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            The columns that the formula and ``model_options`` name.
+        y : array_like
+            Labels of two classes, paired with the rows by position.
+        """
         codes, self.classes_ = pd.factorize(validation.column_or_1d(y), sort=True)
         if len(self.classes_) != 2:
             raise ValueError(f"y must have two classes, and has {len(self.classes_):,}.")
         return self._fit(X, np.where(codes < 0, np.nan, codes), family="binomial")
 
     def predict_proba(self, X: Any) -> Floats:
-        """The chance of each class (n x 2). For a new group it is the average over groups."""
+        """The chance of each class (n x 2). For a new group it is the average over groups.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            New rows, with the columns of the fit.
+        """
         chance = self._means(X)
         return np.column_stack([1 - chance, chance])
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The likelier class of each row. A row with a missing covariate is refused."""
+        """The likelier class of each row. A row with a missing covariate is refused.
+
+        Parameters
+        ----------
+        X : DataFrame or array_like
+            New rows, with the columns of the fit.
+        """
         chances = self.predict_proba(X)
         validation.assert_all_finite(chances, input_name="A covariate of X")
         return self.classes_[chances.argmax(axis=1)]

@@ -79,12 +79,13 @@ class EBDoseResponse:
 
     Examples
     --------
+    >>> import numpy as np
     >>> import ebglm
-    >>> one = {"id": "a", "cups": [0, 2, 4], "cases": [10, 20, 40], "years": 1000}
-    >>> columns = {"study": "id", "dose": "cups", "events": "cases", "total": "years"}
-    >>> res = ebglm.EBDoseResponse(one, **columns, measure="rate-ratio", knots=0).fit(common=True)
-    >>> res.curve([2], transform=np.exp)["estimate"].round(2).tolist()
-    [2.0]
+    >>> categories = ebglm.datasets.load("coffee")
+    >>> counts = {"events": "cases", "total": "years", "measure": "rate-ratio"}
+    >>> res = ebglm.EBDoseResponse(categories, study="study", dose="cups", **counts).fit()
+    >>> res.curve([0, 4], transform=np.exp, reference=0)["estimate"].round(1).tolist()
+    [1.0, 0.8]
     """
 
     def __init__(
@@ -116,9 +117,14 @@ class EBDoseResponse:
         method : {"reml", "ml"}
             The estimator of that variation.
         cov_type : {"corrected", "plugin"}
-            As for `EBNormalRegression.fit`. "plugin" is dosresmeta's one-stage model.
+            The default allows for having estimated it, and is cautious with few studies or more
+            than three knots. "plugin" does not, as in dosresmeta's one-stage model.
         common : bool
             Whether all studies have one curve, as they must if there is only one study.
+
+        Returns
+        -------
+        EBDoseResponseResults
         """
         rows = self.contrasts.reset_index(drop=True)
         doses, references = rows["dose"].to_numpy(), rows["reference"].to_numpy()
@@ -138,6 +144,9 @@ class EBDoseResponse:
 @dataclass(frozen=True, repr=False, eq=False)
 class EBDoseResponseResults(Saveable):
     """What ``EBDoseResponse.fit`` returns.
+
+    Its methods are `curve`, `test_nonlinearity`, `save` and `load`. ``plots.dose_response`` draws
+    it.
 
     Attributes
     ----------

@@ -27,19 +27,21 @@ class EBNetwork:
     variance ``tau2`` for all pairs. Two differences that share an arm have a correlation of 1/2, so
     no result depends on a baseline. Build it with `from_arms` or `from_contrasts`.
 
+    There are no moderators or components, and no exact model for rare events.
+
     References
     ----------
     Rücker (2012), Research Synthesis Methods 3, 312-324.
 
     Examples
     --------
+    >>> import numpy as np
     >>> import ebglm
-    >>> trials = {"trial": [1, 2, 3], "a": list("BCC"), "b": list("AAB"), "y": [1, 3, 2], "se": 0.3}
-    >>> network = ebglm.EBNetwork.from_contrasts(
-    ...     trials, estimate="y", se="se", treatments=("a", "b"), study="trial"
-    ... )
-    >>> network.fit().pairwise(reference="A")["estimate"].round(2).tolist()
-    [1.0, 3.0]
+    >>> counts = {"events": "relieved", "total": "patients"}
+    >>> arms = ebglm.datasets.load("painkillers")
+    >>> res = ebglm.EBNetwork.from_arms(arms, study="trial", treatment="treatment", **counts).fit()
+    >>> res.pairwise(transform=np.exp, reference="placebo")["estimate"].round(1).tolist()
+    [1.6, 1.7, 2.8, 1.9, 1.8]
     """
 
     comparisons: Comparisons
@@ -66,6 +68,16 @@ class EBNetwork:
             The columns that name the first treatment and the second.
         study : str, list of str or array_like
             What marks a study's rows.
+
+        Examples
+        --------
+        >>> import ebglm
+        >>> trials = {"trial": [1, 2, 3], "a": list("BCC"), "b": list("AAB"), "y": [1, 3, 2]}
+        >>> network = ebglm.EBNetwork.from_contrasts(
+        ...     trials, estimate="y", se=0.3, treatments=("a", "b"), study="trial"
+        ... )
+        >>> network.fit().pairwise(reference="A")["estimate"].round(2).tolist()
+        [1.0, 3.0]
         """
         if not isinstance(treatments, list | tuple) or len(treatments) != 2:
             raise ValueError("treatments must be two columns: the first treatment and the second.")
@@ -159,6 +171,10 @@ class EBNetwork:
             The default allows for having estimated tau2. "plugin" does not, as in netmeta.
         tau2 : float, optional
             Take it as known. With 0 this is the common-effect model.
+
+        Returns
+        -------
+        EBNetworkResults
         """
         cov_type = read_choice("cov_type", cov_type, ("corrected", "plugin"))
         model = EBNormalRegression._from_design(self.design)

@@ -26,7 +26,7 @@ RANK_DRAWS = 4000
 @stored("network-results")
 @dataclass(frozen=True, repr=False, eq=False)
 class EBNetworkResults(Saveable):
-    """What ``EBNetwork.fit`` returns.
+    """What ``EBNetwork.fit`` returns: every treatment against every other.
 
     Attributes
     ----------
@@ -34,6 +34,17 @@ class EBNetworkResults(Saveable):
     regression : EBNormalResults
         The fit behind it, for ``t_test`` and the like. Its coefficients are each treatment less the
         first, and its rows are independent contrasts within the studies.
+
+    Notes
+    -----
+    Comparisons
+        `pairwise`, `league_matrix`, `ranks`, `summary`, and ``plots.network_forest``
+    Heterogeneity
+        `tau2`, `heterogeneity`
+    Consistency
+        `inconsistency`, `node_splits`
+    Files
+        `save`, `load`
     """
 
     model: "EBNetwork"
@@ -68,8 +79,7 @@ class EBNetworkResults(Saveable):
         ----------
         alpha : float
             The chance that an interval misses. Each is for one difference by itself.
-        transform : callable, optional
-            ``np.exp`` gives ratios.
+        $ratios
         reference : optional
             A treatment, to give just each other one less that.
 
@@ -98,7 +108,14 @@ class EBNetworkResults(Saveable):
     def league_matrix(
         self, alpha: float = 0.05, transform: Transform = None, *, digits: int = 2
     ) -> pd.DataFrame:
-        """`pairwise` as a square of text: the row's treatment less the column's, with limits."""
+        """`pairwise` as a square of text: the row's treatment less the column's, with limits.
+
+        Parameters
+        ----------
+        $alpha $ratios
+        digits : int
+            The decimals to print.
+        """
         require_meaning_for_differences(transform)
         names = self.model.treatments
         found = self._differences(*np.indices((len(names),) * 2).reshape(2, -1))
@@ -187,6 +204,11 @@ class EBNetworkResults(Saveable):
     def node_splits(self, transform: Transform = None) -> pd.DataFrame:
         """Direct evidence against indirect, for each pair that has both, at the network's tau2.
 
+        Parameters
+        ----------
+        transform : callable, optional
+            ``np.exp`` gives ratios.
+
         Returns
         -------
         DataFrame
@@ -226,7 +248,12 @@ class EBNetworkResults(Saveable):
         return table[both]
 
     def summary(self, alpha: float = 0.05, transform: Transform = None) -> Summary:
-        """The network, its heterogeneity, all pairs and the split of Q. Print it."""
+        """The network, its heterogeneity, all pairs and the split of Q. Print it.
+
+        Parameters
+        ----------
+        $alpha $ratios
+        """
         fit, model = self.regression, self.model
         facts = {
             "Measure": model.estimand,

@@ -90,7 +90,15 @@ def gather(endog: Any, exog: Any, spread: dict[str, Any], subset: Any, missing: 
 class EBNormalBatchResults(BatchResults):
     """What ``fit_many`` returns: a row for each outcome, labelled if the data were.
 
-    An outcome with too few units for the design keeps its row, with NaN.
+    An outcome with too few units for the design keeps its row, with NaN. Its methods are
+    `conf_int`, `shrunken`, `save` and `load`.
+
+    Attributes
+    ----------
+    params, bse, df, tvalues, pvalues : DataFrame
+        Outcomes by coefficients.
+    tau2, llf, nobs : Series
+        By outcome.
     """
 
     data: Outcomes
@@ -133,6 +141,10 @@ class EBNormalBatchResults(BatchResults):
         """The shrunken estimates and default intervals, computed now.
 
         Rows are units. Columns have two levels, so that ``table["estimate"]`` is units by outcomes.
+
+        Parameters
+        ----------
+        $alpha $transform
         """
         check_alpha(alpha)
         data = self.data

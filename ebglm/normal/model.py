@@ -37,6 +37,8 @@ class EBNormalRegression(EBModel):
     effects are normal about ``x[i] @ params`` with variance ``tau2``. This is the random-effects
     meta-regression, and the Fay-Herriot model of small-area estimation.
 
+    Build it from arrays, or with `from_formula`, and call `fit`. `fit_many` takes many outcomes.
+
     Parameters
     ----------
     endog : array_like
@@ -44,24 +46,32 @@ class EBNormalRegression(EBModel):
     exog : array_like, optional
         The design, with its own constant column. The default is an intercept alone. With no
         columns, as with ``y ~ 0``, the estimates are shrunk toward zero.
-    variance, se : array_like or float
-        The sampling variances or the standard errors: exactly one of them.
-    nobs : array_like or int, optional
-        If each estimate is a mean, the number of rows behind it. The variances are then estimates
-        too, and are moderated. They may be zero or missing, as that of one row is.
-    df : array_like or float, optional
-        If each estimate over its standard error is a t statistic, as a moderated one is, its
-        degrees of freedom.
-    covariance, subset, missing, max_cells
-        As for `from_formula`.
+    $sampling_errors $subset $missing $max_cells
+
+    Notes
+    -----
+    Units are taken as independent, so for several estimates from one study add a random term. True
+    effects must not depend on the size of their errors, given the covariates; publication bias
+    breaks that. For 2 x 2 tables with rare events use `EBOddsRatioRegression`.
+
+    References
+    ----------
+    $Mariotto
+
+    Fay and Herriot (1979), Journal of the American Statistical Association 74, 269-277.
+
+    Berkey, Hoaglin, Mosteller and Colditz (1995), Statistics in Medicine 14, 395-411.
 
     Examples
     --------
     >>> import ebglm
     >>> aids = ebglm.datasets.load("aids")
     >>> model = ebglm.EBNormalRegression.from_formula("rate ~ ivdu + heterosexual", aids, se="se")
-    >>> round(model.fit().tau2, 6)
+    >>> res = model.fit()
+    >>> round(res.tau2, 6)
     0.009469
+    >>> res.shrunken().loc["Yugoslavia", ["observed", "estimate"]].round(2).tolist()
+    [1.32, 0.87]
     """
 
     def __init__(
@@ -111,38 +121,27 @@ class EBNormalRegression(EBModel):
     ) -> Self:
         """Build the model from a formula such as ``"y ~ x + C(region)"``.
 
+        Random terms add levels above each row's own ``tau2``, so there is no term for the rows. The
+        table of a first stage, such as `log_odds_ratios`, is given whole with ``se="se"``; the fit
+        reads its other columns, and ``model.variance`` has the variances that were used.
+
         Parameters
         ----------
-        formula : str
-            It is code: take it from no one you do not trust. Random terms, as in
-            ``"y ~ x + (1 | study)"``, add levels above each row's own ``tau2``. So do
-            ``ar1(time | study)``, ``ar1(time)`` and ``car(area)``.
-        data : DataFrame
-            A pandas, Polars or Arrow frame, or a dict of columns.
-        variance, se : str, array_like or Series
-            Exactly one: a column's name, or the values. A Series is matched by label.
-        nobs : str, array_like or Series, optional
-            The number of rows behind each estimate, if its variance comes from those rows.
-        df : str, array_like or Series, optional
-            The degrees of freedom of standard errors that are moderated already. A table from
-            `group_coefficients` or ``top_table`` brings its own; ``np.inf`` takes them as known.
-        covariance : optional
-            In place of those four, the known covariances of the errors: what `sampling_covariance`
-            returns, a DataFrame (matched by label), a dense or sparse matrix, or a list of blocks.
-        correlation : dict, optional
-            For a random term's grouping, a DataFrame of the known correlations between its groups.
-        neighbours : DataFrame or dict, optional
-            For ``car(area)``: a row for each pair of areas that touch, given once or twice, or for
-            each area a list of its neighbours. In a frame, pair an island with itself.
+        $formula $random_terms $data $sampling_errors $related_groups $neighbours
         spread : str, optional
             Such as ``"~ x"``: covariates of the log of each row's ``tau2``, as in metafor's
             ``scale=``. The results' ``tau2`` is then that at the covariates' means.
-        subset : array_like or str, optional
-            The rows to use: a mask, the name of a boolean column, or index labels.
-        missing : {"drop", "raise"}
-            What to do with a row that has a gap.
-        max_cells : float
-            The largest design to build, counted as columns x (rows + 30 x columns).
+        $subset $missing $max_cells
+
+        Examples
+        --------
+        >>> import ebglm
+        >>> trials = ebglm.datasets.load("pressure")
+        >>> errors = ebglm.sampling_covariance(trials, groups="trial", se="se", correlation=0.6)
+        >>> formula = "change ~ 0 + outcome + (0 + outcome | trial)"
+        >>> res = ebglm.EBNormalRegression.from_formula(formula, trials, covariance=errors).fit()
+        >>> res.params.round(1).to_dict()
+        {'outcome[diastolic]': -4.4, 'outcome[systolic]': -8.3}
         """
         data = designs.as_frame(data) if isinstance(formula, str) else data
         design = designs.from_formula(
@@ -220,13 +219,22 @@ class EBNormalRegression(EBModel):
             The estimator of tau2: the global maximum of the likelihood or the restricted
             likelihood, DerSimonian and Laird's, or Paule and Mandel's (Fay and Herriot's).
         cov_type : {"corrected", "plugin", "knapp-hartung", "cluster"}
-            The default allows for having estimated tau2. "plugin" is metafor's default, and
-            "cluster" is CR2 with its degrees of freedom.
+            The coefficients' errors, and the interval for a new unit. With any but the default,
+            that interval takes tau2 as known and covers too seldom.
+
+            - "corrected" allows for having estimated tau2, with a t reference for each contrast.
+              With random terms or ``nobs`` it is raised to the cluster-robust one wherever that is
+              larger.
+            - "plugin" has a normal reference, as in metafor and sae by default.
+            - "knapp-hartung" is metafor's ``test="knha"``. It covers too seldom if a few units
+              dominate.
+            - "cluster" is CR2 with its degrees of freedom. It protects the coefficients only.
         prior : {"auto", "normal", "mixture"}
-            The prior behind the units' estimates and default intervals. The mixture may have
-            heavy tails, skewness, several peaks and a mass at exactly zero. "auto" takes it as far
-            as the data reject the normal, from 50 residual df up. tau2 and the coefficients are
-            the normal prior's in every case.
+            The prior behind the units' estimates and default intervals. The mixture may have heavy
+            tails, skewness, several peaks and a mass at exactly zero, and needs 20 residual df.
+            "auto" takes it as far as the data reject the normal, given 50 residual df and 10 for
+            each coefficient. tau2, the coefficients and predictions are the normal prior's in every
+            case, as is everything under ``tau2=`` or correlated errors.
         tau2 : float, optional
             Take the prior variance as known. With 0 this is the common-effect model.
         groups : str, array_like or Series, optional
@@ -242,6 +250,19 @@ class EBNormalRegression(EBModel):
             ``cov_type`` but "knapp-hartung". The clusters are by default their top level, and the
             prior is that of the rows' own effects. With "reml" and "plugin" the fit is metafor's
             ``rma.mv``.
+
+        References
+        ----------
+        DerSimonian and Laird (1986), Controlled Clinical Trials 7, 177-188.
+
+        Paule and Mandel (1982), Journal of Research of the National Bureau of Standards 87,
+        377-385.
+
+        Knapp and Hartung (2003), Statistics in Medicine 22, 2693-2710.
+
+        Bell and McCaffrey (2002), Survey Methodology 28, 169-181.
+
+        $Stephens
         """
         method = read_choice("method", method, METHODS)
         cov_type = read_choice("cov_type", cov_type, (*coefficients.COV_TYPES, "cluster"))
@@ -329,10 +350,26 @@ class EBNormalRegression(EBModel):
             The design (k x p). The default is an intercept alone.
         variance, se : array_like or DataFrame
             Exactly one: k x m, k values for all outcomes, or a number. Frames pair by label.
-        method, cov_type : str
-            As for `fit`, without "cluster".
-        subset, missing
-            The units to use, and whether a missing cell is dropped or refused.
+        method : {"ml", "reml", "dl", "pm"}
+            The estimator of each tau2, as in `fit`.
+        cov_type : {"corrected", "plugin", "knapp-hartung"}
+            The coefficients' errors, as in `fit`.
+        subset : array_like, optional
+            A mask of the units to use, or their labels.
+        missing : {"drop", "raise"}
+            Whether a missing cell is left out, or refused.
+
+        Returns
+        -------
+        EBNormalBatchResults
+
+        Examples
+        --------
+        >>> import ebglm
+        >>> trials = ebglm.datasets.load("pressure").pivot(index="trial", columns="outcome")
+        >>> many = ebglm.EBNormalRegression.fit_many(trials["change"], se=trials["se"])
+        >>> many.nobs.to_dict()
+        {'diastolic': 11, 'systolic': 14}
         """
         method = read_choice("method", method, METHODS)
         cov_type = read_choice("cov_type", cov_type, coefficients.COV_TYPES)

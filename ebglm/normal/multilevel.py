@@ -125,7 +125,17 @@ def fit_multilevel(
 class EBNormalMultilevelResults(EBMultilevelResults, KnownErrorsResults):
     """What ``EBNormalRegression.fit`` returns for random terms or ``covariance=``.
 
-    Under REML ``llf`` is that of orthonormal error contrasts, as in metafor.
+    The units of `shrunken` are the rows, and ``tau2`` is their own variance. The groups are in
+    `deviations` and `shrunken_coefficients`, and their variances in `variance_components`. Under
+    REML ``llf`` is that of orthonormal error contrasts, as in metafor.
+
+    Attributes
+    ----------
+    $regression_attributes
+
+    $regression_methods
+    For this model
+        `heterogeneity`, `structure_parameters`, `prior_shape`, `prior_density`
     """
 
     _title = "Empirical Bayes Multilevel Normal Regression Results"

@@ -61,7 +61,19 @@ class NormalFit:
 
 
 class EBNormalResults(MissingStudyResults, KnownErrorsResults):
-    """What ``EBNormalRegression.fit`` returns."""
+    """What ``EBNormalRegression.fit`` returns: the regression, its prior, and the shrunken units.
+
+    Start with ``print(res.summary())`` and ``res.shrunken()``.
+
+    Attributes
+    ----------
+    $regression_attributes
+
+    $regression_methods
+    For this model
+        `heterogeneity`, `prior_shape`, `prior_density`, `discordant_units`, `edgeworth`,
+        `trim_and_fill`, `selection_model`
+    """
 
     _title = "Empirical Bayes Normal Regression Results"
     _fit: NormalFit
@@ -129,6 +141,10 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
 
         The ratios are ``h2``, and in percent ``r2`` and ``i2`` with its limits. ``r2``, the share
         of tau2 that the moderators explain, is NaN if there are none or no constant.
+
+        References
+        ----------
+        Higgins and Thompson (2002), Statistics in Medicine 21, 1539-1558.
         """
         return pd.Series(dataclasses.asdict(self._heterogeneity), name="heterogeneity")
 
@@ -156,15 +172,28 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
     ) -> pd.DataFrame:
         """Each unit's estimate, shrunk toward the regression, with an interval for its true effect.
 
+        The default limits allow for a larger tau2 than the fitted one, so they lean toward
+        ``observed``. Under the mixture prior ``estimate`` need not lie between that and ``fitted``,
+        and a limit can be exactly 0. Every other ``interval`` is the normal prior's.
+
         Parameters
         ----------
-        alpha, interval, transform, data, covariance
-            As for every model; see `ShrinkageResults.shrunken`.
+        $alpha $interval $transform $scored $scored_covariance
         limit : {"limited-translation", "switch"}, optional
             Shrink less, or not at all, a unit whose standardised residual exceeds ``threshold``.
             The prior is then the normal one, and its interval widens to hold the estimate.
         threshold : float
-            See ``limit``.
+            The standardised residual past which ``limit`` applies.
+
+        Returns
+        -------
+        $shrunken_table
+
+        References
+        ----------
+        $Mariotto
+
+        Armstrong, Kolesár and Plagborg-Møller (2022), Econometrica 90, 2567-2602.
         """
         new = self._read(data, covariance)
         if limit is None and interval == "corrected":
@@ -184,6 +213,12 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
         ``residual`` is standardised at the fitted prior, which an outlier itself inflates.
         ``deleted_residual`` and ``deleted_pvalue`` come from the fit without the unit, and the
         p-value allows for the error in that fit's tau2. ``adjusted_pvalue`` is Holm's.
+
+        A discordant unit may have an unusual true effect or a wrong standard error; this cannot
+        tell which.
+
+        Under the normal prior, `summary` tests the five largest residuals, and names a unit whose
+        adjusted p-value is below 0.1.
         """
         return self._discordance(np.arange(self.nobs), self._deletions)
 
@@ -218,6 +253,10 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
         DataFrame
             The standardised ``residual``, the plug-in ``normal_mean`` and ``normal_sd``, and the
             corrected ``mean`` and ``sd``. ``attrs`` has the prior's shape and its standard errors.
+
+        References
+        ----------
+        $Mariotto
         """
         return checks.edgeworth_table(
             self.shrunken(interval="plugin"),

@@ -28,6 +28,8 @@ class MissingStudyResults(OneVarianceResults):
         Under the default ``cov_type`` the studies filled in add no precision, and the distance
         that they move the estimate is added to its error.
 
+        When true effects differ it finds too few of the missing studies, so report it as a check.
+
         Parameters
         ----------
         side : {"left", "right"}, optional
@@ -40,6 +42,10 @@ class MissingStudyResults(OneVarianceResults):
         TrimAndFill
             With ``params``, ``filled`` and ``summary_frame()``. ``plots.funnel`` takes it as
             ``filled=``.
+
+        References
+        ----------
+        Duval and Tweedie (2000), Biometrics 56, 455-463.
         """
         self._refuse_clusters("trim_and_fill")
         if self.df_model or not self.k_constant:
@@ -99,6 +105,10 @@ class MissingStudyResults(OneVarianceResults):
         -------
         SelectionModel
             With ``params``, ``summary_frame()``, ``weights()`` and ``pvalue``.
+
+        References
+        ----------
+        Vevea and Hedges (1995), Psychometrika 60, 419-435.
         """
         self._refuse_clusters("selection_model")
         terms, steps = pd.Index(self.model.exog_names, name="term"), selection.read_steps(steps)

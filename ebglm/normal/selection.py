@@ -59,6 +59,7 @@ class SelectionModel(AdjustedFit):
 
     @property
     def pvalue(self) -> float:
+        """That of ``statistic``."""
         return float(self._chance(self.statistic, len(self._ranges) - 1))
 
     @cached_property
@@ -74,7 +75,12 @@ class SelectionModel(AdjustedFit):
         return pd.Series(self._chance(deviances), self.params.index)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Lower and upper limits of each coefficient, from the profile likelihood."""
+        """Lower and upper limits of each coefficient, from the profile likelihood.
+
+        Parameters
+        ----------
+        $alpha
+        """
         if np.isinf(self.df):
             return super().conf_int(alpha)
         limits = np.array([fit.limits(0, self._cutoff(alpha)) for fit in self._turned])
@@ -83,7 +89,12 @@ class SelectionModel(AdjustedFit):
         )
 
     def weights(self, alpha: float = 0.05) -> pd.DataFrame:
-        """By range of p-values: ``nobs``, and the chance of being reported, the first's being 1."""
+        """By range of p-values: ``nobs``, and the chance of being reported, the first's being 1.
+
+        Parameters
+        ----------
+        $alpha
+        """
         fit, places = self._fit, range(len(self.params) + 1, len(self._fit.x))
         estimate = np.exp(fit.x[places])
         std_err = estimate * np.sqrt(fit.covariance.diagonal()[places])

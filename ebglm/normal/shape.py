@@ -82,6 +82,11 @@ class PriorShapeResults(ShrinkageResults):
 
         ``normal`` is that of the normal prior, and NaN if ``tau2`` is 0. ``prior`` is that of the
         prior in use, without its mass at zero.
+
+        Parameters
+        ----------
+        values : array_like
+            Where to take it.
         """
         values, stage, choice = np.ravel(values).astype(float), self._stage(), self._choice
         count, order = (

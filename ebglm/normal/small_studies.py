@@ -32,12 +32,22 @@ class AdjustedFit:
         return 2 * special.stdtr(self.df, -np.abs(self.params / self.bse))
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Lower and upper limits of each coefficient."""
+        """Lower and upper limits of each coefficient.
+
+        Parameters
+        ----------
+        $alpha
+        """
         half = critical_value(alpha, self.df) * self.bse
         return pd.concat([self.params - half, self.params + half], axis=1)
 
     def summary_frame(self, alpha: float = 0.05, transform: Transform = None) -> pd.DataFrame:
-        """``estimate``, ``std_err``, ``pvalue``, ``lower`` and ``upper``."""
+        """``estimate``, ``std_err``, ``pvalue``, ``lower`` and ``upper``.
+
+        Parameters
+        ----------
+        $alpha $transform
+        """
         lower, upper = self.conf_int(alpha).to_numpy().T
         columns = {"estimate": self.params, "std_err": self.bse, "pvalue": self.pvalues}
         columns |= {"lower": lower, "upper": upper}

@@ -40,6 +40,10 @@ def variance_prior_efficiency(method: str, prior_df: float, df: Any) -> pd.Serie
         ``joint``, the root of the ratio of the covariances' determinants, then the ratios of the
         variances of ``prior_df`` and ``prior_scale``. All are 0 if the variances are infinite.
 
+    References
+    ----------
+    $Mariotto
+
     Examples
     --------
     >>> import ebglm
@@ -74,6 +78,10 @@ def estimator_efficiency(nobs: Any, prior_df: float, exog: Any = None) -> pd.Ser
     Series
         The ratio of generalised variances, for each coefficient; 0 where the estimator's variance
         is infinite. With many groups, "iterated" and "student-t" coincide.
+
+    References
+    ----------
+    $Mariotto
 
     Examples
     --------

@@ -48,6 +48,24 @@ class EBVarianceBatchResults(BatchResults):
     """What ``fit_many`` returns: a row for each feature, labelled if the data were.
 
     What a feature's gaps leave without an estimate is NaN.
+
+    Attributes
+    ----------
+    params, bse, df, tvalues, pvalues : DataFrame
+        Features by coefficients.
+    nobs, df_resid, means, correlations : Series
+        By feature.
+    prior_df, prior_scale, moderation
+        The variances' prior, and the variances themselves.
+
+    Notes
+    -----
+    Tests
+        `top_table`, `t_test`, `f_test`, `adjusted_pvalues`, `conf_int`
+    Reporting
+        `summary`, and ``plots.volcano`` and ``plots.mean_variance``
+    Files
+        `save`, `load`
     """
 
     design: Design
@@ -109,7 +127,12 @@ class EBVarianceBatchResults(BatchResults):
         return self._label(self._pvalues)
 
     def adjusted_pvalues(self, adjust: str = "fdr_bh") -> Any:
-        """The same, adjusted within each coefficient for the number of features."""
+        """``pvalues``, adjusted within each coefficient for the number of features.
+
+        Parameters
+        ----------
+        $adjust
+        """
         return self._label(np.column_stack([adjust_pvalues(p, adjust) for p in self._pvalues.T]))
 
     @cached_property
@@ -139,16 +162,12 @@ class EBVarianceBatchResults(BatchResults):
     ) -> pd.DataFrame:
         """The moderated t test of one contrast, in every feature.
 
+        To shrink the estimates too, give the table to `EBNormalRegression.from_formula`, with
+        ``se="std_err"``.
+
         Parameters
         ----------
-        hypothesis : str or array_like, optional
-            A term, a coefficient, text such as ``"a = b"``, or a row of weights. The default is
-            that the features do not vary with the design. A term means the same with or without an
-            intercept: in ``~ 0 + arm`` it is that the arms do not differ.
-        alpha : float
-            One minus the level of the limits.
-        adjust : str
-            A method of statsmodels' ``multipletests``. The default is Benjamini and Hochberg's.
+        $hypothesis $alpha $adjust
 
         Returns
         -------
@@ -171,9 +190,17 @@ class EBVarianceBatchResults(BatchResults):
         return make_table(columns | {"raw_se": raw_se, "mean": fits.means}, self.features)
 
     def f_test(self, hypothesis: Any = None, adjust: str = "fdr_bh") -> pd.DataFrame:
-        """The moderated F test of several contrasts together. The arguments are `t_test`'s.
+        """The moderated F test of several contrasts together, in every feature.
 
-        By feature: ``df_num``, ``df``, ``statistic``, ``pvalue``, ``adjusted_pvalue``, ``mean``.
+        Parameters
+        ----------
+        $hypothesis $adjust
+
+        Returns
+        -------
+        DataFrame
+            By feature: ``df_num``, ``df``, ``statistic``, ``pvalue``, ``adjusted_pvalue`` and
+            ``mean``.
         """
         matrix, values = self._hypothesis(hypothesis)
         (squares, count), moderated = self.fits.joint(matrix, values), self._moderated_for(matrix)
@@ -192,8 +219,14 @@ class EBVarianceBatchResults(BatchResults):
     ) -> pd.DataFrame:
         """The features with the smallest p-values, by `t_test` or, for several contrasts, `f_test`.
 
-        At most ``number`` are listed, or all if it is None, and none whose adjusted p-value
-        exceeds ``rate``.
+        Parameters
+        ----------
+        $hypothesis
+        number : int or None
+            The most features to list; None for all.
+        rate : float
+            The largest adjusted p-value to list.
+        $adjust
         """
         single = len(self._hypothesis(hypothesis)[0]) == 1
         table = (self.t_test if single else self.f_test)(hypothesis, adjust=adjust)
@@ -201,7 +234,13 @@ class EBVarianceBatchResults(BatchResults):
         return table.iloc[order[table["adjusted_pvalue"].to_numpy()[order] <= rate][:number]]
 
     def summary(self, rate: float = 0.05) -> Summary:
-        """The prior, what was done about trend and outliers, and each coefficient's discoveries."""
+        """The prior, what was done about trend and outliers, and each coefficient's discoveries.
+
+        Parameters
+        ----------
+        rate : float
+            The false discovery rate, by Benjamini and Hochberg's rule.
+        """
         fits = self.fits
         facts = {
             "No. Features": len(self.features),

@@ -41,6 +41,9 @@ def fit_many(
 ) -> EBVarianceBatchResults:
     """Fit one design to each of many features, and moderate their variances: limma's job.
 
+    Errors should be about normal, so take logs of intensities and normalise the samples first. Raw
+    counts get a warning.
+
     Parameters
     ----------
     endog : array_like or DataFrame
@@ -52,7 +55,8 @@ def fit_many(
     data : DataFrame, optional
         The samples' covariates, for a formula.
     weights : str, array_like or DataFrame, optional
-        Inverse relative variances, of the samples or of the cells. A weight of 0 is a gap.
+        Inverse relative variances, of the samples or of the cells. Their scale changes no test, and
+        a weight of 0 is a gap.
     method : {"reml", "ml", "limma"}
         How to estimate the prior. "limma" gives the numbers of ``eBayes`` in limma 3.54, after
         ``duplicateCorrelation`` if there are donors, and reads "auto" below as False.
@@ -60,9 +64,12 @@ def fit_many(
         Whether the prior follows the features' means, or a covariate for it to follow. "auto"
         follows the means as far as the data show a trend.
     robust : "auto" or bool
-        Whether to allow for outlying variances, where the data show any.
-    subset, missing
-        The samples to use, and whether a missing value is dropped or refused.
+        Whether to allow for outlying variances, where the data show any. The prior may then have
+        any shape, and the p-values are exact under it.
+    subset : str or array_like, optional
+        The samples to use: a mask, their labels, or the name of a boolean column of ``data``.
+    missing : {"drop", "raise"}
+        Whether a missing value is left out, or refused.
 
     Returns
     -------
@@ -70,8 +77,20 @@ def fit_many(
 
     References
     ----------
-    Smyth (2004), Statistical Applications in Genetics and Molecular Biology 3(1).
+    $Smyth
+
     Smyth, Michaud and Scott (2005), Bioinformatics 21, 2067-2075.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import ebglm
+    >>> firms = ebglm.datasets.load("grunfeld")
+    >>> invest = firms.pivot(index="year", columns="firm", values="invest")
+    >>> years = invest.index.to_frame()
+    >>> res = ebglm.EBVarianceWLS.fit_many(np.log(invest), "~ year", data=years)
+    >>> res.top_table("year", 2)["estimate"].round(3).to_dict()
+    {'IBM': 0.094, 'General Motors': 0.065}
     """
     method = read_choice("method", method, ("reml", "ml", "limma"))
     check_choice("robust", robust, ("auto", True, False))

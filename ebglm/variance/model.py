@@ -35,16 +35,19 @@ from ebglm.variance.results import EBVarianceWLSResults, EBVarianceWLSResultsWra
 class EBVarianceWLS(EBModel):
     r"""Weighted regression for groups with unequal, unknown variances.
 
+    A few replicates say little about a group's variance, so each is drawn toward a common value, by
+    as much as the data warrant. With random terms this is the linear mixed model. Build it from
+    arrays, with `from_formula` or with `from_summary`, and call `fit`. `fit_many` takes many
+    features on one design.
+
     Parameters
     ----------
     endog : array_like
         The response, one value for each row.
-    exog : array_like, optional
-        The design, with its constant if one is wanted. By default, a constant alone.
+    $exog
     groups : array_like, optional
         Each row's group. By default, rows with the same covariates form a group.
-    weights, subset, missing, max_cells
-        As for `from_formula`.
+    $precisions $subset $missing $max_cells
 
     Notes
     -----
@@ -57,6 +60,16 @@ class EBVarianceWLS(EBModel):
 
     The data set :math:`\nu` (``prior_df``) and :math:`\tau` (``prior_scale``), and so how far each
     group's variance is drawn toward the others. See `fit` for the random levels :math:`u_i`.
+
+    Groups may have one row. With no replicates at all, the fit is a Student-t regression, as far as
+    the residuals are symmetric. While the prior is fitted, a group whose rows are all equal is
+    given the least variance among the others, with a warning.
+
+    References
+    ----------
+    $Mariotto
+
+    Bates, Mächler, Bolker and Walker (2015), Journal of Statistical Software 67(1), 1-48.
 
     Examples
     --------
@@ -108,32 +121,24 @@ class EBVarianceWLS(EBModel):
 
         Parameters
         ----------
-        formula : str
-            Such as ``"y ~ dose"``, or with lme4's random terms ``"y ~ day + (day | subject)"``.
-            ``ar1(day | subject)``, ``ar1(day)`` and ``car(area)`` are random terms too.
-        data : DataFrame
-            A pandas, Polars or Arrow frame.
+        $formula $random_terms $data
         groups : str, list of str or array_like, optional
             The column that labels the groups, several whose combinations do, or the labels
             themselves. Each group has its own residual variance. By default they are those of the
             first random term; without one, rows with the same covariates form a group.
-        weights : str, array_like or Series, optional
-            Known relative precisions, as in ``WLS`` and ``lmer``: a row's error has its group's
-            variance over its weight. ``group_means`` and ``mean_contrast`` do not use them.
+        $precisions
         spread : str, optional
             Such as ``"~ x"``: covariates of the log of the variances' prior scale, as in glmmTMB's
             ``dispformula``. ``prior_scale`` and the groups' variances are those at their means.
-        correlation : dict, optional
-            For a random term's grouping, a DataFrame of the known correlations between its groups.
-        neighbours : DataFrame or dict, optional
-            For ``car(area)``: a row for each pair of areas that touch, given once or twice, or for
-            each area a list of its neighbours. In a frame, pair an island with itself.
-        subset : array_like, optional
-            A mask of the rows to use, or their labels.
-        missing : {"drop", "raise"}
-            What to do with rows that have missing values.
-        max_cells : float
-            The largest design matrix to build.
+        $related_groups $neighbours $subset $missing $max_cells
+
+        Examples
+        --------
+        >>> import ebglm
+        >>> visits = ebglm.datasets.load("recovery")
+        >>> res = ebglm.EBVarianceWLS.from_formula("angle ~ week + (week | patient)", visits).fit()
+        >>> res.params.round(1).to_dict()
+        {'Intercept': 59.0, 'week': 4.9}
         """
         design = designs.from_formula(
             formula,
@@ -167,6 +172,10 @@ class EBVarianceWLS(EBModel):
     ) -> Self:
         """Make the model from one row for each group. The fit is that of the raw rows.
 
+        `summarize_groups` makes such a table from data too large for memory. A transform that
+        learns from the data, such as ``center(x)``, sees each group once here, and each row once in
+        raw data.
+
         Parameters
         ----------
         formula : str
@@ -176,8 +185,16 @@ class EBVarianceWLS(EBModel):
         nobs, variance : str or array_like
             Each group's number of rows, and their sample variance, with divisor ``nobs - 1``. A
             group of one row needs no variance.
-        subset, missing, max_cells
-            As in `from_formula`.
+        $subset $missing $max_cells
+
+        Examples
+        --------
+        >>> import ebglm
+        >>> gear = ebglm.datasets.load("gear")
+        >>> table = gear.groupby("batch")["diameter"].agg(["mean", "size", "var"])
+        >>> model = ebglm.EBVarianceWLS.from_summary("mean ~ 1", table, nobs="size", variance="var")
+        >>> round(model.fit().prior_df, 1)
+        8.6
         """
         frame = designs.as_frame(data)
         design = designs.from_formula(
@@ -225,22 +242,25 @@ class EBVarianceWLS(EBModel):
 
         Parameters
         ----------
-        method : {"ml", "reml", "moments", "log-moments", "cube-root", "hui-berger", "limma"}
-            How to estimate the prior. All but the first two need groups with replicates.
+        $prior_method
         estimator : {"iterated", "two-step", "student-t", "sample-variance"}
-            The weights: moderated variances of the fit's own residuals; moderated variances of
-            the spread within groups; those of the Student-t likelihood; or raw variances.
+            The weights: moderated variances of the fit's own residuals; moderated variances of the
+            spread within groups; those of the Student-t likelihood; or raw variances, which must
+            all be positive. Only the first has random levels, and checks the groups' own spread.
         cov_type : {"corrected", "plugin", "sandwich", "cluster"}
-            Allow for having estimated the weights; treat them as known; treat only the prior as
-            known; or assume no more than that the groups are independent (CR2).
+            The default allows for having estimated the weights, and is raised to the cluster-robust
+            one wherever that is larger. "plugin" treats the weights as known. "sandwich" treats
+            only the prior as known, and needs over 2 posterior df in every group. "cluster" assumes
+            no more than that the groups are independent (CR2).
         between : {"auto", True, False}
             Whether each group has a random level. True is the term ``(1 | group)``. "auto" fits
             that wherever it can be estimated, and in the coefficients' limits gives odds of 2 to 1
-            to there being no levels. Only the iterated estimator has random levels.
+            to there being no levels. False also drops the check for effects that vary by group.
         own_spread : {"auto", True, False}
-            Whether a group's own spread sets its weight under the iterated estimator. "auto" blends
-            it with the pooled variance as far as skewness, ties or effects that vary by group call
-            for. True gives the thesis's weights outright, and False pools the variances.
+            Whether a group's own spread sets its weight. "auto" blends it with the pooled variance
+            as far as skewness, ties or effects that vary by group call for; the results'
+            ``own_share`` says how far. True gives Mariotto's weights outright, with no raised
+            errors; they suit errors known to be symmetric. False pools the variances.
         tau2 : float, optional
             The known variance of the groups' random levels, or of the first random term.
         prior_df : float, optional
@@ -255,6 +275,16 @@ class EBVarianceWLS(EBModel):
         EBVarianceWLSResults or EBVarianceMultilevelResults
             The second with random levels or terms. With ``prior_df=np.inf``, ``method="reml"``
             and ``cov_type="plugin"`` that fit is lme4's ``lmer``.
+
+        Notes
+        -----
+        Any ``method`` but "ml" and "reml" needs groups with replicates.
+
+        With a random slope, the limits of groups' own slopes and of predictions in a known group
+        allow for errors that are correlated along its covariate. That is off under
+        ``own_spread=True``, "plugin" or a link, and beside ``ar1``, ``car`` or ``correlation=``.
+
+        With random terms, ``estimator`` and ``between=False`` do not apply.
         """
         method = read_choice("method", method, METHODS)
         check_choice("estimator", estimator, ESTIMATORS)

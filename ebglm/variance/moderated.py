@@ -41,7 +41,25 @@ def moderate_by(
 @stored("moderated-variances")
 @dataclass(frozen=True, repr=False, eq=False)
 class ModeratedVariances(Saveable, PriorResults):
-    """What `moderate_variances` returns: ``prior_df``, ``prior_scale`` and ``variances``."""
+    """What `moderate_variances` returns: each group's moderated variance, and their prior.
+
+    Attributes
+    ----------
+    variances, df, prior_scales : Series or ndarray
+        By group: the moderated variance, its degrees of freedom, and the value that it was drawn
+        to.
+    prior_df, prior_scale : float
+        The prior. Infinite df pool the variances.
+
+    Notes
+    -----
+    Limits
+        `group_variances`, `prior_conf_int`, `prior_bse`, `hierarchical_variances`
+    Checks
+        `dispersion_test`, `probability_scores`
+    Files
+        `save`, `load`
+    """
 
     method: str
     _prior: Prior
@@ -101,7 +119,18 @@ class ModeratedVariances(Saveable, PriorResults):
         return self._labelled(np.full(len(self._spread.df), self.prior_scale) * self._spread.trend)
 
     def group_variances(self, alpha: float = 0.05, interval: str = "corrected") -> pd.DataFrame:
-        """As `PriorResults.group_variances`. Beside outliers, limits are on each group's `df`."""
+        """Each group's observed and moderated variance, with limits for its true variance.
+
+        Beside outliers, the limits are on each group's `df`.
+
+        Parameters
+        ----------
+        $alpha $prior_interval
+
+        Returns
+        -------
+        $variance_table
+        """
         check_choice("interval", interval, ("corrected", "plugin"))
         if not (self._found and self._found.robust):
             return super().group_variances(alpha, interval)
@@ -140,6 +169,9 @@ def moderate_variances(
 ) -> ModeratedVariances:
     """Draw many sample variances toward a common value, by as much as their spread warrants.
 
+    ``method="limma"`` gives the numbers of limma 3.54's ``squeezeVar``, which later releases give
+    with ``legacy=TRUE``.
+
     Parameters
     ----------
     variances : array_like or Series
@@ -147,9 +179,7 @@ def moderate_variances(
         missing, unless its df are 0: a group of one row gets the prior's scale.
     df : float, array_like or Series
         Their degrees of freedom.
-    method : {"ml", "reml", "moments", "log-moments", "cube-root", "hui-berger", "limma"}
-        How to estimate the prior. "limma" gives the numbers of limma 3.54's ``squeezeVar``, which
-        later releases give with ``legacy=TRUE``.
+    $prior_method
     trend : array_like or Series, optional
         A covariate, such as each gene's mean, that the prior's scale follows along a smooth curve.
     robust : bool
@@ -163,6 +193,12 @@ def moderate_variances(
     Returns
     -------
     ModeratedVariances
+
+    References
+    ----------
+    $Mariotto
+
+    $Smyth
 
     Examples
     --------

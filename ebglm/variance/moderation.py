@@ -64,6 +64,10 @@ class PriorResults:
         """Profile-likelihood limits of ``prior_df`` and ``prior_scale``.
 
         The likelihood is the adjusted one under "reml", and the plain one under any other method.
+
+        Parameters
+        ----------
+        $alpha
         """
         check_alpha(alpha)
         likelihood = Likelihood(*self._spread.informative())
@@ -78,16 +82,11 @@ class PriorResults:
 
         Parameters
         ----------
-        alpha : float
-            One less the coverage.
-        interval : {"corrected", "plugin"}
-            Whether the limits allow for having estimated the prior.
+        $alpha $prior_interval
 
         Returns
         -------
-        DataFrame
-            By group: ``nobs``, ``df``, ``observed`` (NaN without df), ``estimate``, ``lower`` and
-            ``upper``.
+        $variance_table
         """
         check_alpha(alpha)
         check_choice("interval", interval, ("corrected", "plugin"))
@@ -111,8 +110,12 @@ class PriorResults:
     def hierarchical_variances(self, prior_df: float | None = None) -> pd.Series:
         """Posterior means of the variances, with the prior's scale integrated out.
 
-        ``prior_df`` counts as known, and is the fitted value by default. A group's mean is
-        infinite if its own df and the prior's add to 2 or less.
+        A group's mean is infinite if its own df and the prior's add to 2 or less.
+
+        Parameters
+        ----------
+        prior_df : float, optional
+            It counts as known. The default is the fitted value.
         """
         prior_df = self.prior_df if prior_df is None else prior_df
         means = posterior.hierarchical_variances(self._spread, read_omega(prior_df))
@@ -127,6 +130,11 @@ class PriorResults:
             The law matched to the statistic's mean and variance, or 9,999 draws of its exact law.
         seed : int
             Seeds the draws.
+
+        Returns
+        -------
+        object
+            With the ``statistic`` and its ``pvalue``.
         """
         check_choice("reference", reference, diagnostics.REFERENCES)
         spread = self._own_spread

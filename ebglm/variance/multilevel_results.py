@@ -47,8 +47,20 @@ from ebglm.variance.shared import VarianceResults
 class EBVarianceMultilevelResults(VarianceResults, SerialResults):
     """What ``EBVarianceWLS.fit`` returns for random levels or terms.
 
-    With infinite ``prior_df``, ``prior_scale`` is the residual variance and ``llf`` is lme4's.
-    Predictions hold the level of a fitted group if ``groups=`` or a term named it.
+    Start with ``print(res.summary())``. The units of `shrunken` are the groups' true means; its
+    intervals "cox", "prasad-rao" and "robust" need covariates that are constant in groups, and no
+    link. Predictions hold the level of a fitted group if ``groups=`` or a term named it.
+
+    Under any method but "ml", ``llf`` is the restricted likelihood. With infinite ``prior_df`` it
+    is lme4's, and ``prior_scale`` is the residual variance.
+
+    Attributes
+    ----------
+    $regression_attributes $variance_attributes
+
+    $regression_methods $variance_methods
+    Correlated groups, and ``spread=``
+        `structure_parameters`
     """
 
     _title = "Empirical Bayes Variance WLS Results"

@@ -60,13 +60,11 @@ class OwnMeanResults:
 
         Parameters
         ----------
-        alpha : float
-            One less the coverage.
+        $alpha
         interval : {"corrected", "plugin", "cox"}
             Allow for having estimated the prior; treat it as known; or allow, to second order,
             for having estimated its scale from the other groups.
-        transform : callable, optional
-            Applied to estimates and limits.
+        $transform
 
         Returns
         -------
@@ -97,8 +95,7 @@ class OwnMeanResults:
         weights : mapping, Series, DataFrame or array_like
             One contrast as ``{group: weight}``, or a frame with a row for each contrast and groups
             as columns. Groups left out get no weight. An array has a column for every group.
-        alpha : float
-            One less the coverage.
+        $alpha
         interval : {"corrected", "cumulants"}
             The rule of `group_means`, or Mariotto's t with matched cumulants, which treats the
             prior as known. Where that t does not exist, the exact law is used and ``df`` is NaN.

@@ -28,7 +28,15 @@ from ebglm.variance.shared import VarianceResults
 class EBVarianceWLSResults(VarianceResults):
     """What ``EBVarianceWLS.fit`` returns if the groups have no random levels.
 
-    ``tau2`` is then 0, and ``llf`` is the log-likelihood of the rows under every method.
+    Start with ``print(res.summary())`` and ``res.group_variances()``. ``tau2`` is 0, and ``llf`` is
+    the log-likelihood of the rows under every method. The moderated variances do not maximise it,
+    so compare formulas by their tests and not by small gaps in ``aic``.
+
+    Attributes
+    ----------
+    $regression_attributes $variance_attributes
+
+    $regression_methods $variance_methods
     """
 
     _title = "Empirical Bayes Variance WLS Results"

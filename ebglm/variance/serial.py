@@ -89,6 +89,14 @@ class SerialResults(EBMultilevelResults):
 
         A new value has fresh effects of every group that the fit does not know, and of its own. In
         a known group the limits allow for errors that are correlated along a random slope.
+
+        Parameters
+        ----------
+        $new_rows
+
+        Returns
+        -------
+        Prediction
         """
         found = super().get_prediction(exog, transform)
         if not (self._has_rows and any(self._processes)):
@@ -118,8 +126,9 @@ class SerialResults(EBMultilevelResults):
                 group, name = self._terms[i].name, self._terms[i].exog_names[j]
                 summary.add_note(
                     f"Within each {group}, rows that are near in {name} have like errors, so the "
-                    "limits of own slopes and predictions are longer. To carry the errors forward "
-                    f"in forecasts, add ar1({name} | {group}) to the formula."
+                    "limits of own slopes and predictions are longer. The term "
+                    f"ar1({name} | {group}) would carry the errors forward in forecasts, but its "
+                    "limits can be too short for a smooth series."
                 )
         super()._add_details(summary, alpha, transform)
 

@@ -98,7 +98,13 @@ class VarianceResults(PriorResults, OwnMeanResults, FamiliarResults, ReviewResul
         raise NotImplementedError
 
     def lack_of_fit(self) -> Significance:
-        """Test whether the groups' means stray from the regression by more than their errors."""
+        """Test whether the groups' means stray from the regression by more than their errors.
+
+        Returns
+        -------
+        object
+            With the F ``statistic``, its two ``df`` and the ``pvalue``.
+        """
         if isinstance(test := self._lack_of_fit(), str):
             raise ValueError(f"There is no test of lack of fit, because {test}.")
         return test
