@@ -46,9 +46,9 @@ def diagnostic_accuracy(
     tp, fp, fn, tn : str or array_like
         The true positives, false positives, false negatives and true negatives.
     cov_type : {"corrected", "plugin", "cluster"}
-        As for :meth:`EBGLM.fit`. "plugin" gives the limits of lme4's ``glmer``.
-    subset, missing
-        As for :meth:`EBNormalRegression.from_formula`.
+        The default allows for having estimated the covariance between studies. "plugin" gives the
+        limits of lme4's ``glmer``, and "cluster" is CR2.
+    $subset $missing
 
     Returns
     -------
@@ -57,15 +57,16 @@ def diagnostic_accuracy(
     References
     ----------
     Chu and Cole (2006), Journal of Clinical Epidemiology 59, 1331-1332.
+
     Harbord, Deeks, Egger, Whiting and Sterne (2007), Biostatistics 8, 239-251.
 
     Examples
     --------
     >>> import ebglm
-    >>> scans = ebglm.datasets.load("scans")
+    >>> scans = ebglm.datasets.load("scans").head(6)
     >>> test = ebglm.diagnostic_accuracy(scans, tp="tp", fp="fp", fn="fn", tn="tn")
-    >>> test.summary_frame()["estimate"].round(2).tolist()[:2]
-    [0.84, 0.9]
+    >>> test.summary_frame()["estimate"].iloc[:2].round(2).to_dict()
+    {'sensitivity': 0.82, 'specificity': 0.92}
     """
     cells = {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
     studies = designs.from_formula(
@@ -88,6 +89,8 @@ def diagnostic_accuracy(
 @dataclass(frozen=True, repr=False)
 class DiagnosticAccuracy(Saveable):
     """What `diagnostic_accuracy` returns. ``plots.forest`` and ``plots.summary_roc`` draw it.
+
+    Its methods are `summary_frame`, `region`, `curve` and `forest_table`.
 
     Attributes
     ----------
@@ -112,6 +115,10 @@ class DiagnosticAccuracy(Saveable):
         """The median study's sensitivity and specificity, and the ratios that follow from them.
 
         The limits of a likelihood ratio are by the delta method, on its log.
+
+        Parameters
+        ----------
+        $alpha
         """
         logits = self.fit.params.to_numpy()
         (sens, spec), (missed, alarms) = special.expit([logits, -logits])
@@ -126,6 +133,12 @@ class DiagnosticAccuracy(Saveable):
 
         It holds the points that are within the fit's limits for every combination of the logits, at
         the level that Scheffe's method gives for two. Under "plugin" that is the usual ellipse.
+
+        Parameters
+        ----------
+        $alpha
+        prediction : bool
+            Whether it is for a new study.
         """
         check_alpha(alpha)
         level = 2 * special.ndtr(-np.sqrt(special.chdtri(2, alpha)))
@@ -143,15 +156,23 @@ class DiagnosticAccuracy(Saveable):
 
         In logits it is the line through the summary point whose slope is the ratio of the two
         standard deviations. It is NaN if the studies' true specificities do not differ.
+
+        Parameters
+        ----------
+        specificity : array_like
+            Where to take it, between 0 and 1.
         """
         (sens, spec), sd = self.fit.params, np.sqrt(np.diag(self.fit.random_covariance()))
         slope = sd[0] / sd[1] if sd[1] else np.nan
         return special.expit(sens - slope * (special.logit(np.asarray(specificity, float)) - spec))
 
     def forest_table(self, **options: Any) -> pd.DataFrame:
-        """As for any fit, with ``term="sensitivity"`` or ``"specificity"``.
+        """The rows of a forest plot. A study's own limits are Clopper and Pearson's.
 
-        A study's own limits are Clopper and Pearson's.
+        Parameters
+        ----------
+        **options
+            ``term="sensitivity"`` or ``"specificity"``, and those of `EBGLMResults.forest_table`.
         """
         return forest.lay_out(self, **options).table
 

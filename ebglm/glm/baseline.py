@@ -20,7 +20,6 @@ from ebglm.core.exact.profile import FAIR, ExactFit, ExactProfile
 from ebglm.core.exact.quadrature import NO_SPREAD, marginal
 from ebglm.core.exact.separation import runaway_direction
 from ebglm.core.exact.survey import ExactAnalysis
-from ebglm.core.exact.units import ExactUnits, Split
 from ebglm.core.mixture import Beliefs, Mixture
 from ebglm.core.search import accepted_range
 from ebglm.glm.conditional import TableProfile
@@ -205,31 +204,3 @@ def without_score(fields: dict[str, Any], fitted: ExactFit, exog: Floats) -> dic
         "tau2_se": float(np.hypot(along, left_se * (1 + 2 * slope * fitted.drift[0, -1]))),
         "beliefs": Beliefs(beliefs.units, new_units),
     }
-
-
-class BaselineUnits(ExactUnits):
-    """Tables whose last covariate is the score, shown against the regression without it."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.fitted = self.exog[:, :-1] @ self.params[:-1]
-        self.tau2 += float(self.params[-1]) ** 2
-
-    def with_beliefs(self, beliefs: Mixture) -> ExactUnits:
-        """Other beliefs lack the score's slope."""
-        return self
-
-    def _split(self, part: slice) -> Split:
-        """The regression that is shown is correlated with the one that the tables shrink toward."""
-        priors, nodes, exog = self._priors, self._mixture, self.exog[part]
-        whole, shown = exog @ nodes.root[0], exog[:, :-1] @ nodes.root[0, :, :-1]
-        error, own, shared = (
-            np.sum(a * b, axis=2).T for a, b in ((whole, whole), (shown, shown), (whole, shown))
-        )
-        # Take each table's own evidence out of it, as was done for the other.
-        lean, others = shared / (error + 1e-300), priors.error[part]
-        mean = exog[:, :-1] @ nodes.params[0, :, :-1].T
-        mean += lean * (priors.mean[part] - exog @ nodes.params[0].T)
-        passed = lean * others / np.maximum(priors.tau2 + others, NO_SPREAD)
-        left = own + lean**2 * (others - error) - passed * lean * others
-        return Split(priors.mean[part] - mean, 1 - passed, np.maximum(left, 0))

@@ -46,6 +46,14 @@ class EBGLMLevelResults(RateResults, EBMultilevelResults):
     The scales are those of `EBGLMResults`. `shrunken` is for the first grouping, and
     `standardized_ratios` for any. A group's rate there has its own effects and those of the groups
     that hold it, and is averaged over finer and crossed ones.
+
+    Attributes
+    ----------
+    $regression_attributes
+
+    $regression_methods
+    For this model
+        `standardized_ratios`, `heterogeneity`, `structure_parameters`
     """
 
     @classmethod
@@ -165,6 +173,10 @@ class EBGLMLevelResults(RateResults, EBMultilevelResults):
         """Each term's variance, and the rows' ``dispersion`` or the family's ``shape``.
 
         The shape comes with its posterior's limits. A row's variance has mean^2 / shape in it.
+
+        Parameters
+        ----------
+        $alpha
         """
         check_alpha(alpha)
         values = {name: v for name, v in self._variance_facts().items() if name.startswith("Var(")}

@@ -44,41 +44,48 @@ class EBGLM(EBModel):
     own ``b``, which is normal with variance ``tau2``. A unit is a row, or else a group of rows.
     Counts of zero need no correction, and a unit with no trials or exposure gets the prior.
 
+    Build it from arrays, or with `from_formula`, and call `fit`.
+
     Parameters
     ----------
     endog : array_like
         Whole counts of events; for the binomial without ``trials``, 0 and 1 or booleans. For the
         gamma, positive amounts.
-    exog : array_like, optional
-        The design, with its own constant column. The default is an intercept alone.
-    family : str or statsmodels family
-        "binomial", "poisson", "negative-binomial" or "gamma". The last two have a log link, need
-        groups, and have their shape estimated. statsmodels' ``Binomial`` may have the link
-        ``Logit``, ``Probit``, ``CLogLog`` or ``LogLog``.
-    trials, exposure : float or array_like, optional
-        Each row's number of trials, for the binomial; or its time at risk, population or expected
-        count, for the others. The default is 1.
-    offset : float or array_like, optional
-        A known part of the linear predictor. Under a log link it is the log of an exposure.
+    $exog $count_family $count_sizes
     groups : array_like, optional
         Each row's unit. Without it each row is one. Random slopes need `from_formula`.
-    subset, missing, max_cells
-        As for :meth:`EBNormalRegression.from_formula`.
+    $subset $missing $max_cells
 
     Attributes
     ----------
     endog : ndarray
         Each row's events over its trials or exposure; 0 if it has none.
 
+    Notes
+    -----
+    The binomial and the Poisson, with one grouping of up to three effects, are integrated by
+    quadrature. Every other model is fitted by expectation propagation.
+
+    A term that picks out rows with no events, or nothing but events, has no finite estimate and is
+    refused by name. So is ``tau2`` if nearly every unit is all or none: give it to `fit`. With very
+    few events, the weak prior on ``tau2`` decides the intervals' length.
+
+    References
+    ----------
+    $Stijnen
+
+    Minka (2001), Proceedings of Uncertainty in Artificial Intelligence, 362-369.
+
     Examples
     --------
     >>> import ebglm
-    >>> smoking = ebglm.datasets.load("smoking").eval("n = control_smokers + control_nonsmokers")
+    >>> sids = ebglm.datasets.load("sids")
     >>> model = ebglm.EBGLM.from_formula(
-    ...     "control_smokers ~ 1", smoking, family="binomial", trials="n"
+    ...     "deaths ~ nonwhite", sids, family="poisson", exposure="births"
     ... )
-    >>> model.fit().shrunken().loc[1, ["observed", "estimate"]].round(3).tolist()
-    [0.837, 0.839]
+    >>> rates = 1000 * model.fit().shrunken()
+    >>> rates.loc["Anson", ["observed", "estimate"]].round().tolist()
+    [10.0, 5.0]
     """
 
     family: CountFamily
@@ -128,19 +135,23 @@ class EBGLM(EBModel):
     ) -> Self:
         """Build the model from a formula such as ``"died ~ age + (1 | hospital)"``.
 
+        Without a random term each row is a unit. A binomial response may be
+        ``cbind(events, non_events)``, in place of ``trials``, or a comparison such as
+        ``I(status == 'dead')``.
+
         Parameters
         ----------
-        formula : str
-            Without a random term each row is a unit. The terms are those of the normal models:
-            nested, crossed, with slopes. A binomial response may be ``cbind(events, non_events)``,
-            in place of ``trials``. A formula is code: take it from no one you do not trust.
-        data : DataFrame
-        family
-            As for the class.
-        trials, exposure, offset : str, float or array_like, optional
-            As for the class; text names a column.
-        correlation, neighbours, subset, missing, max_cells
-            As for :meth:`EBNormalRegression.from_formula`.
+        $formula $random_terms $data $count_family $count_sizes $related_groups $neighbours $subset
+        $missing $max_cells
+
+        Examples
+        --------
+        >>> import ebglm
+        >>> patients = ebglm.datasets.load("patients")
+        >>> formula = "died ~ age + emergency + (1 | hospital)"
+        >>> res = ebglm.EBGLM.from_formula(formula, patients, family="binomial").fit()
+        >>> res.standardized_ratios().loc["Hospital R", ["ratio", "estimate"]].round(1).tolist()
+        [0.3, 0.6]
         """
         family = read_family(family)
         refuse_r_idioms(formula, family)
@@ -193,22 +204,32 @@ class EBGLM(EBModel):
             The maximum of the likelihood, or of its integral over the coefficients by Laplace's
             method.
         cov_type : {"corrected", "plugin", "cluster"}
-            The default allows for having estimated the variances. "plugin" is the inverse of the
-            observed information with a normal reference, as in lme4 and metafor. "cluster" is CR2
-            with its degrees of freedom.
+            The default allows for having estimated the variances, and is raised to the
+            cluster-robust one wherever that is larger. "plugin" is the inverse of the observed
+            information with a normal reference, as in lme4 and metafor. "cluster" is CR2 with its
+            degrees of freedom.
         tau2 : float, optional
-            Take the variance of the units' intercepts as known. 0 gives a plain regression.
+            Take the variance of the units' intercepts as known. 0 gives a plain regression. It is
+            not for the models that return `EBGLMLevelResults`.
         groups : str, array_like or Series, optional
-            The clusters for "cluster". Without them each unit is its own.
+            The clusters for "cluster", each of whole units. Without them each unit is its own.
         dispersion : {"auto", True, False} or float
-            Whether to allow for rows that vary within a unit more than the model says: by chance,
-            or by slopes of their own. "auto" does, unless ``cov_type`` is "plugin".
-            A number of at least 1 is the known ratio of each count's variance to its family's, such
-            as a survey's design effect.
+            For the binomial and the Poisson, whether to allow for rows that vary within a unit more
+            than the family says. "auto" does as far as the data show it, unless ``cov_type`` is
+            "plugin", so ``tau2`` can be much smaller than ``glmer``'s. True takes the whole
+            estimate. False trusts the family, and raises no errors. A number of at least 1 is the
+            known ratio of each count's variance to its family's, such as a design effect; with one
+            row a unit, only that can tell.
 
         Returns
         -------
         EBGLMResults or EBGLMLevelResults
+
+        Notes
+        -----
+        With one random intercept, binomial or Poisson units are shrunk toward a prior that follows
+        their log size, as far as the data show such a trend. The coefficients and ``tau2`` do not
+        change. That is off under "plugin" or ``tau2=``.
         """
         method, cov_type = read_options(method, cov_type, "cluster")
         if groups is not None and cov_type != "cluster":
@@ -268,7 +289,15 @@ class EBGLM(EBModel):
         return data
 
     def predict(self, params: Floats, exog: Floats | None = None) -> Floats:
-        """A typical unit's probability or rate at given coefficients, with no offset."""
+        """A typical unit's probability or rate at given coefficients, with no offset.
+
+        Parameters
+        ----------
+        params : ndarray
+            The coefficients.
+        exog : ndarray, optional
+            A design matrix. The default is the model's own.
+        """
         return self.family.mean(np.asarray(super().predict(params, exog)))
 
 

@@ -43,18 +43,24 @@ class EBOddsRatioRegression(EBModel):
 
     Parameters
     ----------
-    exog : array_like, optional
-        The design, with its own constant column. The default is an intercept alone.
-    treated, control : dict or tuple of array_like
-        Each arm's counts: ``{"events": ..., "total": ...}``, ``{"events": ..., "non-events":
-        ...}``, or a tuple of the events and the non-events.
-    subset, missing, max_cells
-        As for :meth:`EBNormalRegression.from_formula`.
+    $exog $count_arms $subset $missing $max_cells
 
     Attributes
     ----------
     endog, variance : ndarray
         For display only: the log odds ratios with 1/2 added to each cell, and their variances.
+
+    Notes
+    -----
+    A coefficient has no finite estimate if, for example, the treated arms of all its tables have no
+    events: merge levels or drop the term. ``tau2`` has none if the tables have little but empty
+    cells that favour different arms: give it to `fit`. Both are refused with a ValueError.
+
+    References
+    ----------
+    van Houwelingen, Zwinderman and Stijnen (1993), Statistics in Medicine 12, 2273-2284.
+
+    $Stijnen
 
     Examples
     --------
@@ -112,14 +118,7 @@ class EBOddsRatioRegression(EBModel):
 
         Parameters
         ----------
-        formula : str
-            It is code: take it from no one you do not trust.
-        data : DataFrame
-            One row a table.
-        treated, control : dict or tuple
-            Each arm's columns, as for the class.
-        subset, missing, max_cells
-            As for :meth:`EBNormalRegression.from_formula`.
+        $formula $studies $count_arms $subset $missing $max_cells
         """
         design = designs.from_formula(
             formula,
@@ -178,7 +177,7 @@ class EBOddsRatioRegression(EBModel):
             Laplace's method.
         cov_type : {"corrected", "plugin"}
             The default allows for having estimated tau2. "plugin" is the inverse of the observed
-            information with a normal reference, as in metafor.
+            information with a normal reference, as in metafor's ``rma.glmm(model = "CM.EL")``.
         tau2 : float, optional
             Take the prior variance as known. With 0 this is conditional logistic regression, or a
             common odds ratio.

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from ebglm.arrays import Floats
+from ebglm.core.exact.hidden_covariate import HiddenCovariateUnits
 from ebglm.core.exact.profile import ExactProfile
 from ebglm.core.exact.separation import runaway_direction
 from ebglm.core.exact.survey import ExactAnalysis
 from ebglm.core.exact.units import ExactUnits
 from ebglm.design import Design
 from ebglm.glm import baseline
-from ebglm.glm.baseline import Baseline, BaselineAnalysis, BaselineScore, BaselineUnits
+from ebglm.glm.baseline import Baseline, BaselineAnalysis, BaselineScore
 from ebglm.glm.conditional import TableProfile, cells_of, make_tables
 from ebglm.glm.fitting import ExactRecord, Wording, height
 from ebglm.glm.results import ExactResults
@@ -37,8 +38,18 @@ class OddsRatioFit(ExactRecord):
 class EBOddsRatioResults(ExactResults):
     """What ``EBOddsRatioRegression.fit`` returns. Every estimate is a log odds ratio.
 
-    In `shrunken`, ``observed`` has 1/2 added to each cell, and ``weight`` is the share of the prior
-    variance that a table removes. Limits are quantiles, so an empty cell gives a lopsided interval.
+    Pass ``transform=np.exp`` for odds ratios. In `shrunken`, ``observed`` has 1/2 added to each
+    cell, and ``weight`` is the share of the prior variance that a table removes. Limits are
+    quantiles, so an empty cell gives a lopsided interval. The model takes each table's margins as
+    given, so it refuses `simulate`, `r2`, `icc`, ``deviance`` and ``resid_pearson``.
+
+    Attributes
+    ----------
+    $regression_attributes
+
+    $regression_methods
+    For this model
+        `heterogeneity`, `baseline`
     """
 
     _title = "Empirical Bayes Odds Ratio Regression Results"
@@ -76,7 +87,7 @@ class EBOddsRatioResults(ExactResults):
             return ExactUnits(tables, design.exog, self.tau2, self.params, beliefs, new is None)
         exog = np.column_stack([design.exog, found.score.of(cells_of(design), design.exog)])
         params = np.append(self.params, found.slope)
-        return BaselineUnits(tables, exog, found.tau2, params, beliefs, new is None)
+        return HiddenCovariateUnits(tables, exog, found.tau2, params, beliefs, new is None)
 
     _units = _effects
 

@@ -139,17 +139,7 @@ class RatePredictions(LatentResults):
 
         Parameters
         ----------
-        exog : DataFrame, optional
-            As in statsmodels, ``transform=False`` says that it is already a design matrix.
-        which : {"own", "average", "typical", "linear"}
-            "average" is the mean over units with these covariates. "typical" is for the unit in
-            the middle, whose effects are 0, and "linear" is that on the link's scale. "own" is
-            for the fitted group that a row names, and "average" for any other row.
-        offset : float or array_like, optional
-            Added to the linear predictor. By default it is the fit's own: at the fitted rows, or
-            from its column in a frame. For a design matrix the default is 0, as in statsmodels.
-        exposure : float or array_like, optional
-            Under a log link, gives the expected events in this exposure, and not a rate.
+        $new_rows $which_rate
         """
         rows = self._exposed(self._wanted(exog, transform, which, offset), exposure)
         values = self._point(rows, which)
@@ -179,7 +169,16 @@ class RatePredictions(LatentResults):
     ) -> Prediction:
         """`predict` with intervals: for that value, and as ``obs`` for a new unit's true rate.
 
-        For a row whose groups were all fitted, the two are the same.
+        The second is for a rate, and not for a count. For a row whose groups were all fitted, the
+        two are the same.
+
+        Parameters
+        ----------
+        $new_rows $which_rate
+
+        Returns
+        -------
+        Prediction
         """
         rows = self._exposed(self._wanted(exog, transform, which, offset), exposure)
         linear, family = self._prediction(rows.exog, rows.index), self._family

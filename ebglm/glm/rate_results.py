@@ -10,12 +10,12 @@ from ebglm.arrays import Floats, Ints
 from ebglm.core.exact.dispersion import find_dispersion
 from ebglm.core.exact.effects import EffectPosteriors, PriorNodes, effect_posteriors
 from ebglm.core.exact.grouped import GroupedRegression
+from ebglm.core.exact.hidden_covariate import HiddenCovariateUnits
 from ebglm.core.exact.rates import ExactRates, RatePosterior
 from ebglm.core.exact.survey import ExactAnalysis
 from ebglm.core.exact.units import LEAST_WEIGHT, ExactUnits
 from ebglm.core.mixture import Mixture
 from ebglm.design import Design, RandomTerm
-from ebglm.glm.baseline import BaselineUnits
 from ebglm.glm.data import CountData, group_name
 from ebglm.glm.families import FAMILIES
 from ebglm.glm.fitting import estimate, height
@@ -29,14 +29,22 @@ from ebglm.storage import stored
 
 
 class EBGLMResults(RateResults, ExactResults):
-    """What ``EBGLM.fit`` returns.
+    """What ``EBGLM.fit`` returns: the regression, its prior, and the shrunken rates.
 
-    The coefficients, ``tau2`` and `deviations` are on the link's scale. `shrunken`, `posterior`
-    and `predict` give probabilities, or rates per unit of exposure. A group's rate is over its own
+    The coefficients, ``tau2`` and `deviations` are on the link's scale. `shrunken`, `posterior` and
+    `predict` give probabilities, or rates per unit of exposure. A group's rate is over its own
     rows, so it reflects their covariates, and `deviations` is what compares groups fairly.
 
     In `shrunken`, ``estimate`` is the posterior mean and ``fitted`` the prior mean. ``weight`` is
     the share of the prior variance, on the link's scale, that a unit's own data remove.
+
+    Attributes
+    ----------
+    $regression_attributes
+
+    $regression_methods
+    For this model
+        `standardized_ratios`, `heterogeneity`
     """
 
     _wording = WORDING
@@ -61,7 +69,7 @@ class EBGLMResults(RateResults, ExactResults):
         return self._effects_of(self._data, seen=True)
 
     def _effects_of(self, data: CountData, seen: bool | Floats) -> ExactUnits:
-        kind = BaselineUnits if self._fit.size_trend else ExactUnits
+        kind = HiddenCovariateUnits if self._fit.size_trend else ExactUnits
         data, params, factor = self._units_model(data)
         return kind(
             *data.units(params), factor.item() ** 2, params, self._beliefs_for_scoring, seen

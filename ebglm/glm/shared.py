@@ -74,7 +74,12 @@ class RateResults(FamiliarRates, ReviewResults, AreaResults):
     ) -> pd.DataFrame:
         """Each unit's events against those that the average unit would have in its rows.
 
-        The arguments are those of `shrunken`. ``group`` names the grouping, by default the first.
+        To call a unit unusual use `league_table`, whose limits also allow for not knowing the
+        typical unit.
+
+        Parameters
+        ----------
+        $alpha $prior_interval $scored $group
 
         Returns
         -------

@@ -24,7 +24,19 @@ from ebglm.storage import stored
 
 
 class EBGLMSlopeResults(EBGLMResults):
-    """`EBGLMResults` for several effects a unit. ``tau2`` is the first one's variance."""
+    """What ``EBGLM.fit`` returns for several effects a unit. ``tau2`` is the first one's variance.
+
+    The scales are those of `EBGLMResults`. `shrunken_coefficients` has each unit's own intercept
+    and slopes, and `random_covariance` their covariance.
+
+    Attributes
+    ----------
+    $regression_attributes
+
+    $regression_methods
+    For this model
+        `standardized_ratios`, `heterogeneity`
+    """
 
     def __init__(self, model: Any, fit: GLMFit) -> None:
         super().__init__(model, fit)
