@@ -37,31 +37,27 @@ class EBPearson:
     Each row is one observation :math:`x_i \sim f(x \mid L_i)`. The :math:`L_i` are independent
     draws from a Pearson curve, which may be skewed, bounded, U-shaped or heavy-tailed.
 
+    That freedom pays with a hundred or more units, and costs little with a few dozen. The model
+    takes no covariates, and needs at least 5 observations.
+
     Parameters
     ----------
     endog : array_like
         The observations.
-    family : str
-        The sampling model, and so the meaning of L:
+    $pearson_family $pearson_keywords $subset $missing
 
-        - ``"poisson"``: a count with mean ``exposure * L``.
-        - ``"binomial"``: successes in ``trials``, each with probability L.
-        - ``"gamma"``: a gamma variable with known ``shape`` and scale L.
-        - ``"uniform"``: uniform between 0 and L.
-        - ``"normal"``: normal with mean L and known ``variance`` or ``se``.
-        - ``"normal-variance"``: normal with known ``mean`` and variance L.
-        - ``"chi-square"``: a sum of squares, L times a chi-square on ``df``.
-    exposure, trials, shape, variance, se, mean, df : float or array_like, optional
-        The family's known constant: one number, or one for each row. The exposure defaults to 1.
-    freq_weights : array_like, optional
-        How many units each row stands for. A row of weight 0 is shrunken but not fitted.
-    groups : array_like, optional
-        For counts, the unit of each row, if a unit has several. Its rows share one L, and `fit`
-        allows for any overdispersion among them.
-    subset : array_like, optional
-        A mask of the rows to use, or their labels.
-    missing : {"drop", "raise"}
-        What to do about rows with a missing value.
+    Notes
+    -----
+    L must be unrelated to the known constant. If large wards have lower rates, fit size classes
+    apart, or give a regression's expected counts as ``exposure``.
+
+    Values outside the family's range are refused, as are fractional counts, trials or weights. So
+    is a zero for "gamma", "chi-square" or "uniform", and a value equal to the mean for
+    "normal-variance", since the likelihood then has no maximum.
+
+    References
+    ----------
+    Rutherford and Krutchkoff (1967), Biometrika 54, 326-328.
 
     Examples
     --------
@@ -114,13 +110,18 @@ class EBPearson:
     ) -> Self:
         """Make the model from a formula such as ``"count ~ 1"`` and a frame.
 
-        The keywords are those of the class, and each may also name a column. The prior takes no
-        covariates. ``"count ~ 1 + (1 | ward)"`` is another way to write ``groups="ward"``.
+        Parameters
+        ----------
+        formula : str
+            The prior takes no covariates. ``"count ~ 1 + (1 | ward)"`` is another way to write
+            ``groups="ward"``.
+        $data $pearson_family $pearson_keywords $subset $missing
         """
         numbers = _numbers(family, freq_weights, exposure, trials, shape, variance, se, mean, df)
         options = {"labels": {"groups": groups}, "subset": subset, "missing": missing}
         design = from_formula(formula, data, numbers=numbers, spare=0, random=True, **options)
-        if len(design.random) + len(design.labels) > 1:
+        groupings = len(design.random) + len(design.labels)
+        if groupings > 1 or any(term.correlation for term in design.random):
             raise ValueError("EBPearson takes one grouping: groups=, or one term (1 | g).")
         if design.exog_names != ["Intercept"] or any(
             term.exog_names != ["Intercept"] for term in design.random
@@ -219,6 +220,18 @@ class EBPearson:
             size are divided. With ``groups``, "auto" estimates it from each unit's rows as `EBGLM`
             does, and lets it fade with the evidence for it; True takes the whole estimate. With
             one row a unit it is 1, unless you give a number.
+
+        Returns
+        -------
+        EBPearsonResults
+
+        Notes
+        -----
+        For the binomial, the default needs a row with 4 trials, and "moments" needs 4 in every row.
+
+        The conjugate priors are the gamma for "poisson", the beta, the normal, the Pareto for
+        "uniform", and otherwise the inverse gamma. Default intervals are the same whatever the
+        ``method``, except that each is stretched to hold its estimate.
         """
         method = read_choice("method", method, ("ml", "moments", "conjugate"))
         check_choice("estimates", estimates, ("auto", "curve"))

@@ -160,7 +160,13 @@ class PearsonPrior:
     def from_moments(
         cls, mean: float, variance: float, skewness: float, kurtosis: float
     ) -> "PearsonPrior":
-        """The curve with four given moments. The kurtosis is not the excess: 3 is normal."""
+        """The curve with four given moments.
+
+        Parameters
+        ----------
+        mean, variance, skewness, kurtosis : float
+            The kurtosis is not the excess: a normal curve's is 3.
+        """
         moments = [mean, variance, skewness, kurtosis]
         if not (np.isfinite(moments).all() and variance > 0 and kurtosis > skewness**2 + 1):
             raise ValueError(
@@ -227,7 +233,13 @@ class PearsonPrior:
             return np.clip(self.loc + self.scale * invert(level, *self.shapes), *self.limits)
 
     def pdf(self, x: ArrayLike) -> Floats:
-        """The density; that of a point mass is infinite at the point."""
+        """The density; that of a point mass is infinite at the point.
+
+        Parameters
+        ----------
+        x : array_like
+            Values of the parameter.
+        """
         x = np.asarray(x, dtype=float)
         if self.type == "point":
             return np.where(x == self.loc, np.inf, 0.0)[()]
@@ -236,19 +248,43 @@ class PearsonPrior:
         return np.where(outside, 0, density) / (abs(self.scale) * (1 - self.mass_removed))
 
     def cdf(self, x: ArrayLike) -> Floats:
-        """The probability of at most x."""
+        """The probability of at most x.
+
+        Parameters
+        ----------
+        x : array_like
+            Values of the parameter.
+        """
         return self._tail(x, False)
 
     def sf(self, x: ArrayLike) -> Floats:
-        """The probability of more than x."""
+        """The probability of more than x.
+
+        Parameters
+        ----------
+        x : array_like
+            Values of the parameter.
+        """
         return self._tail(x, True)
 
     def ppf(self, q: ArrayLike) -> Floats:
-        """The inverse of `cdf`."""
+        """The inverse of `cdf`.
+
+        Parameters
+        ----------
+        q : array_like
+            Probabilities of the lower tail.
+        """
         return self._quantile(q, False)
 
     def isf(self, q: ArrayLike) -> Floats:
-        """The inverse of `sf`."""
+        """The inverse of `sf`.
+
+        Parameters
+        ----------
+        q : array_like
+            Probabilities of the upper tail.
+        """
         return self._quantile(q, True)
 
     def support(self) -> tuple[float, float]:
@@ -256,11 +292,25 @@ class PearsonPrior:
         return float(self.ppf(0)), float(self.isf(0))
 
     def interval(self, confidence: float) -> tuple[float, float]:
-        """The range that holds this probability, with equal tails."""
+        """The range that holds a given probability, with equal tails.
+
+        Parameters
+        ----------
+        confidence : float
+            That probability, such as 0.95.
+        """
         return float(self.ppf((1 - confidence) / 2)), float(self.isf((1 - confidence) / 2))
 
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Floats:
-        """Random draws; ``random_state`` is a seed or a NumPy generator."""
+        """Random draws.
+
+        Parameters
+        ----------
+        size : int or tuple of int, optional
+            Their shape. The default is one number.
+        random_state : int or Generator, optional
+            Their seed.
+        """
         return self.ppf(np.random.default_rng(random_state).random(size))
 
     @cached_property
@@ -290,7 +340,13 @@ class PearsonPrior:
         return float(mean), float(m2), float(m3 / m2**1.5), float(m4 / m2**2 - 3)
 
     def stats(self, moments: str = "mv") -> Any:
-        """The mean (m), variance (v), skewness (s) and excess kurtosis (k), as in SciPy."""
+        """Some of the first four moments, as in SciPy.
+
+        Parameters
+        ----------
+        moments : str
+            Letters for the mean (m), variance (v), skewness (s) and excess kurtosis (k).
+        """
         chosen = [m for letter, m in zip("mvsk", self._moments, strict=True) if letter in moments]
         return chosen[0] if len(chosen) == 1 else tuple(chosen)
 

@@ -65,22 +65,41 @@ def _check_limits(lower: Any, upper: Any) -> Range:
 
 @stored("pearson-results")
 class EBPearsonResults(ShrinkageResults, Saveable):
-    """The results of :meth:`EBPearson.fit`.
+    """What ``EBPearson.fit`` returns: the fitted prior, and each unit's posterior.
+
+    The data say little about the prior's shape unless the units are many or precise. The default
+    estimates do not rest on it, but do not read its type as a finding.
 
     Attributes
     ----------
-    prior : PearsonPrior
-        The fitted curve, with SciPy's ``pdf``, ``cdf``, ``ppf``, ``mean``, ``var`` and more.
-    method : str
-        How it was fitted.
+    prior, conjugate_prior : PearsonPrior
+        The fitted curve, and the family's usual one, with SciPy's ``pdf``, ``cdf``, ``ppf`` and
+        more.
+    params : Series
+        The prior's four moments.
     fallback : str or None
-        Why a fit by moments does not have the four moments: ``"no-spread"``,
-        ``"impossible-moments"``, ``"truncated"``, ``"outside-range"`` or
-        ``"impossible-observation"``.
-    nobs : int
-        The number of observations, counting frequency weights.
-    model : EBPearson
-        The model that was fitted.
+        Why a fit by moments does not have the four moments, and what it has instead.
+
+        - "no-spread": the estimated variance is not positive. A point mass.
+        - "impossible-moments": no law has them. A gamma, beta or normal with the first two.
+        - "truncated": up to 5% of the curve was out of range, and is cut off.
+        - "outside-range": more was. A gamma or beta with the first two.
+        - "impossible-observation": a uniform one lay past the curve's end. A gamma.
+    llf, aic, bic, nobs, converged
+        Of the fit as a whole. ``nobs`` counts frequency weights.
+    model, method
+        What was fitted, and how.
+
+    Notes
+    -----
+    Reporting
+        `summary`, `summary2`, `forest_table`
+    Units
+        `shrunken`, `unshrunken`, `posterior`, `posterior_probability`
+    The prior
+        `prior_probability`, `fitted_frequencies`
+    Files
+        `save`, `load`, `remove_data`
     """
 
     _model: ClassVar[Any]  # EBPearson, which sets it
@@ -191,9 +210,13 @@ class EBPearsonResults(ShrinkageResults, Saveable):
     def posterior_probability(
         self, lower: float | None = None, upper: float | None = None, interval: str = "corrected"
     ) -> pd.Series:
-        """The probability that each row's parameter lies from ``lower`` to ``upper``.
+        """The probability that each row's parameter lies in a range.
 
-        A limit left out is infinite. ``interval`` is as in :meth:`shrunken`.
+        Parameters
+        ----------
+        lower, upper : float, optional
+            Its ends. One that is left out is infinite.
+        $prior_interval
         """
         units = self._units()
         check_choice("interval", interval, units.intervals)
@@ -205,9 +228,13 @@ class EBPearsonResults(ShrinkageResults, Saveable):
     def prior_probability(
         self, lower: float | None = None, upper: float | None = None, interval: str = "corrected"
     ) -> float:
-        """The probability that a new unit's parameter lies from ``lower`` to ``upper``.
+        """The probability that a new unit's parameter lies in a range.
 
-        A limit left out is infinite. ``interval`` is as in :meth:`shrunken`.
+        Parameters
+        ----------
+        lower, upper : float, optional
+            Its ends. One that is left out is infinite.
+        $prior_interval
         """
         low, high = _check_limits(lower, upper)
         if interval == "plugin":
@@ -280,7 +307,12 @@ class EBPearsonResults(ShrinkageResults, Saveable):
         return pd.DataFrame({"observed": observed.astype(np.int64), **columns}, index=index)
 
     def summary(self, alpha: float = 0.05, transform: Transform = None) -> Summary:
-        """The prior, the fitted frequencies and the shrunken estimates, as text, HTML or LaTeX."""
+        """The prior, the fitted frequencies and the shrunken estimates, as text, HTML or LaTeX.
+
+        Parameters
+        ----------
+        $alpha $transform
+        """
         model, moments = self.model, self.params
         left = {
             "Dep. Variable": model.design.endog_name,
