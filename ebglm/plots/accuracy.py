@@ -18,16 +18,25 @@ def summary_roc(
     Parameters
     ----------
     res : DiagnosticAccuracy
+        What `diagnostic_accuracy` returns.
     alpha : float
         One minus the level of the regions.
     labels : int
         How many studies to name, from those furthest from the summary point.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> scans = ebglm.datasets.load("scans").head(6)
+    >>> test = ebglm.diagnostic_accuracy(
+    ...     scans, tp="tp", fp="fp", fn="fn", tn="tn", cov_type="plugin"
+    ... )
+    >>> fig = ebglm.plots.summary_roc(test, labels=2)
     """
     canvas.require(res, "summary_roc", "region")
     tp, fp, fn, tn = (res.studies.numbers[cell] for cell in ("tp", "fp", "fn", "tn"))

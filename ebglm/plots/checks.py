@@ -22,18 +22,25 @@ def likelihood(res: Any, *, alpha: float = 0.05, ax: Axes | None = None) -> Figu
 
     The interval is the profile-likelihood one; for a fit by "dl" or "pm", the Q-profile one.
 
+    A flat curve, a maximum at 0 or two peaks all mean that tau2 is poorly known, and that plug-in
+    intervals are too short.
+
     Parameters
     ----------
     res : results
         Of any regression.
-    alpha : float
-        One minus the level of the interval.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $alpha $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> aids = ebglm.datasets.load("aids")
+    >>> res = ebglm.EBNormalRegression.from_formula("rate ~ ivdu", aids, se="se").fit()
+    >>> fig = ebglm.plots.likelihood(res)
     """
     canvas.require(res, "likelihood", "profile_loglike")
     if not res.df_resid:
@@ -75,7 +82,9 @@ def normal_scores(
 ) -> Figure:
     """The units' standardised residuals against a normal sample's, as a check of the prior.
 
-    Each residual is divided by ``sqrt(variance + tau2)``.
+    Each residual is divided by ``sqrt(variance + tau2)``. A bend suggests a skewed prior, and stray
+    ends outliers. The log odds ratios of sparse tables are far from normal even if the model is
+    right.
 
     Parameters
     ----------
@@ -85,12 +94,18 @@ def normal_scores(
         One minus the level of the band, which holds point by point and takes the fit as known.
     labels : int
         How many units to name, from those with the largest scores.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> aids = ebglm.datasets.load("aids")
+    >>> res = ebglm.EBNormalRegression.from_formula("rate ~ ivdu", aids, se="se").fit()
+    >>> fig = ebglm.plots.normal_scores(res)
     """
     canvas.require(res, "normal_scores", "deviations")
     own = res.unshrunken()
@@ -126,12 +141,18 @@ def influence(res: Any, *, labels: int = 3, ax: Axes | None = None) -> Figure:
         Of any regression.
     labels : int
         How many units to name, from those with the largest Cook's distances.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> aids = ebglm.datasets.load("aids")
+    >>> res = ebglm.EBNormalRegression.from_formula("rate ~ ivdu", aids, se="se").fit()
+    >>> fig = ebglm.plots.influence(res)
     """
     canvas.require(res, "influence", "get_influence")
     table = res.get_influence().summary_frame()[["hat_diag", "student_resid", "cooks_d"]]

@@ -28,14 +28,20 @@ def comparisons(
         What ``res.marginal_means`` returns.
     control : optional
         The level to compare the others with. The default is to compare all pairs.
-    alpha, transform
-        As for ``means.pairwise``. With ``np.exp`` the axis is logarithmic.
-    label, ax
-        As for `forest`.
+    alpha : float
+        The chance that any interval of a family misses.
+    $axis_transform $label $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> seedlings = ebglm.datasets.load("seedlings")
+    >>> res = ebglm.EBVarianceWLS.from_formula("height ~ feed * soil", seedlings).fit()
+    >>> fig = ebglm.plots.comparisons(res.marginal_means("soil", by="feed"))
     """
     canvas.require(means, "comparisons", "pairwise")
     scale, ratios = (alpha, transform), transform is np.exp

@@ -27,14 +27,22 @@ def dose_response(
     Parameters
     ----------
     res : EBDoseResponseResults
-    reference, alpha
-        As for ``res.curve``.
-    label, ax
-        As for `forest`.
+        What ``EBDoseResponse.fit`` returns.
+    reference : float, optional
+        The dose at which the ratio is 1. The default is the studies' least reference dose.
+    $alpha $label $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> counts = {"events": "cases", "total": "years", "measure": "rate-ratio"}
+    >>> categories = ebglm.datasets.load("coffee")
+    >>> model = ebglm.EBDoseResponse(categories, study="study", dose="cups", **counts)
+    >>> fig = ebglm.plots.dose_response(model.fit(common=True), reference=0)
     """
     canvas.require(res, "dose_response", "curve")
     known = np.r_[res.doses, res.references, [] if reference is None else reference]

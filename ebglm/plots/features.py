@@ -19,18 +19,25 @@ def volcano(
     ----------
     res : results
         Of ``EBVarianceWLS.fit_many``.
-    hypothesis : str or array_like, optional
-        One contrast, as for ``res.t_test``.
+    $hypothesis
     rate : float
         The false discovery rate, by Benjamini and Hochberg's rule.
     labels : int
         How many features to name, from those with the smallest p-values.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import ebglm
+    >>> firms = ebglm.datasets.load("grunfeld")
+    >>> invest = firms.pivot(index="year", columns="firm", values="invest")
+    >>> res = ebglm.EBVarianceWLS.fit_many(np.log(invest), "~ year", data=invest.index.to_frame())
+    >>> fig = ebglm.plots.volcano(res, "year")
     """
     canvas.require(res, "volcano", "top_table")
     table = res.t_test(hypothesis).dropna(subset="pvalue")
@@ -55,12 +62,19 @@ def mean_variance(res: Any, *, ax: Axes | None = None) -> Figure:
     ----------
     res : results
         Of ``EBVarianceWLS.fit_many``.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import ebglm
+    >>> firms = ebglm.datasets.load("grunfeld")
+    >>> invest = firms.pivot(index="year", columns="firm", values="invest")
+    >>> fig = ebglm.plots.mean_variance(ebglm.EBVarianceWLS.fit_many(np.log(invest)))
     """
     canvas.require(res, "mean_variance", "top_table")
     spread, means = res.moderated.spread, np.asarray(res.means)

@@ -47,30 +47,30 @@ def forest(
     A model with a constant alone, or a ``term``, also gets each unit's weight, a diamond for the
     mean, and lines on heterogeneity and the test of no effect.
 
+    A unit's own interval is grey, and a very wide one ends in an arrow. Under `EBVarianceWLS` it is
+    that of ``group_means()``, and under `EBPearson` there is none.
+
     Parameters
     ----------
     res : results
         Of any model that shrinks, or of `mantel_haenszel`. Those of `diagnostic_accuracy` get two
         plots side by side, or one for ``term="sensitivity"`` or ``"specificity"``.
-    alpha, transform
-        As for ``res.shrunken``. With ``np.exp`` the axis is logarithmic.
+    $alpha $axis_transform
     show : {"both", "observed", "shrunken"}, optional
         Which estimates of the units. The default is both, unless they have one common effect.
     sort : bool, optional
         Whether to put the largest shrunken estimate first. By default, only without names.
     names : bool, optional
         Whether each unit gets a named row, with its numbers. By default up to 60 do, or 200 that
-        are pooled.
+        are pooled, and True keeps up to 1,000. Past 5,000 units, that many are drawn, evenly spaced
+        in rank.
     digits : int, optional
         The decimals to print.
     reference : float, optional
         Where to draw a line of no effect, on the scale shown.
     favours : (str, str), optional
         What to write on each side of that line, which is then drawn by default.
-    label : str, optional
-        What the estimates are, such as "Risk ratio".
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $label $ax
     **content
         ``columns``, ``totals``, ``subgroups``, ``common``, ``term``, ``units``, ``interval`` and
         ``se``, as for ``res.forest_table``.
@@ -78,6 +78,13 @@ def forest(
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> aids = ebglm.datasets.load("aids")
+    >>> res = ebglm.EBNormalRegression.from_formula("rate ~ ivdu", aids, se="se").fit()
+    >>> fig = ebglm.plots.forest(res, units=["Belgium", "Italy"], label="Growth rate")
     """
     canvas.require(res, "forest", "forest_table")
     check_choice("show", show, (None, "both", "observed", "shrunken"))

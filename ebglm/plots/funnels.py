@@ -65,14 +65,24 @@ def funnel(
     labels : int, optional
         How many units to name, from those furthest out. With ``volume`` the default is those
         outside the widest shaded funnel, up to 25.
-    label : str, optional
-        What the estimates are.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $label $ax
 
     Returns
     -------
     Figure
+
+    References
+    ----------
+    Peters, Sutton, Jones, Abrams and Rushton (2008), Journal of Clinical Epidemiology 61, 991-996.
+
+    Spiegelhalter (2005), Statistics in Medicine 24, 1185-1202.
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> aids = ebglm.datasets.load("aids")
+    >>> res = ebglm.EBNormalRegression.from_formula("rate ~ ivdu", aids, se="se").fit()
+    >>> fig = ebglm.plots.funnel(res, labels=2)
     """
     canvas.require(res, "funnel", "shrunken")
     if ratios:

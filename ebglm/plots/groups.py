@@ -39,12 +39,18 @@ def group_lines(
         The grouping; by default the first in the formula.
     units : list, optional
         The labels of the groups to show. Their rows are drawn too if there are at most 300.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> visits = ebglm.datasets.load("recovery")
+    >>> model = ebglm.EBVarianceWLS.from_formula("angle ~ week + (week | patient)", visits)
+    >>> fig = ebglm.plots.group_lines(model.fit())
     """
     canvas.require(res, "group_lines", "random_covariance")
     design = res.model.design

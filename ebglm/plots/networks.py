@@ -21,12 +21,19 @@ def network(model: EBNetwork, *, ax: Axes | None = None) -> Figure:
     ----------
     model : EBNetwork
         The treatments run clockwise from the top, in their order; a categorical column sets it.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> counts = {"events": "relieved", "total": "patients"}
+    >>> arms = ebglm.datasets.load("painkillers")
+    >>> model = ebglm.EBNetwork.from_arms(arms, study="trial", treatment="treatment", **counts)
+    >>> fig = ebglm.plots.network(model)
     """
     canvas.require(model, "network", "study_counts")
     counts, names = model.study_counts().to_numpy(), canvas.names(model.treatments)
@@ -70,16 +77,23 @@ def network_forest(
     Parameters
     ----------
     res : EBNetworkResults
+        What ``EBNetwork.fit`` returns.
     reference : label, optional
         The treatment to compare the others with. The default is the one in the most studies.
-    alpha, transform
-        As for ``res.pairwise``. With ``np.exp`` the axis is logarithmic.
-    label, ax
-        As for `forest`.
+    $alpha $axis_transform $label $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import ebglm
+    >>> counts = {"events": "relieved", "total": "patients"}
+    >>> arms = ebglm.datasets.load("painkillers")
+    >>> model = ebglm.EBNetwork.from_arms(arms, study="trial", treatment="treatment", **counts)
+    >>> fig = ebglm.plots.network_forest(model.fit(), "placebo", transform=np.exp)
     """
     canvas.require(res, "network_forest", "node_splits")
     counts = res.model.study_counts()

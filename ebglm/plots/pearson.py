@@ -20,18 +20,26 @@ HEAVY = {"IV", "V", "VI", "VII"}
 def prior(res: Any, *, conjugate: bool = True, ax: Axes | None = None) -> Figure:
     """The density of the fitted prior. A mass at one value is a vertical line.
 
+    Many priors fit about equally well, so read little into the curve's finer shape.
+
     Parameters
     ----------
     res : results
         Of `EBPearson` or `EBNormalRegression`.
     conjugate : bool
         Whether to add the usual prior for comparison: ``res.conjugate_prior``, or the normal.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> may = ebglm.datasets.load("may")
+    >>> model = ebglm.EBPearson.from_formula("occurrences ~ 1", may, freq_weights="blocks")
+    >>> fig = ebglm.plots.prior(model.fit("moments"))
     """
     if hasattr(res, "prior_density"):
         return draw_effects_prior(res, conjugate, ax)
@@ -72,13 +80,19 @@ def frequencies(res: Any, bins: Any = None, *, ax: Axes | None = None) -> Figure
     res : results
         Of `EBPearson`.
     bins : int or array_like, optional
-        As for ``res.fitted_frequencies``.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+        The number of bins, or their edges, with the default of ``res.fitted_frequencies``.
+    $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> may = ebglm.datasets.load("may")
+    >>> model = ebglm.EBPearson.from_formula("occurrences ~ 1", may, freq_weights="blocks")
+    >>> fig = ebglm.plots.frequencies(model.fit("moments"))
     """
     canvas.require(res, "frequencies", "fitted_frequencies")
     table = res.fitted_frequencies(bins)

@@ -32,14 +32,27 @@ def league(
     ----------
     res : results
         Of any regression.
-    group, term, alpha, transform, ascending
-        As for ``res.league_table``. With ``np.exp`` the axis is logarithmic.
-    units, names, label, ax
-        As for `forest`, but by default up to 100 units are named.
+    group, term : str, optional
+        The random effect, as ``res.variance_components()`` names it.
+    $alpha $axis_transform
+    ascending : bool
+        Whether rank 1 is the lowest deviation, and not the highest.
+    units : list, optional
+        The labels of the units to show. Their ranks are still among all.
+    names : bool, optional
+        Whether each unit gets a named row. By default up to 100 do.
+    $label $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> aids = ebglm.datasets.load("aids")
+    >>> res = ebglm.EBNormalRegression.from_formula("rate ~ ivdu", aids, se="se").fit()
+    >>> fig = ebglm.plots.league(res, units=["Belgium", "Italy"])
     """
     canvas.require(res, "league", "league_table")
     table = res.league_table(group, term, alpha=alpha, transform=transform, ascending=ascending)

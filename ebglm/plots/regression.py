@@ -36,18 +36,24 @@ def bubble(
     x : str, optional
         A numeric or categorical column that the formula uses, such as "dose" for
         ``y ~ bs(dose, df=4)``, or a column of ``exog``. It may be left out if there is only one.
+        For results from a file, name a numeric term that shares its variables with no other.
     alpha : float
         One minus the level of the bands.
-    transform : callable, optional
-        A monotone function of the response. With ``np.exp`` the axis is logarithmic.
+    $axis_transform
     labels : int
         How many units to name, from those furthest from the regression for their weight.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> aids = ebglm.datasets.load("aids")
+    >>> res = ebglm.EBNormalRegression.from_formula("rate ~ ivdu", aids, se="se").fit()
+    >>> fig = ebglm.plots.bubble(res, "ivdu", labels=2)
     """
     canvas.require(res, "bubble", "get_prediction")
     design = res.model.design

@@ -30,18 +30,21 @@ def shrinkage(
     kind : {"auto", "scatter", "ladder"}
         Draw both estimates against the fitted value, or join each unit's observed, shrunken and
         fitted values across three columns. "auto" takes the ladder when most fitted values repeat.
-    transform : callable, optional
-        As for ``res.shrunken``. With ``np.exp`` the scale is logarithmic.
+    $axis_transform
     labels : int
         How many units to name, from those that move furthest.
-    label : str, optional
-        What the estimates are.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $label $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> aids = ebglm.datasets.load("aids")
+    >>> res = ebglm.EBNormalRegression.from_formula("rate ~ ivdu", aids, se="se").fit()
+    >>> fig = ebglm.plots.shrinkage(res, label="Growth rate")
     """
     canvas.require(res, "shrinkage", "shrunken")
     check_choice("kind", kind, ("auto", "scatter", "ladder"))

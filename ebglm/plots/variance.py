@@ -27,14 +27,17 @@ def variances(
     kind : {"auto", "forest", "scatter"}
         A row for each group, with an interval, or a point for each group that has replicates.
         "auto" takes rows for up to 60 groups.
-    alpha : float
-        One minus the level of the intervals.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $alpha $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> batches = ebglm.datasets.load("gear").groupby("batch")["diameter"]
+    >>> fig = ebglm.plots.variances(ebglm.moderate_variances(batches.var(), 9))
     """
     canvas.require(res, "variances", "group_variances")
     check_choice("kind", kind, ("auto", "forest", "scatter"))
@@ -89,6 +92,8 @@ def variance_scores(
 ) -> Figure:
     """The probability plot of the inverse-gamma prior, from ``res.probability_scores``.
 
+    Points near the line support the prior. A kink suggests two kinds of group.
+
     Parameters
     ----------
     res : results
@@ -97,12 +102,17 @@ def variance_scores(
         One minus the level of the band, which holds point by point and takes the prior as known.
     labels : int
         How many groups to name, from those with the largest scores.
-    ax : Axes, optional
-        Where to draw. The default is a new figure.
+    $ax
 
     Returns
     -------
     Figure
+
+    Examples
+    --------
+    >>> import ebglm
+    >>> batches = ebglm.datasets.load("gear").groupby("batch")["diameter"]
+    >>> fig = ebglm.plots.variance_scores(ebglm.moderate_variances(batches.var(), 9))
     """
     canvas.require(res, "variance_scores", "probability_scores")
     scores = res.probability_scores()["score"]
