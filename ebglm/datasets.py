@@ -38,7 +38,7 @@ def load(name: str) -> pd.DataFrame:
     Parameters
     ----------
     name : str
-        One of the names that :func:`available` lists.
+        One of the names that `available` lists.
 
     Returns
     -------
@@ -82,7 +82,7 @@ def describe(name: str) -> str:
     Parameters
     ----------
     name : str
-        The data set's name, as for :func:`load`.
+        The data set's name, as for `load`.
 
     Returns
     -------

@@ -73,7 +73,8 @@ weights : str or array_like, optional
 family : str or statsmodels family
     "binomial", "poisson", "negative-binomial" or "gamma". The last two have a log link and need
     groups, and their shape is estimated: a ``NegativeBinomial``'s ``alpha`` is ignored.
-    statsmodels' ``Binomial`` may have the link ``Logit``, ``Probit``, ``CLogLog`` or ``LogLog``.
+    statsmodels' ``Binomial`` may have the link ``Logit``, ``Probit``, ``CLogLog`` or ``LogLog``,
+    and its ``Gamma`` must have ``Log``.
 [count_sizes]
 trials, exposure : str, float or array_like, optional
     Each row's number of trials, for the binomial; or its time at risk, population or expected

@@ -44,7 +44,7 @@ def group_coefficients(
     """Fit one regression to each group, and return one coefficient with its standard error.
 
     Where the family has a free scale, as the linear model does, each group's is moderated as by
-    :func:`moderate_variances`, and ``se`` is widened for what remains unknown about it, so that
+    `moderate_variances`, and ``se`` is widened for what remains unknown about it, so that
     the second stage can take it as known. In the linear model it also allows for errors that are
     correlated along the term, as they are along time.
 

@@ -189,7 +189,7 @@ def subpopulation_growth(
     -------
     DataFrame
         The rows ``"rest"``, ``"subpopulation"`` and ``"difference"`` (the second less the first),
-        with the columns of :func:`exponential_growth`. The test of fit is for the whole model,
+        with the columns of `exponential_growth`. The test of fit is for the whole model,
         and ``se`` differs from ``raw_se`` only by the allowance for overdispersion.
 
     References

@@ -205,7 +205,7 @@ def paired_changes(
 ) -> pd.DataFrame:
     """The change in the mean of one sample that was measured twice, after less before.
 
-    If studies report the mean and sd of the changes themselves, use :func:`single_means`.
+    If studies report the mean and sd of the changes themselves, use `single_means`.
 
     Parameters
     ----------

@@ -29,7 +29,7 @@ def survey_means(
 ) -> pd.DataFrame:
     """The direct estimate of each area's mean or proportion, under a survey's weights.
 
-    The spread within each area is moderated as in :func:`group_coefficients`, so an area with one
+    The spread within each area is moderated as in `group_coefficients`, so an area with one
     row, or with no spread, still gets an ``se``.
 
     Finite populations are ignored, which errs on the wide side. Join the table to a register of all

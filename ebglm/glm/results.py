@@ -70,8 +70,9 @@ class ExactResults(OneVarianceResults):
         leave anything to chance. ``i2`` sets tau2 against the typical variance of their own
         estimates, with 1/2 added to each count; it needs the data, and one effect a unit.
 
-        Where the rows vary more than their family says, ``dispersion`` is the ratio. For tables
-        fitted with ``baseline=True`` there is also the correlation of odds ratio with overall risk.
+        If the rows within units are found to vary more than their family says, ``dispersion`` is
+        the ratio. Tables fitted with ``baseline=True`` also have ``baseline_correlation``, that of
+        odds ratio with overall risk, and its ``baseline_pvalue``.
         """
         fit = self._fit
         lr = np.nan if fit.lr is None else fit.lr
