@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from typing_extensions import TypeAliasType
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.intp]
-Bools = NDArray[np.bool_]
+# Unlike plain aliases, these keep their names in the signatures that help() prints.
+Floats = TypeAliasType("Floats", NDArray[np.float64])
+Ints = TypeAliasType("Ints", NDArray[np.intp])
+Bools = TypeAliasType("Bools", NDArray[np.bool_])
 
 WIDE = 128  # columns, from which sparse products can pay
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ebglm import EBGLM, EBVarianceWLS
 from ebglm.arrays import Floats
-from ebglm.design import as_frame, column, to_numbers
+from ebglm.design import Array, Frame, as_frame, column, to_numbers
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -35,7 +35,7 @@ class _FormulaEstimator(BaseEstimator):
     ) -> None:
         self.formula, self.model_options, self.fit_options = formula, model_options, fit_options
 
-    def _fit(self, X: Any, y: ArrayLike, **defaults: Any) -> Self:
+    def _fit(self, X: Frame | Array, y: ArrayLike, **defaults: Any) -> Self:
         """``y`` pairs with the rows by position, and takes the name on the formula's left."""
         left, _, right = self.formula.rpartition("~")
         name, frame = left.strip() or "response", _frame(X)
@@ -51,7 +51,7 @@ class _FormulaEstimator(BaseEstimator):
         self.results_, self.n_features_in_ = model.fit(**self.fit_options or {}), frame.shape[1]
         return self
 
-    def _means(self, X: Any) -> Floats:
+    def _means(self, X: Frame | Array) -> Floats:
         validation.check_is_fitted(self)
         frame, options = _frame(X), self.model_options or {}
         size = column(frame, options.get("exposure", options.get("trials", 1.0)), "exposure")
@@ -87,7 +87,7 @@ class EBRegressor(RegressorMixin, _FormulaEstimator):
     (220,)
     """
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Frame | Array, y: Array) -> Self:
         """Fit the formula, and keep the results as ``results_``.
 
         Parameters
@@ -99,7 +99,7 @@ class EBRegressor(RegressorMixin, _FormulaEstimator):
         """
         return self._fit(X, validation.column_or_1d(y))
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Frame | Array) -> Floats:
         """Each row's mean response, with its group's effects if the fit knows that group.
 
         Parameters
@@ -139,7 +139,7 @@ class EBClassifier(ClassifierMixin, _FormulaEstimator):
     [[0.7, 0.3]]
     """
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Frame | Array, y: Array) -> Self:
         """Fit the formula, and keep the results as ``results_``.
 
         Parameters
@@ -154,7 +154,7 @@ class EBClassifier(ClassifierMixin, _FormulaEstimator):
             raise ValueError(f"y must have two classes, and has {len(self.classes_):,}.")
         return self._fit(X, np.where(codes < 0, np.nan, codes), family="binomial")
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Frame | Array) -> Floats:
         """The chance of each class (n x 2). For a new group it is the average over groups.
 
         Parameters
@@ -165,7 +165,7 @@ class EBClassifier(ClassifierMixin, _FormulaEstimator):
         chance = self._means(X)
         return np.column_stack([1 - chance, chance])
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Frame | Array) -> NDArray[Any]:
         """The likelier class of each row. A row with a missing covariate is refused.
 
         Parameters

@@ -13,18 +13,18 @@ from scipy.special import expit, log_expit
 from ebglm.allocation.densities import known_covariance, unknown_covariance
 from ebglm.allocation.scatter import TrainingSample, common_root
 from ebglm.arrays import Floats
-from ebglm.design import Labels, as_frame, column, to_labels, to_numbers
+from ebglm.design import Column, Frame, Labels, as_frame, column, to_labels, to_numbers
 from ebglm.design.mask import RowMask, subset_mask
 
 
 def allocation_influence(
-    data: Any,
+    data: Frame,
     *,
-    population: Any,
+    population: Column,
     point: Any,
     covariance: Any = None,
     prior: Mapping[Hashable, float] | None = None,
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Measure how much each training row sways the allocation of a new point.

@@ -14,6 +14,7 @@ from ebglm.design.columns import align, check_finite, column, to_matrix
 from ebglm.design.evaluation import Evaluator
 from ebglm.design.factors import evaluate_terms
 from ebglm.design.frames import as_frame, is_labelled
+from ebglm.design.inputs import Column, Frame
 from ebglm.design.keywords import describe
 from ebglm.design.mask import RowMask, subset_mask
 from ebglm.design.nesting import renumber_within
@@ -31,12 +32,12 @@ from ebglm.design.terms import Parsed
 
 def from_formula(
     formula: str,
-    data: Any,
+    data: Frame,
     *,
     numbers: Mapping[str, Any] | None = None,
     labels: Mapping[str, Any] | None = None,
     optional: Collection[str] = (),
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
     max_cells: float = MAX_CELLS,
     response: bool = True,
@@ -177,7 +178,7 @@ def from_arrays(
     numbers: Mapping[str, Any] | None = None,
     labels: Mapping[str, Any] | None = None,
     optional: Collection[str] = (),
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
     max_cells: float = MAX_CELLS,
     spare: int = 1,

@@ -1,16 +1,15 @@
 """Checks of numeric columns that name the rows, or the groups, at fault."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Bools, Floats
 from ebglm.design.columns import check_finite, column, name_rows, to_numbers
+from ebglm.design.inputs import Column
 from ebglm.design.labels import Labels
 
 
-def numbers(frame: pd.DataFrame, spec: Any, keyword: str) -> tuple[Floats, str]:
+def numbers(frame: pd.DataFrame, spec: Column | None, keyword: str) -> tuple[Floats, str]:
     """The column that a keyword gives, with NaN in its gaps, and its name."""
     series = column(frame, spec, keyword)
     values = to_numbers(series, series.name, frame.index)

@@ -27,7 +27,7 @@ from ebglm.design.scope import Scope, recall
 from ebglm.design.steps import ARITHMETIC, OWN, Step, columns_in, unwrapped
 from ebglm.design.suspects import warn_of_codes
 from ebglm.design.transforms import STATEFUL, TRANSFORMS, Declared, columns_asked
-from ebglm.design.values import Column, by_row, has_rows, is_column, visible_gaps
+from ebglm.design.values import Vector, by_row, has_rows, is_column, visible_gaps
 from ebglm.exceptions import EBWarning, warn
 
 _ACCESSORS = ("str", "dt", "cat", "loc", "iloc")
@@ -83,12 +83,12 @@ class Evaluator:
             raise _joins_rows(text)
         return result
 
-    def _after_failure(self, error: Exception) -> Column:
+    def _after_failure(self, error: Exception) -> Vector:
         """Gaps if a new column is empty, and so has no type. Otherwise the cause is raised."""
         for name in [name for name in self._expression.names if name in self.frame.columns]:
             values = named_column(self.frame, name)
             if not self.fitting and values.isna().all():
-                return Column.of(np.full(len(values), np.nan))
+                return Vector.of(np.full(len(values), np.nan))
             if isinstance(error, TypeError) or "convert string" in str(error):
                 to_numbers(values, name, self.frame.index)  # which refuses text and dates
         text = self._expression.text
@@ -100,7 +100,7 @@ class Evaluator:
                 value, start = self._in_order(self._value(data)), len(self._notes)
                 if not self.fitting:  # the coding has what the options gave
                     return value, Declared()
-                args, kwargs = unwrapped(self._arguments(options, tree), Column.with_gaps_shown)
+                args, kwargs = unwrapped(self._arguments(options, tree), Vector.with_gaps_shown)
                 del self._notes[start:]
                 return value, Declared(*args, **kwargs)
         return self._in_order(self._value(tree)), None
@@ -108,7 +108,7 @@ class Evaluator:
     def _in_order(self, value: Any) -> Any:
         """A factor may come sorted otherwise, as from ``x.sort_values().cumsum()``."""
         if is_labelled(value) and len(value) == len(self.frame):
-            return Column.of(align(value, self.frame.index, "its value"))
+            return Vector.of(align(value, self.frame.index, "its value"))
         return value
 
     def _value(self, node: ast.expr) -> Any:
@@ -117,7 +117,7 @@ class Evaluator:
         if not self.fitting and text in self.scope.values:
             return recall(self.scope.values, text)
         value = self._compute(node)
-        if isinstance(value, Column):
+        if isinstance(value, Vector):
             return self._with_fitted_categories(replace(value, source=text))
         if any(columns_in(value)):
             return value
@@ -159,7 +159,7 @@ class Evaluator:
         """Apply an operator to the values of some parts. In arithmetic, as in R, True is 1."""
         operands = [self._value(part) for part in parts]
         if name in ARITHMETIC and self.scope.booleans_add:
-            booleans = [isinstance(x, Column) and x.is_of_kind("b") for x in operands]
+            booleans = [isinstance(x, Vector) and x.is_of_kind("b") for x in operands]
             if name == "Pow" and all(booleans):
                 raise ValueError("'^' is a power. For one or the other but not both, write '!='")
             for i in np.flatnonzero(booleans):
@@ -174,7 +174,7 @@ class Evaluator:
         else:
             base = _behind_accessor(node.func.value)
             owner, member = self._value(base), as_function(node.func, (base,))
-            if isinstance(owner, Column):
+            if isinstance(owner, Vector):
                 args, kwargs = self._arguments(node.args, node)
                 name = node.func.attr if base is node.func.value else "of an accessor"
                 return self._take(Step(name, _method(member), (owner, *args), kwargs))
@@ -204,10 +204,10 @@ class Evaluator:
     def _transform(self, function: Callable[..., Any], node: ast.Call) -> Any:
         """A centring or a basis, from the complete rows. Given its state, it works row by row."""
         data, state, start = self._value(node.args[0]), self._state(node), len(self._notes)
-        args, kwargs = unwrapped(self._arguments(node.args[1:], node), Column.with_gaps_shown)
+        args, kwargs = unwrapped(self._arguments(node.args[1:], node), Vector.with_gaps_shown)
         # Whatever the options took from the rows is in the state.
         self._notes[start:] = [note for note in self._notes[start:] if note is not _JOINS_ROWS]
-        if not isinstance(data, Column):
+        if not isinstance(data, Vector):
             return function(data, *args, **kwargs, state=state)
         self.check_width(self._expression.text, columns_asked(function, args, kwargs))
         known = np.flatnonzero(~data.gaps)
@@ -216,19 +216,19 @@ class Evaluator:
             warn_of_codes(values, data.source, self.frame.index[known])
         values = function(values, *args, **kwargs, state=state)
         table = (pd.Series if values.ndim == 1 else pd.DataFrame)(values).set_axis(known)
-        return Column.of(table.reindex(range(len(self.frame))).set_axis(self.frame.index))
+        return Vector.of(table.reindex(range(len(self.frame))).set_axis(self.frame.index))
 
     def _take(self, step: Step) -> Any:
         """Run a step, and note whether it joins rows."""
         index = self.frame.index
         if not step.columns:
-            value = step.call(Column.with_gaps_shown)
+            value = step.call(Vector.with_gaps_shown)
             if not (self.fitting and is_column(rows := by_row(value, index), index)):
                 return value
             self._notes += [_READS_ROWS, _JOINS_ROWS]  # as np.arange(len(x)) does
-            return Column.of(rows)
+            return Vector.of(rows)
         result = step.run(index)
-        if isinstance(result, Column) and not is_known_rowwise(step):
+        if isinstance(result, Vector) and not is_known_rowwise(step):
             if not acts_rowwise(step, result):
                 self._notes.append(_JOINS_ROWS)
             if self.fitting:
@@ -243,7 +243,7 @@ class Evaluator:
                 levels = given.values.dtype.categories, given.values.dtype.ordered
                 self._notes.append(("categories", given.source, levels))
 
-    def _with_fitted_categories(self, given: Column) -> Column:
+    def _with_fitted_categories(self, given: Vector) -> Vector:
         if self.fitting or given.source not in self.scope.categories:
             return given
         (levels, ordered), index = self.scope.categories[given.source], self.frame.index
@@ -252,7 +252,7 @@ class Evaluator:
         values = pd.Categorical.from_codes(codes, levels, ordered)
         return replace(given, values=pd.Series(values, index))
 
-    def _warn_of_hidden_gaps(self, step: Step, result: Column) -> None:
+    def _warn_of_hidden_gaps(self, step: Step, result: Vector) -> None:
         """The user's code may have filled a gap on purpose, in a way that we cannot see."""
         if step.name != OWN and not (step.name in ("map", "apply") and callable(step.args[-1])):
             return
@@ -270,7 +270,7 @@ class Evaluator:
         """The column, or else the caller's object or our own, of that name."""
         if (values := self._rows_named(name)) is not None:
             self._notes.append(_READS_ROWS)
-            return Column.of(values.copy())
+            return Vector.of(values.copy())
         if name in self.variables and not _is_formula_tool(name, self.variables[name]):
             self._notes.append(("values", name, self.variables[name]))
             return self.variables[name]

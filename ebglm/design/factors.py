@@ -15,7 +15,7 @@ from ebglm.design.expressions import as_code
 from ebglm.design.labels import Labels, code_labels
 from ebglm.design.terms import Factor, Term
 from ebglm.design.transforms import Declared
-from ebglm.design.values import Column
+from ebglm.design.values import Vector
 
 DATE_AS_TEXT = re.compile(
     r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d\d?:.*)?\s*"
@@ -48,7 +48,7 @@ def evaluate(factor: Factor, evaluator: Evaluator, categorical: bool | None = No
     index = evaluator.frame.index
     value, declared = evaluator.evaluate(text) if is_code else (evaluator.lookup(text), None)
     gaps = np.empty(0, dtype=np.intp)
-    if isinstance(value, Column):
+    if isinstance(value, Vector):
         value, gaps = value.values, np.flatnonzero(value.gaps)
     elif is_code or np.ndim(value) > 2:
         raise ValueError(f"The term {text!r} must give one value for each of {len(index)} rows.")

@@ -1,21 +1,20 @@
 """Columns that are asked for after the fit, for its rows or for its units."""
 
-from typing import Any
-
 import pandas as pd
 
 from ebglm.design.columns import column, name_rows
+from ebglm.design.inputs import Column
 from ebglm.design.labels import Labels
 from ebglm.design.record import Design
 
 
-def row_column(design: Design, spec: Any, keyword: str) -> pd.Series:
+def row_column(design: Design, spec: Column, keyword: str) -> pd.Series:
     """A column of the data, or values for its rows or for those that stayed, on the latter."""
     frame, rows = design.source_of(spec, keyword)
     return column(frame, spec, keyword).iloc[rows]
 
 
-def unit_column(design: Design, units: pd.Index, spec: Any, keyword: str) -> pd.Series:
+def unit_column(design: Design, units: pd.Index, spec: Column, keyword: str) -> pd.Series:
     """The same for units, which may be groups of rows that all agree on the column."""
     if units is design.index:
         return row_column(design, spec, keyword)

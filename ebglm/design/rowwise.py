@@ -5,7 +5,7 @@ import pandas as pd
 
 from ebglm.arrays import Ints
 from ebglm.design.steps import ORDERINGS, Step
-from ebglm.design.values import Column, same
+from ebglm.design.values import Vector, same
 
 TRIED_ALONE = 12  # rows spread through the data, beside the extreme ones
 
@@ -14,11 +14,11 @@ def is_known_rowwise(step: Step) -> bool:
     """Whether that goes without trying. A categorical's order belongs to the whole column."""
     if step.name in ORDERINGS and any(column.is_categorical for column in step.columns):
         return False
-    plain = all(isinstance(x, Column) or np.isscalar(x) for x in step.args) and not step.kwargs
+    plain = all(isinstance(x, Vector) or np.isscalar(x) for x in step.args) and not step.kwargs
     return plain and step.is_elementwise and step.name not in ("apply", "astype")
 
 
-def acts_rowwise(step: Step, result: Column) -> bool:
+def acts_rowwise(step: Step, result: Vector) -> bool:
     """Whether half of the rows, and some rows alone, get the values that they got among all."""
     rows, together = np.flatnonzero(~result.gaps), np.asarray(result.values)
     if len(result.gaps) == 1 or not len(rows):
@@ -37,7 +37,7 @@ def acts_rowwise(step: Step, result: Column) -> bool:
     return repeats(rows[::-2]) and all(map(repeats, alone[:, None]))
 
 
-def _telling_rows(columns: list[Column], rows: Ints) -> Ints:
+def _telling_rows(columns: list[Vector], rows: Ints) -> Ints:
     """Some of the rows: an even spread, and each column's least, greatest and first gap."""
     places = list(np.linspace(0, len(rows) - 1, TRIED_ALONE).astype(int))
     for column in columns:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from ebglm.arrays import Bools
 from ebglm.design.columns import holds_numbers
-from ebglm.design.values import Column, by_row, is_column, same, visible_gaps
+from ebglm.design.values import Vector, by_row, is_column, same, visible_gaps
 
 # A step goes by the name of its function, its method, or its operator in Python's syntax tree.
 ARITHMETIC = {"Add", "Sub", "Div", "FloorDiv", "Mod", "Pow", "USub"}
@@ -33,22 +33,22 @@ _ELEMENTWISE |= {"identity", "astype", "round", "clip", "abs", "map", "apply", "
 OWN = "the user's"  # the name of any function whose ways we do not know
 
 
-def columns_in(value: object) -> Iterator[Column]:
+def columns_in(value: object) -> Iterator[Vector]:
     """The columns in a value, which may be a list, tuple or dict of others."""
-    if isinstance(value, Column):
+    if isinstance(value, Vector):
         yield value
     elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from columns_in(item)
 
 
-def unwrapped(value: Any, unwrap: Callable[[Column], object]) -> Any:
+def unwrapped(value: Any, unwrap: Callable[[Vector], object]) -> Any:
     """Such a value, with each column replaced by what ``unwrap`` makes of it."""
     if type(value) in (list, tuple):
         return type(value)(unwrapped(item, unwrap) for item in value)
     if type(value) is dict:
         return {key: unwrapped(item, unwrap) for key, item in value.items()}
-    return unwrap(value) if isinstance(value, Column) else value
+    return unwrap(value) if isinstance(value, Vector) else value
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Step:
     kwargs: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[Vector]:
         return list(columns_in((self.args, self.kwargs)))
 
     @property
@@ -69,11 +69,11 @@ class Step:
         is_ufunc = isinstance(self.function, np.ufunc) and self.function.signature is None
         return is_ufunc or self.name in _ELEMENTWISE
 
-    def call(self, unwrap: Callable[[Column], object]) -> Any:
+    def call(self, unwrap: Callable[[Vector], object]) -> Any:
         """Call the function, with each column replaced by what ``unwrap`` makes of it."""
         return self.function(*unwrapped(self.args, unwrap), **unwrapped(self.kwargs, unwrap))
 
-    def argument(self, column: Column) -> Any:
+    def argument(self, column: Vector) -> Any:
         """A column as the function gets it. Blank text stays so for a table of replacements."""
         if self._is_replacement:
             return column.with_gaps_shown() if holds_numbers(column.values) else column.values
@@ -82,14 +82,14 @@ class Step:
         return column.with_gaps_shown()
 
     def run(self, index: pd.Index) -> Any:
-        """The result: a `Column` if it has a value for each row."""
+        """The result: a `Vector` if it has a value for each row."""
         value = by_row(self._without_overflow(), index)
         if not is_column(value, index):
             return value
         tests_gaps = self.name in _GAP_TESTS or (
             self.name in _LOGICAL and all(column.tests_gaps for column in self.columns)
         )
-        return replace(Column.of(value, self._inherited_gaps(index)), tests_gaps=tests_gaps)
+        return replace(Vector.of(value, self._inherited_gaps(index)), tests_gaps=tests_gaps)
 
     def _without_overflow(self) -> Any:
         """Whole numbers wrap round in silence, so what would overflow is done in floats."""
@@ -169,7 +169,7 @@ class Step:
 
 
 def _gaps(value: object) -> Bools | bool:
-    return value.gaps if isinstance(value, Column) else False
+    return value.gaps if isinstance(value, Vector) else False
 
 
 def _names_in(code: object) -> set[str]:

@@ -14,7 +14,7 @@ from ebglm.design.labels import code_labels
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class Vector:
     """A value for each row. Where ``gaps`` is true, the value means nothing.
 
     ``tests_gaps`` marks the likes of ``x.isna()``, and ``source`` is the code that gave it.
@@ -26,7 +26,7 @@ class Column:
     source: str = ""
 
     @classmethod
-    def of(cls, values: Any, inherited: Bools | bool = False) -> "Column":
+    def of(cls, values: Any, inherited: Bools | bool = False) -> "Vector":
         """Hold values in NumPy's 64-bit types, so that they act alike however they were stored."""
         gaps = visible_gaps(values)
         if isinstance(values, pd.Series):

@@ -14,7 +14,7 @@ from ebglm.core.variances.curves import follow
 from ebglm.core.variances.guard import read_switch
 from ebglm.core.variances.prior import Spread
 from ebglm.core.variances.testing import are_levels, moderate_robustly
-from ebglm.design import Design, Labels, as_frame, from_formula
+from ebglm.design import Column, Design, Frame, Labels, as_frame, from_formula
 from ebglm.design.checks import check_counts, refuse
 from ebglm.design.mask import subset_mask
 from ebglm.effects.regressions import Fits, GroupedRows, LinkedFamily, fit_generalized, fit_linear
@@ -27,18 +27,18 @@ _FAMILIES = (*_COUNTS, "Gaussian", "Gamma", "InverseGaussian", "Tweedie")
 
 def group_coefficients(
     formula: str,
-    data: Any,
+    data: Frame,
     *,
-    groups: Any,
+    groups: Column,
     term: str,
     family: Any = None,
-    weights: Any = None,
-    offset: Any = None,
-    exposure: Any = None,
-    trials: Any = None,
+    weights: Column | None = None,
+    offset: Column | None = None,
+    exposure: Column | None = None,
+    trials: Column | None = None,
     overdispersion: bool | str = "auto",
     own_spread: bool | str = "auto",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Fit one regression to each group, and return one coefficient with its standard error.

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
+from ebglm.design import Column, Frame
 from ebglm.design.checks import check_counts
 from ebglm.effects.studies import Studies, quietly
 from ebglm.exceptions import check_choice
@@ -43,15 +44,15 @@ def fisher_z(
 
 @quietly
 def correlations(
-    data: Any,
+    data: Frame,
     *,
-    nobs: Any,
-    correlation: Any = None,
-    tvalue: Any = None,
-    controls: Any = None,
-    r2: Any = None,
+    nobs: Column,
+    correlation: Column | None = None,
+    tvalue: Column | None = None,
+    controls: Column | None = None,
+    r2: Column | None = None,
     measure: str = "z",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Correlations, plain or partial, as reported or from a t statistic.
@@ -139,13 +140,13 @@ def _read_correlations(studies: Studies, df: Floats) -> Floats:
 
 @quietly
 def reliabilities(
-    data: Any,
+    data: Frame,
     *,
-    cronbach: Any,
-    items: Any,
-    nobs: Any,
+    cronbach: Column,
+    items: Column,
+    nobs: Column,
     measure: str = "bonett",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Cronbach's alpha of a scale in each study.

@@ -1,27 +1,25 @@
 """The sampling covariances of estimates that share their subjects or a control arm."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from ebglm.arrays import Bools, Floats, Ints
-from ebglm.design import as_frame, grouping
+from ebglm.design import Column, Frame, as_frame, grouping
 from ebglm.design.checks import numbers, refuse
 from ebglm.design.known import SamplingCovariance
 from ebglm.memory import check_memory
 
 
 def sampling_covariance(
-    data: Any,
+    data: Frame,
     *,
-    groups: Any,
-    variance: Any = None,
-    se: Any = None,
-    correlation: Any = None,
-    control_variance: Any = None,
-    time: Any = None,
+    groups: Column,
+    variance: Column | None = None,
+    se: Column | None = None,
+    correlation: Column | None = None,
+    control_variance: Column | None = None,
+    time: Column | None = None,
 ) -> SamplingCovariance:
     """Build ``covariance=`` for estimates whose errors are correlated within studies.
 
@@ -118,7 +116,7 @@ def sampling_covariance(
     return SamplingCovariance.of(products + products.T + sparse.diags_array(own), index)
 
 
-def _times(frame: pd.DataFrame, time: Any, codes: Ints, paired: Bools) -> Floats:
+def _times(frame: pd.DataFrame, time: Column, codes: Ints, paired: Bools) -> Floats:
     """The rows' times. Two estimates of a group at one time would be perfectly correlated."""
     when, name = numbers(frame, time, "time")
     refuse(paired & np.isnan(when), frame.index, f"{name!r} is missing", "Fill it in.")

@@ -1,13 +1,14 @@
 """Proportions and rates of events, one row a study."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats
+from ebglm.design import Arm, Column, Frame
 from ebglm.design.arms import ARMS, arm_columns
 from ebglm.effects.counts import (
     add_half_if_empty,
@@ -44,12 +45,12 @@ RISK_SCALES = {
 
 @quietly
 def single_proportions(
-    data: Any,
+    data: Frame,
     *,
-    events: Any,
-    total: Any,
+    events: Column,
+    total: Column,
     measure: str = "logit",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """The proportion of each study's subjects who had an event.
@@ -110,12 +111,12 @@ def _read_rates(studies: Studies, *prefixes: str) -> Floats:
 
 @quietly
 def single_rates(
-    data: Any,
+    data: Frame,
     *,
-    events: Any,
-    exposure: Any,
+    events: Column,
+    exposure: Column,
     measure: str = "log",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Each study's rate of events, which are taken as Poisson.
@@ -159,12 +160,12 @@ def single_rates(
 
 @quietly
 def rate_contrasts(
-    data: Any,
+    data: Frame,
     *,
-    treated: Any,
-    control: Any,
+    treated: Arm,
+    control: Arm,
     measure: str = "log-ratio",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """The treated arm's rate of events against the control arm's. Events are taken as Poisson.

@@ -11,7 +11,7 @@ from scipy import special
 from ebglm.arrays import Floats
 from ebglm.core.borrowing import toward_own
 from ebglm.core.variances.guard import read_switch
-from ebglm.design import Labels, as_frame, column, to_numbers
+from ebglm.design import Column, Frame, Labels, as_frame, column, to_numbers
 from ebglm.design.checks import check_counts, numbers, refuse
 from ebglm.design.mask import RowMask, subset_mask
 from ebglm.effects.poisson import Cells, growth_rates, make_cells, secant_variances, shared_rates
@@ -22,7 +22,7 @@ _YEAR = pd.Timedelta(days=365.25)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")  # not 2001-02, which may be a month or a season
 
 
-def _times(frame: pd.DataFrame, time: Any) -> pd.Series:
+def _times(frame: pd.DataFrame, time: Column) -> pd.Series:
     """Numbers as they are; dates, periods and durations in years."""
     series = column(frame, time, "time")
     if isinstance(series.dtype, pd.CategoricalDtype):
@@ -99,13 +99,13 @@ def _rate_columns(
 
 
 def exponential_growth(
-    data: Any,
+    data: Frame,
     *,
-    time: Any,
-    cumulative: Any,
-    groups: Any = None,
+    time: Column,
+    cumulative: Column,
+    groups: Column | None = None,
     overdispersion: bool | str = "auto",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """The growth rate of each group's cases, which arise at the rate ``a * exp(beta * t)``.
@@ -159,14 +159,14 @@ def exponential_growth(
 
 
 def subpopulation_growth(
-    data: Any,
+    data: Frame,
     *,
-    time: Any,
-    cumulative: Any,
-    share: Any,
-    groups: Any = None,
+    time: Column,
+    cumulative: Column,
+    share: Column,
+    groups: Column | None = None,
     overdispersion: bool | str = "auto",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """The growth rates of a subpopulation and of the rest, both common to all groups.

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.design import column, grouping, name_rows
+from ebglm.design import Arm, Column, Frame, column, grouping, name_rows
 from ebglm.design.checks import refuse
 from ebglm.effects.counts import add_half_if_empty
 from ebglm.effects.tables import MEASURES, peto_score, read_tables
@@ -35,13 +35,13 @@ class CommonEffect(pd.Series):
 
 
 def mantel_haenszel(
-    data: Any,
+    data: Frame,
     *,
-    treated: Any,
-    control: Any,
+    treated: Arm,
+    control: Arm,
     measure: str = "odds-ratio",
     alpha: float = 0.05,
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.Series:
     """The common effect of 2 x 2 tables, by Mantel and Haenszel's method or Peto's.
@@ -143,7 +143,7 @@ def _review(cells: Floats, frame: pd.DataFrame, measure: str, alpha: float, *_: 
     )
 
 
-def _subgroups(cells: Floats, frame: pd.DataFrame, measure: str, by: Any) -> pooling.Subgroups:
+def _subgroups(cells: Floats, frame: pd.DataFrame, measure: str, by: Column) -> pooling.Subgroups:
     groups = grouping(frame, by, "subgroups").take(slice(None))
     refuse(groups.codes < 0, frame.index, "subgroups is missing", "Label those rows or drop them.")
     if (count := len(groups.levels)) < 2:

@@ -1,12 +1,11 @@
 """Effect sizes from means: of one sample, of two arms, or of one sample measured twice."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Bools, Floats
+from ebglm.design import Arm, Column, Frame
 from ebglm.design.arms import arm_parts
 from ebglm.effects.samples import Samples, read_arms, read_samples
 from ebglm.effects.studies import Studies, contrast_errors, quietly
@@ -15,12 +14,12 @@ from ebglm.exceptions import check_choice
 
 @quietly
 def mean_differences(
-    data: Any,
+    data: Frame,
     *,
-    treated: Any,
-    control: Any,
+    treated: Arm,
+    control: Arm,
     symmetric: bool = False,
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Differences of means, treated minus control, each arm with its own variance.
@@ -54,12 +53,12 @@ def mean_differences(
 
 @quietly
 def log_response_ratios(
-    data: Any,
+    data: Frame,
     *,
-    treated: Any,
-    control: Any,
+    treated: Arm,
+    control: Arm,
     symmetric: bool = False,
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Logs of the ratios of positive means, treated over control: metafor's measure ``ROM``.
@@ -90,12 +89,12 @@ def log_response_ratios(
 
 @quietly
 def hedges_g(
-    data: Any,
+    data: Frame,
     *,
-    treated: Any,
-    control: Any,
+    treated: Arm,
+    control: Arm,
     symmetric: bool = False,
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Differences of means over the pooled standard deviation, with Hedges' exact bias correction.
@@ -130,19 +129,19 @@ def hedges_g(
 
 @quietly
 def single_means(
-    data: Any,
+    data: Frame,
     *,
-    size: Any,
-    mean: Any = None,
-    sd: Any = None,
-    median: Any = None,
-    q1: Any = None,
-    q3: Any = None,
-    minimum: Any = None,
-    maximum: Any = None,
+    size: Column,
+    mean: Column | None = None,
+    sd: Column | None = None,
+    median: Column | None = None,
+    q1: Column | None = None,
+    q3: Column | None = None,
+    minimum: Column | None = None,
+    maximum: Column | None = None,
     measure: str = "mean",
     symmetric: bool = False,
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """The mean of one sample in each study, as reported or from its quantiles.
@@ -193,14 +192,14 @@ def single_means(
 
 @quietly
 def paired_changes(
-    data: Any,
+    data: Frame,
     *,
-    before: Any,
-    after: Any,
-    correlation: Any,
-    size: Any,
+    before: Arm,
+    after: Arm,
+    correlation: Column,
+    size: Column,
     measure: str = "difference",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """The change in the mean of one sample that was measured twice, after less before.

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats
-from ebglm.design import name_rows
+from ebglm.design import Column, Frame, name_rows
 from ebglm.effects.studies import Studies, quietly
 from ebglm.exceptions import check_choice, warn
 
@@ -17,17 +17,17 @@ _OFF_CENTRE = 0.15
 
 @quietly
 def reported_estimates(
-    data: Any,
+    data: Frame,
     *,
-    estimate: Any,
+    estimate: Column,
     measure: str,
-    se: Any = None,
-    lower: Any = None,
-    upper: Any = None,
-    pvalue: Any = None,
-    df: Any = None,
+    se: Column | None = None,
+    lower: Column | None = None,
+    upper: Column | None = None,
+    pvalue: Column | None = None,
+    df: Column | None = None,
     alpha: Any = 0.05,
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Reported estimates, each with the first that it has of ``se``, limits and ``pvalue``.

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ebglm.arrays import Bools, Floats
 from ebglm.core import constants
-from ebglm.design import as_frame, column
+from ebglm.design import Column, Frame, as_frame, column
 from ebglm.design.checks import refuse
 from ebglm.design.mask import RowMask, subset_mask
 from ebglm.effects.units import unit_frame
@@ -54,9 +54,9 @@ class Studies:
 
     def __init__(
         self,
-        data: Any,
+        data: Frame,
         columns: Mapping[str, Any],
-        subset: Any,
+        subset: Column | None,
         missing: str,
         optional: Collection[str] = (),
     ) -> None:

@@ -1,13 +1,13 @@
 """Each area's weighted mean from a survey's rows, ready for the second stage."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats, Ints
 from ebglm.core.variances.guard import read_switch
-from ebglm.design import Labels, as_frame, column
+from ebglm.design import Column, Frame, Labels, as_frame, column
 from ebglm.design.checks import refuse
 from ebglm.design.mask import RowMask, subset_mask
 from ebglm.effects.scales import free_scales
@@ -16,15 +16,15 @@ from ebglm.inference.areas import natural_range
 
 
 def survey_means(
-    data: Any,
+    data: Frame,
     *,
-    outcome: Any,
-    groups: Any,
-    weights: Any = 1,
-    clusters: Any = None,
-    strata: Any = None,
+    outcome: Column,
+    groups: Column,
+    weights: Column = 1,
+    clusters: Column | None = None,
+    strata: Column | None = None,
     own_spread: bool | str = "auto",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """The direct estimate of each area's mean or proportion, under a survey's weights.

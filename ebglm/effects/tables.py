@@ -4,7 +4,7 @@ Cells are 4 x k: the treated arm's events and non-events, then the control arm's
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from scipy import special
 
 from ebglm.arrays import Bools, Floats
 from ebglm.core.fourfold import empirical_logit, logit_variance
+from ebglm.design import Arm, Column, Frame
 from ebglm.design.arms import TABLE_FORMS, arm_columns, check_not_totals, table_cells
 from ebglm.design.checks import refuse
 from ebglm.effects.counts import (
@@ -25,7 +26,7 @@ from ebglm.exceptions import check_choice
 
 
 def read_tables(
-    data: Any, treated: Any, control: Any, subset: Any, missing: str
+    data: Frame, treated: Arm, control: Arm, subset: Column | None, missing: str
 ) -> tuple[Studies, Floats, Bools]:
     """The studies, their cells, and which of them have an arm without subjects."""
     studies = Studies(data, arm_columns(treated, control, TABLE_FORMS), subset, missing)
@@ -133,12 +134,12 @@ def _no_ratio(cells: Floats, empty_arm: Bools) -> dict[str, Bools]:
 
 @quietly
 def log_odds_ratios(
-    data: Any,
+    data: Frame,
     *,
-    treated: Any,
-    control: Any,
+    treated: Arm,
+    control: Arm,
     method: str = "add-half",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Log odds ratios of 2 x 2 tables, treated against control.
@@ -190,12 +191,12 @@ def log_odds_ratios(
 
 @quietly
 def log_risk_ratios(
-    data: Any,
+    data: Frame,
     *,
-    treated: Any,
-    control: Any,
+    treated: Arm,
+    control: Arm,
     method: str = "if-empty",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Log risk ratios of 2 x 2 tables, treated against control: metafor's measure ``RR``.
@@ -231,12 +232,12 @@ def log_risk_ratios(
 
 @quietly
 def risk_differences(
-    data: Any,
+    data: Frame,
     *,
-    treated: Any,
-    control: Any,
+    treated: Arm,
+    control: Arm,
     measure: str = "risk",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Differences of risks in 2 x 2 tables, treated minus control.

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Bools, Ints
-from ebglm.design import Labels, column, grouping, name_rows
+from ebglm.design import Column, Labels, column, grouping, name_rows
 from ebglm.exceptions import warn
 
 
-def find_groups(frame: pd.DataFrame, groups: Any, wanted: Bools | None) -> Labels:
+def find_groups(frame: pd.DataFrame, groups: Column, wanted: Bools | None) -> Labels:
     """The groups of the wanted rows; other rows have none. Without ``groups`` there is one."""
     if groups is None:
         labels = Labels(np.zeros(len(frame), dtype=np.intp), pd.RangeIndex(1))

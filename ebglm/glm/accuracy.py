@@ -9,7 +9,7 @@ from scipy import special
 
 from ebglm import design as designs
 from ebglm.arrays import Floats
-from ebglm.design import Design
+from ebglm.design import Array, Column, Design, Frame
 from ebglm.design.checks import check_counts
 from ebglm.design.later import row_column
 from ebglm.exceptions import check_alpha, check_choice
@@ -24,14 +24,14 @@ DIRECTIONS = 120  # in which the edge of a region is found
 
 
 def diagnostic_accuracy(
-    data: Any,
+    data: Frame,
     *,
-    tp: Any,
-    fp: Any,
-    fn: Any,
-    tn: Any,
+    tp: Column,
+    fp: Column,
+    fn: Column,
+    tn: Column,
     cov_type: str = "corrected",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> "DiagnosticAccuracy":
     """Pool a test's sensitivity and specificity, by the bivariate binomial model.
@@ -151,7 +151,7 @@ class DiagnosticAccuracy(Saveable):
         logits = self.fit.params.to_numpy() + radii * circle @ root.T
         return pd.DataFrame(special.expit(logits), columns=list(CELLS))
 
-    def curve(self, specificity: Any) -> Floats:
+    def curve(self, specificity: Array) -> Floats:
         """The sensitivities on Rutter and Gatsonis's summary ROC curve.
 
         In logits it is the line through the summary point whose slope is the ratio of the two

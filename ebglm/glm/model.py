@@ -11,7 +11,7 @@ from ebglm.core.exact.dispersion import Dispersion, find_dispersion
 from ebglm.core.exact.family import CountFamily
 from ebglm.core.exact.profile import ExactProfile
 from ebglm.core.exact.survey import ExactAnalysis
-from ebglm.design import Design
+from ebglm.design import Array, Column, Design, Frame
 from ebglm.design.observe import observe
 from ebglm.glm import rate_fitting
 from ebglm.glm.checks import (
@@ -92,15 +92,15 @@ class EBGLM(EBModel):
 
     def __init__(
         self,
-        endog: Any,
-        exog: Any = None,
+        endog: Array,
+        exog: Array | None = None,
         *,
         family: Any,
-        trials: Any = None,
-        exposure: Any = None,
-        offset: Any = None,
-        groups: Any = None,
-        subset: Any = None,
+        trials: Column | None = None,
+        exposure: Column | None = None,
+        offset: Column | None = None,
+        groups: Column | None = None,
+        subset: Column | None = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
     ) -> None:
@@ -121,15 +121,15 @@ class EBGLM(EBModel):
     def from_formula(
         cls,
         formula: str,
-        data: Any,
+        data: Frame,
         *,
         family: Any,
-        trials: Any = None,
-        exposure: Any = None,
-        offset: Any = None,
-        correlation: Any = None,
-        neighbours: Any = None,
-        subset: Any = None,
+        trials: Column | None = None,
+        exposure: Column | None = None,
+        offset: Column | None = None,
+        correlation: dict[str, Frame] | None = None,
+        neighbours: Frame | None = None,
+        subset: Column | None = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
     ) -> Self:
@@ -179,7 +179,7 @@ class EBGLM(EBModel):
     def _without_rows(self) -> Self:
         return self._of(self.design.without_rows(), self.family)
 
-    def _observe(self, data: Any) -> Design:
+    def _observe(self, data: Frame) -> Design:
         return with_rates(observe(self.design, data, labels=["groups"]), self.family)
 
     @property
@@ -193,7 +193,7 @@ class EBGLM(EBModel):
         cov_type: str = "corrected",
         *,
         tau2: float | None = None,
-        groups: Any = None,
+        groups: Column | None = None,
         dispersion: bool | float | str = "auto",
     ) -> EBGLMResultsWrapper:
         """Estimate the prior and the coefficients.

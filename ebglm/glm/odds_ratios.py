@@ -9,7 +9,7 @@ from ebglm import design as designs
 from ebglm.core.exact.profile import ExactProfile
 from ebglm.core.exact.survey import ExactAnalysis
 from ebglm.core.fourfold import empirical_logit, logit_variance
-from ebglm.design import Design
+from ebglm.design import Arm, Array, Column, Design, Frame
 from ebglm.design.arms import ARMS, CELLS, TABLE_FORMS, arm_columns, check_not_totals, table_cells
 from ebglm.design.checks import check_counts, refuse
 from ebglm.design.observe import observe
@@ -77,11 +77,11 @@ class EBOddsRatioRegression(EBModel):
 
     def __init__(
         self,
-        exog: Any = None,
+        exog: Array | None = None,
         *,
-        treated: Any,
-        control: Any,
-        subset: Any = None,
+        treated: Arm,
+        control: Arm,
+        subset: Column | None = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
     ) -> None:
@@ -106,11 +106,11 @@ class EBOddsRatioRegression(EBModel):
     def from_formula(
         cls,
         formula: str,
-        data: Any,
+        data: Frame,
         *,
-        treated: Any,
-        control: Any,
-        subset: Any = None,
+        treated: Arm,
+        control: Arm,
+        subset: Column | None = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
     ) -> Self:
@@ -139,7 +139,7 @@ class EBOddsRatioRegression(EBModel):
         self.cells = cells_of(design)
         self.variance = logit_variance(self.cells + 0.5)
 
-    def _observe(self, data: Any) -> Design:
+    def _observe(self, data: Frame) -> Design:
         return _with_response(observe(self.design, data, response=False))
 
     def _profile(self) -> ExactProfile:

@@ -11,7 +11,7 @@ from ebglm.arrays import Floats, Ints, square_root
 from ebglm.core.exact.effects import PriorNodes
 from ebglm.core.exact.family import CountFamily
 from ebglm.core.posterior import toward_limit
-from ebglm.design import RandomTerm, column, to_numbers
+from ebglm.design import Array, Column, Frame, RandomTerm, column, to_numbers
 from ebglm.design.observe import find
 from ebglm.exceptions import check_choice
 from ebglm.glm.data import terms_of
@@ -98,7 +98,7 @@ class RatePredictions(LatentResults):
         units = self._fitted_units(exog, terms) if which == "own" else np.full(len(exog), -1)
         return Wanted(exog, to_numbers(offset, "offset", labels.index), terms, units, index)
 
-    def _exposed(self, rows: Wanted, exposure: Any) -> Wanted:
+    def _exposed(self, rows: Wanted, exposure: Column | None) -> Wanted:
         if exposure is None:
             return rows
         labels = pd.RangeIndex(len(rows.exog)) if rows.index is None else rows.index
@@ -128,12 +128,12 @@ class RatePredictions(LatentResults):
 
     def predict(
         self,
-        exog: Any = None,
+        exog: Frame | Array | None = None,
         transform: bool = True,
         *,
         which: str = "own",
-        offset: Any = None,
-        exposure: Any = None,
+        offset: Column | None = None,
+        exposure: Column | None = None,
     ) -> Any:
         """The probability, or the rate per unit of exposure, at new rows or at the fitted ones.
 
@@ -160,12 +160,12 @@ class RatePredictions(LatentResults):
 
     def get_prediction(
         self,
-        exog: Any = None,
+        exog: Frame | Array | None = None,
         transform: bool = True,
         *,
         which: str = "own",
-        offset: Any = None,
-        exposure: Any = None,
+        offset: Column | None = None,
+        exposure: Column | None = None,
     ) -> Prediction:
         """`predict` with intervals: for that value, and as ``obs`` for a new unit's true rate.
 

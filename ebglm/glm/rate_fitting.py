@@ -15,7 +15,7 @@ from ebglm.core.mixture import Beliefs
 from ebglm.core.multilevel.terms import parents
 from ebglm.core.sandwich import ClusterSums
 from ebglm.core.theta.search import Peak
-from ebglm.design import Labels
+from ebglm.design import Column, Labels
 from ebglm.exceptions import ConvergenceWarning, warn
 from ebglm.glm import fitting
 from ebglm.glm.checks import check_slopes
@@ -164,7 +164,7 @@ def raised(data: CountData, fit: GLMFit, root: Floats) -> Covariance:
     return RaisedCovariance.of(fit.covariance, root, units, lambda _: _unit_sums(data, fit, root))
 
 
-def clustered(data: CountData, fit: GLMFit, root: Floats, groups: Any) -> Covariance:
+def clustered(data: CountData, fit: GLMFit, root: Floats, groups: Column | None) -> Covariance:
     """CR2 over the clusters that ``groups`` names, or else over the units."""
     codes = data.plain.codes
     clusters = (

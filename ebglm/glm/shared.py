@@ -10,7 +10,7 @@ import pandas as pd
 from ebglm.arrays import Floats
 from ebglm.core.exact.rates import RatePosterior
 from ebglm.core.posterior import LIMITS
-from ebglm.design import Design
+from ebglm.design import Design, Frame
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.glm.data import CountData
 from ebglm.glm.familiar import FamiliarRates
@@ -69,7 +69,7 @@ class RateResults(FamiliarRates, ReviewResults, AreaResults):
         alpha: float = 0.05,
         interval: str = "corrected",
         *,
-        data: Any = None,
+        data: Frame | None = None,
         group: str | None = None,
     ) -> pd.DataFrame:
         """Each unit's events against those that the average unit would have in its rows.

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ebglm.arrays import Floats, Ints
 from ebglm.core.posterior import LIMITS
-from ebglm.design import as_frame, column, name_rows, to_numbers
+from ebglm.design import Column, Frame, as_frame, column, name_rows, to_numbers
 from ebglm.design.checks import refuse
 from ebglm.exceptions import check_choice
 from ebglm.inference.covariance import critical_value
@@ -29,7 +29,7 @@ class AreaResults(LatentResults):
 
     def area_estimates(
         self,
-        areas: Any = None,
+        areas: Frame | None = None,
         alpha: float = 0.05,
         transform: Transform = None,
         *,
@@ -69,11 +69,11 @@ class AreaResults(LatentResults):
 
     def benchmark(
         self,
-        weights: Any,
+        weights: Column,
         total: float,
         *,
         method: str = "variance",
-        areas: Any = None,
+        areas: Frame | None = None,
         alpha: float = 0.05,
         transform: Transform = None,
         bounds: Bounds | None = None,
@@ -148,7 +148,7 @@ class AreaResults(LatentResults):
         return least if holds[0] else -np.inf, most if all(holds) else np.inf
 
     def _areas(
-        self, areas: Any, alpha: float, transform: Transform, bounds: Bounds
+        self, areas: Frame | None, alpha: float, transform: Transform, bounds: Bounds
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The table, with the ``slope`` of the transform at each estimate, and the areas' data."""
         frame, places = self._all_areas(areas)
@@ -180,7 +180,7 @@ class AreaResults(LatentResults):
         std_err = np.ptp(new.conf_int(obs=True), axis=1) / (2 * critical_value(0.05))
         return np.array([new.predicted_mean, std_err, *new.conf_int(True, alpha).T])
 
-    def _all_areas(self, areas: Any) -> tuple[pd.DataFrame, Ints]:
+    def _all_areas(self, areas: Frame | None) -> tuple[pd.DataFrame, Ints]:
         """A frame of the areas, and each one's place among the fitted units, or -1."""
         design, units = self._design, self._unit_index(self._design)
         if areas is not None:
@@ -233,7 +233,7 @@ def _moves(gap: float, weight: Floats, direction: Floats, room: Floats) -> Float
     raise ValueError("No values that the areas can take give this total. Check it and the weights.")
 
 
-def _read_weights(frame: pd.DataFrame, weights: Any) -> Floats:
+def _read_weights(frame: pd.DataFrame, weights: Column) -> Floats:
     if isinstance(weights, pd.Series) and (extra := ~weights.index.isin(frame.index)).any():
         raise ValueError(
             f"weights has {name_rows(weights.index, extra)}, which the areas lack. Give every "

@@ -1,7 +1,5 @@
 """Tests of linear hypotheses, from the coefficients and their `Covariance`."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import patsy
@@ -9,7 +7,7 @@ from scipy import linalg, special
 from statsmodels.stats.contrast import ContrastResults
 
 from ebglm.arrays import Floats
-from ebglm.design import Design
+from ebglm.design import Array, Design
 from ebglm.inference.covariance import Covariance
 from ebglm.memory import check_memory
 
@@ -17,7 +15,7 @@ MAX_PAIRWISE_CELLS = 10**8
 PER_PAIRWISE_CELL = 8  # the numbers held at the peak
 
 
-def parse_hypothesis(hypothesis: Any, names: list[str]) -> tuple[Floats, Floats]:
+def parse_hypothesis(hypothesis: Array, names: list[str]) -> tuple[Floats, Floats]:
     """(L, h) of the hypothesis L b = h, from any of the forms that statsmodels takes."""
     if isinstance(hypothesis, pd.Series | pd.DataFrame):
         table = hypothesis.to_frame().T if hypothesis.ndim == 1 else hypothesis

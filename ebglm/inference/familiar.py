@@ -10,7 +10,7 @@ import pandas as pd
 from ebglm.arrays import Floats
 from ebglm.core.multilevel.errors import Errors
 from ebglm.core.theta.parameters import of_eigenvalues
-from ebglm.design import RandomTerm
+from ebglm.design import RandomTerm, Seed
 from ebglm.design.known import KnownCorrelation
 from ebglm.inference.latent import ROWS, LatentResults
 from ebglm.inference.margins import Margins
@@ -136,7 +136,7 @@ class FamiliarResults(LatentResults):
         matrix = cast(KnownCorrelation, term.correlation).at(shapes).between(term.groups.levels)
         return rng.standard_normal((size, len(matrix))) @ np.linalg.cholesky(matrix).T
 
-    def simulate(self, size: int = 1, seed: Any = None) -> pd.DataFrame:
+    def simulate(self, size: int = 1, seed: Seed = None) -> pd.DataFrame:
         """New responses at the fitted rows, with new normal effects for every group, as in lme4.
 
         The coefficients and variances are taken at their estimates.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebglm.design import to_numbers
+from ebglm.design import Array, Column, to_numbers
 from ebglm.design.columns import align
 from ebglm.inference.pooling import Subgroups
 from ebglm.inference.studies import ESTIMATE, OBSERVED, Review, is_pooled, plain_fit, review_of
@@ -44,13 +44,13 @@ def lay_out(
     interval: str = "corrected",
     transform: Transform = None,
     sort: bool = False,
-    units: Any = None,
+    units: Array | None = None,
     columns: Any = None,
     totals: Any = (),
     subgroups: Any = None,
     common: Any = None,
     term: str | None = None,
-    se: Any = "auto",
+    se: Column = "auto",
 ) -> Forest:
     """The arguments are those of ``forest_table``."""
     options = alpha, interval, se, term, subgroups is not None
@@ -119,7 +119,7 @@ def chosen(table: pd.DataFrame, units: Any) -> pd.DataFrame:
     return table.loc[wanted]
 
 
-def _subgroups(review: Review, by: Any) -> Subgroups | None:
+def _subgroups(review: Review, by: Column) -> Subgroups | None:
     if by is None:
         return None
     if review.subgroups is None:
@@ -150,7 +150,7 @@ def _common_fit(res: Any, common: Any) -> Any:
     return plain_fit(res, res.model.design)
 
 
-def _with_common(pooled: pd.DataFrame, common: Review, by: Any, alpha: float) -> pd.DataFrame:
+def _with_common(pooled: pd.DataFrame, common: Review, by: Column, alpha: float) -> pd.DataFrame:
     """Put a common effect's rows before the others, and name both kinds."""
     if common.shrinks or not len(pooled):
         raise ValueError(NOT_COMMON)

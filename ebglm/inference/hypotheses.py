@@ -13,6 +13,7 @@ from statsmodels.stats.contrast import (
     t_test_multi,
 )
 
+from ebglm.design import Array
 from ebglm.inference import contrasts, grid
 from ebglm.inference.batch import term_contrasts
 from ebglm.inference.marginal import MarginalMeans
@@ -23,7 +24,7 @@ class HypothesisResults(LikelihoodModelResults):
 
     _fit: Any
 
-    def t_test(self, r_matrix: Any, *, use_t: bool | None = None) -> ContrastResults:
+    def t_test(self, r_matrix: Array, *, use_t: bool | None = None) -> ContrastResults:
         """Test each of some linear hypotheses, on its own degrees of freedom.
 
         Parameters
@@ -42,7 +43,7 @@ class HypothesisResults(LikelihoodModelResults):
         return contrasts.t_test(self.params, self._fit.covariance, *hypothesis, use_t)
 
     def wald_test(
-        self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True
+        self, r_matrix: Array, use_f: bool | None = None, scalar: bool = True
     ) -> ContrastResults:
         """Test linear hypotheses jointly, by F unless the reference is normal.
 
@@ -63,7 +64,7 @@ class HypothesisResults(LikelihoodModelResults):
         use_f = self.use_t if use_f is None else use_f
         return contrasts.wald_test(self.params, self._fit.covariance, *hypothesis, use_f)
 
-    def f_test(self, r_matrix: Any) -> ContrastResults:
+    def f_test(self, r_matrix: Array) -> ContrastResults:
         """Test linear hypotheses jointly by F.
 
         Parameters

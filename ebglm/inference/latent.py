@@ -12,7 +12,7 @@ from ebglm.arrays import Floats
 from ebglm.core.deletions import WorkingModel
 from ebglm.core.moran import moran
 from ebglm.core.posterior import LIMITS, UnitPosterior
-from ebglm.design import Design, Labels, RandomTerm
+from ebglm.design import Column, Design, Frame, Labels, RandomTerm, Seed
 from ebglm.design.later import unit_column
 from ebglm.design.structures import Neighbours
 from ebglm.exceptions import check_alpha, check_choice
@@ -191,7 +191,7 @@ class LatentResults(ShrinkageResults, EBResults):
         alpha: float = 0.05,
         interval: str = "corrected",
         transform: Transform = None,
-        data: Any = None,
+        data: Frame | None = None,
         covariance: Any = None,
     ) -> pd.DataFrame:
         """Each group's shrunken departure from the level above it: lme4's ``ranef``, with limits.
@@ -247,7 +247,7 @@ class LatentResults(ShrinkageResults, EBResults):
         alpha: float = 0.05,
         transform: Transform = None,
         ascending: bool = False,
-        seed: Any = 0,
+        seed: Seed = 0,
     ) -> pd.DataFrame:
         """The groups in order of their `deviations`, with limits for their true ranks.
 
@@ -282,7 +282,7 @@ class LatentResults(ShrinkageResults, EBResults):
         alpha: float = 0.05,
         interval: str = "corrected",
         transform: Transform = None,
-        data: Any = None,
+        data: Frame | None = None,
         covariance: Any = None,
     ) -> pd.DataFrame:
         """Each group's own coefficients, indexed by (label, term): lme4's ``coef``, with limits.
@@ -313,7 +313,7 @@ class LatentResults(ShrinkageResults, EBResults):
         term: str | None = None,
         *,
         deviations: bool = False,
-        data: Any = None,
+        data: Frame | None = None,
         covariance: Any = None,
     ) -> Posterior:
         """The joint posterior of true values, for probabilities, error rates, draws and ranks.
@@ -457,7 +457,7 @@ class LatentResults(ShrinkageResults, EBResults):
         halves = on_boundary and self.cov_type != "plugin"
         return statistic, nested.chi_square_tail(statistic, df, halves), df
 
-    def moran_test(self, neighbours: Any, area: Any = None) -> pd.Series:
+    def moran_test(self, neighbours: Frame, area: Column | None = None) -> pd.Series:
         """Test whether neighbouring units have like residuals, as a term ``car(area)`` would allow.
 
         The residuals are standardised, and are about the regression alone. With random terms the

@@ -10,7 +10,7 @@ import pandas as pd
 from ebglm.arrays import Floats, Ints
 from ebglm.core import ranks
 from ebglm.core.posterior import UnitPosterior
-from ebglm.design import column, to_numbers
+from ebglm.design import Array, Seed, column, to_numbers
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference.tables import make_table
 from ebglm.inference.transforms import Transform, require_meaning_for_differences
@@ -101,7 +101,7 @@ class Posterior(Answer):
         values = column(pd.DataFrame(index=self._index), threshold, "threshold")
         return to_numbers(values, "threshold", self._index)
 
-    def _sign_errors(self, threshold: Any) -> Floats:
+    def _sign_errors(self, threshold: Array) -> Floats:
         threshold = self._threshold(threshold)
         if not self._units.signed and not np.any(threshold):
             raise ValueError(
@@ -129,7 +129,7 @@ class Posterior(Answer):
         mean, variance = self._units.moments()
         return make_table({"mean": mean, "sd": np.sqrt(variance)}, self._index)
 
-    def probability_above(self, threshold: Any = 0.0) -> pd.Series:
+    def probability_above(self, threshold: Array = 0.0) -> pd.Series:
         """The chance that each true effect exceeds a threshold.
 
         Parameters
@@ -140,7 +140,7 @@ class Posterior(Answer):
         above = np.minimum(self._units.tails(self._threshold(threshold))[1], 1)
         return pd.Series(above, index=self._index, name="probability")
 
-    def false_sign_rate(self, threshold: Any = 0.0, *, cumulative: bool = False) -> pd.Series:
+    def false_sign_rate(self, threshold: Array = 0.0, *, cumulative: bool = False) -> pd.Series:
         """The chance that each true effect is not on its likelier side of a threshold.
 
         An effect of exactly zero has the wrong sign either way. The mean over any list of units is
@@ -202,11 +202,11 @@ class Posterior(Answer):
         columns = {"sign": signs[listed], "local_rate": local[listed], "rate": rates[listed]}
         return pd.DataFrame(columns, self._index[listed])
 
-    def _draw(self, size: int, seed: Any) -> Iterator[tuple[Any, Floats]]:
+    def _draw(self, size: int, seed: Seed) -> Iterator[tuple[Any, Floats]]:
         _check_size(size, len(self._index))
         return self._units.draws(size, np.random.default_rng(seed))
 
-    def draws(self, size: int = 1000, seed: Any = 0) -> pd.DataFrame:
+    def draws(self, size: int = 1000, seed: Seed = 0) -> pd.DataFrame:
         """Joint draws of the true effects: a row for each unit, a column for each draw.
 
         Parameters
@@ -228,7 +228,7 @@ class Posterior(Answer):
         *,
         ascending: bool = False,
         size: int | None = None,
-        seed: Any = 0,
+        seed: Seed = 0,
     ) -> pd.DataFrame:
         """Each unit's median ``rank`` and its interval, from joint draws.
 

@@ -10,7 +10,7 @@ from scipy import special
 from statsmodels.base.model import LikelihoodResultsWrapper
 
 from ebglm.arrays import Bools, Floats
-from ebglm.design import name_rows
+from ebglm.design import Array, Frame, name_rows
 from ebglm.exceptions import warn
 from ebglm.inference import contrasts
 from ebglm.inference.base import FitResults
@@ -22,7 +22,7 @@ from ebglm.inference.prediction import Prediction
 from ebglm.inference.summary import Summary
 from ebglm.inference.tables import make_table
 from ebglm.inference.transforms import Transform, applies_to_differences
-from ebglm.storage import read
+from ebglm.storage import File, read
 
 NOTED_RISE = 1.2  # a standard error raised by this factor gets a note
 
@@ -195,7 +195,7 @@ class EBResults(FitResults, HypothesisResults):
             return self._design.exog, self.model.data.row_labels
         return self.model.design.new_exog(exog, transform)
 
-    def predict(self, exog: Any = None, transform: bool = True) -> Any:
+    def predict(self, exog: Frame | Array | None = None, transform: bool = True) -> Any:
         """The regression at new rows, on their labels.
 
         Parameters
@@ -332,7 +332,7 @@ class EBResults(FitResults, HypothesisResults):
         return dataclasses.replace(self._fit, covariance=self._fit.covariance.without_rows())
 
     @classmethod
-    def load(cls, fname: Any) -> Any:
+    def load(cls, fname: File) -> Any:
         """Read saved results. The file is a pickle and can run code: open only files you trust.
 
         The file of another kind of model is refused.

@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from ebglm.arrays import Floats, Ints
-from ebglm.design import Design, to_numbers
+from ebglm.design import Column, Design, to_numbers
 from ebglm.design.checks import refuse
 from ebglm.design.later import row_column
 from ebglm.exceptions import check_choice
@@ -88,7 +88,7 @@ class ReviewResults(LatentResults):
         return pooling.Pooler(self._design, place, self._fit_of, self._measure, borrows)
 
     def subgroups(
-        self, by: Any, tau2: str = "separate", *, term: str | None = None
+        self, by: Column, tau2: str = "separate", *, term: str | None = None
     ) -> pooling.Subgroups:
         """A pooled estimate for each subgroup of the studies, and the test of their differences.
 
@@ -121,7 +121,7 @@ class ReviewResults(LatentResults):
 
     def cumulative(
         self,
-        order: Any = None,
+        order: Column | None = None,
         alpha: float = 0.05,
         transform: Transform = None,
         *,

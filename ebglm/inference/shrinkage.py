@@ -9,7 +9,7 @@ import pandas as pd
 from ebglm.arrays import Floats
 from ebglm.core.derived import FirstUnits
 from ebglm.core.posterior import COLUMNS, UNTRANSFORMED, UnitPosterior
-from ebglm.design import Design
+from ebglm.design import Design, Frame
 from ebglm.design.joining import with_fitted_rows
 from ebglm.design.later import unit_column
 from ebglm.exceptions import check_alpha, check_choice
@@ -39,7 +39,7 @@ class ShrinkageResults(FitResults):
         """Each fitted unit's interval from its own data alone; NaN if the model has none."""
         return self._units().own_limits(alpha)
 
-    def _read(self, data: Any, covariance: Any = None) -> Design | None:
+    def _read(self, data: Frame | None, covariance: Any = None) -> Design | None:
         if covariance is None:
             return None if data is None else self.model._observe(data)
         if data is None or self.model.design.covariance is None:
@@ -102,7 +102,7 @@ class ShrinkageResults(FitResults):
         interval: str = "corrected",
         transform: Transform = None,
         *,
-        data: Any = None,
+        data: Frame | None = None,
         covariance: Any = None,
     ) -> pd.DataFrame:
         """Each unit's estimate, shrunk toward the prior, with an interval for its true value.
@@ -203,7 +203,7 @@ class ShrinkageResults(FitResults):
         """What the units' true values are, as a plot's axis names them."""
         return self._estimand
 
-    def posterior(self, *, data: Any = None) -> Posterior:
+    def posterior(self, *, data: Frame | None = None) -> Posterior:
         """The joint posterior of the true values, for probabilities, draws, ranks and differences.
 
         Parameters

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats, Ints
-from ebglm.design import Design, Labels, to_numbers
+from ebglm.design import Column, Design, Labels, to_numbers
 from ebglm.design.checks import refuse
 from ebglm.design.later import row_column, unit_column
 from ebglm.design.rank import independent_columns
@@ -60,7 +60,7 @@ def unit_table(index: pd.Index, own: Any, share: Any, fitted: Any, shrunken: Any
 
 
 def review_of(
-    res: Any, alpha: float, interval: str, se: Any, term: str | None, in_subgroups: bool
+    res: Any, alpha: float, interval: str, se: Column, term: str | None, in_subgroups: bool
 ) -> Review:
     """The arguments are those of ``forest_table``."""
     if hasattr(res, "_review"):
@@ -81,7 +81,7 @@ def holds_effect_sizes(design: Design) -> bool:
     return design.endog_name == "estimate" and "raw_se" in columns and "effective_size" in columns
 
 
-def _of_levels(res: Any, alpha: float, interval: str, se: Any, in_subgroups: bool) -> Review:
+def _of_levels(res: Any, alpha: float, interval: str, se: Column, in_subgroups: bool) -> Review:
     """The units of ``shrunken``. Subgroups of rates give their medians, so the whole does too."""
     own, shrunken = _own_estimates(res, alpha, se), res.shrunken(alpha, interval)
     shares = res.shares() if is_pooled(res) else None
@@ -126,7 +126,7 @@ def _own_estimates(res: Any, alpha: float, se: Any) -> Floats:
     return own
 
 
-def _subgroups(res: Any, units: Labels, term: str | None, by: Any) -> Subgroups:
+def _subgroups(res: Any, units: Labels, term: str | None, by: Column) -> Subgroups:
     """What ``res.subgroups`` returns, from that or from its argument."""
     found = by if isinstance(by, Subgroups) else res.subgroups(by, term=term)
     by_unit = row_column(res.model.design, found.membership, "subgroups").groupby(units.codes)

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 from scipy import special
+from typing_extensions import TypeAliasType
 
 from ebglm.arrays import Floats
 
-Transform = Callable[[Floats], Any] | None
+Transform = TypeAliasType("Transform", Callable[[Floats], Any] | None)
 
 _RISING = (np.exp, np.expm1, np.tanh, special.expit, special.ndtr)
 # Where in an interval the transform is tried. The points beside the ends show its slope there.

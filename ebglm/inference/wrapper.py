@@ -8,7 +8,7 @@ from statsmodels.base.model import LikelihoodResultsWrapper
 from statsmodels.base.wrapper import populate_wrapper
 
 from ebglm import docstrings
-from ebglm.design import Design
+from ebglm.design import Array, Design
 from ebglm.inference.model import EBModel
 from ebglm.inference.results import EBResults, Fit
 from ebglm.storage import File, Saveable
@@ -38,7 +38,7 @@ class EBResultsWrapper(Saveable, LikelihoodResultsWrapper):
 
     def cov_params(
         self,
-        r_matrix: Any = None,
+        r_matrix: Array | None = None,
         column: Any = None,
         scale: float | None = None,
         cov_p: Any = None,

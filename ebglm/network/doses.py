@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from statsmodels.stats.contrast import ContrastResults
 
 from ebglm.arrays import Floats
+from ebglm.design import Array, Column, Frame
 from ebglm.exceptions import read_choice
 from ebglm.inference import Transform, make_table
 from ebglm.inference.transforms import require_meaning_for_differences
@@ -90,15 +91,15 @@ class EBDoseResponse:
 
     def __init__(
         self,
-        data: Any,
+        data: Frame,
         *,
-        study: Any,
-        dose: Any,
-        events: Any,
-        total: Any,
+        study: Column,
+        dose: Column,
+        events: Column,
+        total: Column,
         measure: Any,
-        estimate: Any = None,
-        se: Any = None,
+        estimate: Column | None = None,
+        se: Column | None = None,
         knots: int | ArrayLike = 3,
     ) -> None:
         if (estimate is None) != (se is None):
@@ -165,7 +166,7 @@ class EBDoseResponseResults(Saveable):
 
     def curve(
         self,
-        doses: ArrayLike,
+        doses: Array,
         alpha: float = 0.05,
         transform: Transform = None,
         *,

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csgraph
 
-from ebglm.design import Design, from_arrays
+from ebglm.design import Column, Design, Frame, from_arrays
 from ebglm.exceptions import read_choice
 from ebglm.network.comparisons import EVENTS, MEANS, Comparisons, read_arms, read_contrasts
 from ebglm.network.results import EBNetworkResults
@@ -54,7 +54,7 @@ class EBNetwork:
 
     @classmethod
     def from_contrasts(
-        cls, data: Any, *, estimate: Any, se: Any, treatments: Sequence[Any], study: Any
+        cls, data: Frame, *, estimate: Column, se: Column, treatments: Sequence[Any], study: Column
     ) -> Self:
         """From a row for each pair of a study's arms. Rows with gaps are left out.
 
@@ -86,15 +86,15 @@ class EBNetwork:
     @classmethod
     def from_arms(
         cls,
-        data: Any,
+        data: Frame,
         *,
-        study: Any,
-        treatment: Any,
-        events: Any = None,
-        total: Any = None,
-        mean: Any = None,
-        sd: Any = None,
-        size: Any = None,
+        study: Column,
+        treatment: Column,
+        events: Column | None = None,
+        total: Column | None = None,
+        mean: Column | None = None,
+        sd: Column | None = None,
+        size: Column | None = None,
         measure: str | None = None,
     ) -> Self:
         """From a row for each arm. Rows with gaps, and studies left with one arm, are left out.

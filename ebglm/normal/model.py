@@ -12,7 +12,7 @@ from ebglm.core.gaussian.analysis import METHODS, GaussianAnalysis
 from ebglm.core.gaussian.regression import WeightedFit
 from ebglm.core.sandwich import ClusterSums
 from ebglm.core.variances.guard import read_switch
-from ebglm.design import Design
+from ebglm.design import Array, Column, Design, Frame
 from ebglm.design.observe import observe
 from ebglm.exceptions import read_choice
 from ebglm.inference import Covariance, EBModel, clustered
@@ -76,15 +76,15 @@ class EBNormalRegression(EBModel):
 
     def __init__(
         self,
-        endog: Any,
-        exog: Any = None,
+        endog: Array,
+        exog: Array | None = None,
         *,
-        variance: Any = None,
-        se: Any = None,
-        nobs: Any = None,
-        df: Any = None,
+        variance: Column | None = None,
+        se: Column | None = None,
+        nobs: Column | None = None,
+        df: Column | None = None,
         covariance: Any = None,
-        subset: Any = None,
+        subset: Column | None = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
     ) -> None:
@@ -105,17 +105,17 @@ class EBNormalRegression(EBModel):
     def from_formula(
         cls,
         formula: str,
-        data: Any,
+        data: Frame,
         *,
-        variance: Any = None,
-        se: Any = None,
-        nobs: Any = None,
-        df: Any = None,
+        variance: Column | None = None,
+        se: Column | None = None,
+        nobs: Column | None = None,
+        df: Column | None = None,
         covariance: Any = None,
-        correlation: Any = None,
-        neighbours: Any = None,
+        correlation: dict[str, Frame] | None = None,
+        neighbours: Frame | None = None,
         spread: str | None = None,
-        subset: Any = None,
+        subset: Column | None = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
     ) -> Self:
@@ -193,7 +193,7 @@ class EBNormalRegression(EBModel):
         exog = self.design.with_rows().exog
         return GaussianAnalysis(self.endog[None], exog, self.variance[None], tau2)
 
-    def _observe(self, data: Any, covariance: Any = None) -> Design:
+    def _observe(self, data: Frame, covariance: Any = None) -> Design:
         optional = ("se", "variance") if "nobs" in self.design.sources else OPTIONAL
         frame = designs.as_frame(data)
         absent = (self.design.keywords.keys() & OPTIONAL) - set(frame.columns)
@@ -208,9 +208,9 @@ class EBNormalRegression(EBModel):
         *,
         prior: str = "auto",
         tau2: float | None = None,
-        groups: Any = None,
+        groups: Column | None = None,
         own_spread: bool | str = "auto",
-    ) -> Any:
+    ) -> EBNormalResultsWrapper:
         """Estimate the prior and the coefficients.
 
         Parameters
@@ -333,11 +333,11 @@ class EBNormalRegression(EBModel):
         endog: Any,
         exog: Any = None,
         *,
-        variance: Any = None,
-        se: Any = None,
+        variance: Column | None = None,
+        se: Column | None = None,
         method: str = "ml",
         cov_type: str = "corrected",
-        subset: Any = None,
+        subset: Column | None = None,
         missing: str = "drop",
     ) -> many.EBNormalBatchResults:
         """Fit many outcomes on one design, each as ``fit(prior="normal")`` would.

@@ -14,7 +14,7 @@ from ebglm.core.multilevel.clusters import left_out
 from ebglm.core.multilevel.errors import Errors, find_blocks
 from ebglm.core.multilevel.likelihood import MixedLikelihood
 from ebglm.core.posterior import UnitPosterior
-from ebglm.design import Design, RandomTerm, name_rows
+from ebglm.design import Column, Design, RandomTerm, name_rows
 from ebglm.design.structures import Neighbours
 from ebglm.inference import Summary, Transform
 from ebglm.inference.latent import ROWS
@@ -103,7 +103,7 @@ class KnownErrorsModel:
 
 
 def fit_multilevel(
-    model: Any, method: str, cov_type: str, tau2: float | None, groups: Any, prior: str
+    model: Any, method: str, cov_type: str, tau2: float | None, groups: Column | None, prior: str
 ) -> "EBNormalMultilevelResultsWrapper":
     check_offered("method", method, ("ml", "reml"))
     check_offered("cov_type", cov_type, ("corrected", "plugin", "cluster"))

@@ -16,7 +16,7 @@ from ebglm.core.gaussian.deletion import leave_out
 from ebglm.core.gaussian.regression import WeightedFit
 from ebglm.core.gaussian.units import GaussianUnits
 from ebglm.core.mixture import Beliefs
-from ebglm.design import Design
+from ebglm.design import Design, Frame
 from ebglm.exceptions import check_choice
 from ebglm.inference import Covariance, EBResultsWrapper, Summary, Transform
 from ebglm.inference.pooling import MEASURES
@@ -165,7 +165,7 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
         interval: str = "corrected",
         transform: Transform = None,
         *,
-        data: Any = None,
+        data: Frame | None = None,
         covariance: Any = None,
         limit: str | None = None,
         threshold: float = 2.0,

@@ -1,13 +1,12 @@
 """A review's pooled estimate, were some of its studies missing."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ebglm.core.gaussian.analysis import GaussianAnalysis
-from ebglm.design import from_arrays
+from ebglm.design import Array, from_arrays
 from ebglm.exceptions import check_choice, read_choice
 from ebglm.inference.one_variance import OneVarianceResults
 from ebglm.normal import selection, small_studies
@@ -87,7 +86,7 @@ class MissingStudyResults(OneVarianceResults):
         )
 
     def selection_model(
-        self, steps: Any = 0.025, alternative: str | None = None
+        self, steps: Array = 0.025, alternative: str | None = None
     ) -> selection.SelectionModel:
         """Refit by ML, letting a study's chance of being reported depend on its p-value.
 

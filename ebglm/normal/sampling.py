@@ -12,7 +12,7 @@ from ebglm.core.flexible.base import ErrorLaw
 from ebglm.core.gaussian.factor import orthonormal
 from ebglm.core.variances.guard import level_score
 from ebglm.core.variances.moderation import t_excess
-from ebglm.design import Design, name_rows
+from ebglm.design import Column, Design, name_rows
 from ebglm.design.checks import refuse
 from ebglm.inference.nested import OTHER_ROWS
 
@@ -22,7 +22,7 @@ MAKEUP, BORROWED = Makeup._fields[2:], "borrowed factor"
 OPTIONAL = (*MAKEUP, "range_min", "range_max")  # a first stage's columns, which may have gaps
 
 
-def one_of(variance: Any, se: Any) -> dict[str, Any]:
+def one_of(variance: Column | None, se: Column | None) -> dict[str, Any]:
     """The keyword that was given, with its value."""
     if (variance is None) == (se is None):
         raise ValueError("Give exactly one of variance= and se=, for the estimates' known error.")

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ebglm.core.exact.dispersion import Dispersion
-from ebglm.design import Design, from_arrays, from_formula
+from ebglm.design import Array, Column, Design, Frame, from_arrays, from_formula
 from ebglm.design.observe import observe
 from ebglm.exceptions import ConvergenceWarning, check_choice, read_choice, warn
 from ebglm.inference.base import NOT_CONVERGED
@@ -22,7 +22,7 @@ _FEWEST = 5
 _REGRESSIONS = {"poisson": "EBGLM", "binomial": "EBGLM", "normal": "EBNormalRegression"}
 
 
-def _numbers(family: str, freq_weights: Any, *constants: Any) -> dict[str, Any]:
+def _numbers(family: str, freq_weights: Column | None, *constants: Any) -> dict[str, Any]:
     """The weights and the known constant by keyword, once that is checked against the family."""
     check_choice("family", family, FAMILIES)
     keywords = ("exposure", "trials", "shape", "variance", "se", "mean", "df")
@@ -70,42 +70,42 @@ class EBPearson:
 
     def __init__(
         self,
-        endog: Any,
+        endog: Array,
         family: str = "poisson",
         *,
-        exposure: Any = None,
-        trials: Any = None,
-        shape: Any = None,
-        variance: Any = None,
-        se: Any = None,
-        mean: Any = None,
-        df: Any = None,
-        freq_weights: Any = None,
-        groups: Any = None,
-        subset: Any = None,
+        exposure: Column | None = None,
+        trials: Column | None = None,
+        shape: Column | None = None,
+        variance: Column | None = None,
+        se: Column | None = None,
+        mean: Column | None = None,
+        df: Column | None = None,
+        freq_weights: Column | None = None,
+        groups: Column | None = None,
+        subset: Column | None = None,
         missing: str = "drop",
     ) -> None:
         numbers = _numbers(family, freq_weights, exposure, trials, shape, variance, se, mean, df)
-        options = {"labels": {"groups": groups}, "subset": subset, "missing": missing}
+        options = dict[str, Any](labels={"groups": groups}, subset=subset, missing=missing)
         self._adopt(from_arrays(endog, numbers=numbers, spare=0, **options), family)
 
     @classmethod
     def from_formula(
         cls,
         formula: str,
-        data: Any,
+        data: Frame,
         family: str = "poisson",
         *,
-        exposure: Any = None,
-        trials: Any = None,
-        shape: Any = None,
-        variance: Any = None,
-        se: Any = None,
-        mean: Any = None,
-        df: Any = None,
-        freq_weights: Any = None,
-        groups: Any = None,
-        subset: Any = None,
+        exposure: Column | None = None,
+        trials: Column | None = None,
+        shape: Column | None = None,
+        variance: Column | None = None,
+        se: Column | None = None,
+        mean: Column | None = None,
+        df: Column | None = None,
+        freq_weights: Column | None = None,
+        groups: Column | None = None,
+        subset: Column | None = None,
         missing: str = "drop",
     ) -> Self:
         """Make the model from a formula such as ``"count ~ 1"`` and a frame.
@@ -118,7 +118,7 @@ class EBPearson:
         $data $pearson_family $pearson_keywords $subset $missing
         """
         numbers = _numbers(family, freq_weights, exposure, trials, shape, variance, se, mean, df)
-        options = {"labels": {"groups": groups}, "subset": subset, "missing": missing}
+        options = dict[str, Any](labels={"groups": groups}, subset=subset, missing=missing)
         design = from_formula(formula, data, numbers=numbers, spare=0, random=True, **options)
         groupings = len(design.random) + len(design.labels)
         if groupings > 1 or any(term.correlation for term in design.random):
@@ -182,7 +182,7 @@ class EBPearson:
     def _without_rows(self) -> Self:
         return self._from_design(self.design.without_rows(), self.family, self._dispersion)
 
-    def _observe(self, data: Any) -> Design:
+    def _observe(self, data: Frame) -> Design:
         keywords = {key: way for key, way in self.design.keywords.items() if key != "freq_weights"}
         return observe(replace(self.design, keywords=keywords), data, labels=["groups"])
 

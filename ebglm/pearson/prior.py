@@ -10,6 +10,7 @@ from scipy import special, stats
 
 from ebglm.arrays import Floats
 from ebglm.core.roots import solve
+from ebglm.design import Seed
 from ebglm.pearson.curves import TYPE_V_TOLERANCE, Curves, Range, scores, snap, type_iv
 from ebglm.storage import stored
 
@@ -301,7 +302,7 @@ class PearsonPrior:
         """
         return float(self.ppf((1 - confidence) / 2)), float(self.isf((1 - confidence) / 2))
 
-    def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Floats:
+    def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Seed = None) -> Floats:
         """Random draws.
 
         Parameters

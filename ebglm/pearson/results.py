@@ -9,7 +9,7 @@ import pandas as pd
 
 from ebglm.arrays import Floats
 from ebglm.core.exact.dispersion import Dispersion
-from ebglm.design import Design
+from ebglm.design import Array, Design
 from ebglm.exceptions import check_choice
 from ebglm.inference import Summary, Transform
 from ebglm.inference.shrinkage import ShrinkageResults
@@ -245,7 +245,7 @@ class EBPearsonResults(ShrinkageResults, Saveable):
         table = self._predictive if self._has_rows else self._for_new_rows
         return table("intervals").probability(low, high)
 
-    def _bins(self, bins: Any) -> tuple[Floats, pd.Index]:
+    def _bins(self, bins: Array | None) -> tuple[Floats, pd.Index]:
         """The edges of the frequency table, and its index."""
         model = self.model
         shown, discrete = model._rows.shown[model.freq_weights > 0], model._family.kernel.discrete
@@ -273,7 +273,7 @@ class EBPearsonResults(ShrinkageResults, Saveable):
             raise ValueError(f"bins must be a number up to {_MOST_BINS}, or their rising edges.")
         return edges.astype(float), pd.IntervalIndex.from_breaks(edges, name=name)
 
-    def fitted_frequencies(self, bins: Any = None) -> pd.DataFrame:
+    def fitted_frequencies(self, bins: Array | None = None) -> pd.DataFrame:
         """How often each value occurs, beside what this prior and two simpler ones expect.
 
         Parameters

@@ -1,17 +1,16 @@
 """The summary ROC plot of a diagnostic test."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ebglm.glm.accuracy import DiagnosticAccuracy
 from ebglm.plots import canvas
 from ebglm.plots.canvas import FIT, GREY, MEAN_BAND
 
 
 def summary_roc(
-    res: Any, *, alpha: float = 0.05, labels: int = 0, ax: Axes | None = None
+    res: DiagnosticAccuracy, *, alpha: float = 0.05, labels: int = 0, ax: Axes | None = None
 ) -> Figure:
     """The studies, the summary point with its regions, and the curve over the studies' range.
 

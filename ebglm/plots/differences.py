@@ -1,19 +1,19 @@
 """The marginal means of an experiment, and their differences."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ebglm.design import Arm
 from ebglm.inference import Transform
 from ebglm.inference.forest import ESTIMATE
+from ebglm.inference.marginal import MarginalMeans
 from ebglm.plots import canvas, rows, sheet
 
 
 def comparisons(
-    means: Any,
-    control: Any = None,
+    means: MarginalMeans,
+    control: Arm | None = None,
     *,
     alpha: float = 0.05,
     transform: Transform = None,

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from ebglm.plots import canvas
 from ebglm.plots.canvas import FIT, GREY, SKY
+from ebglm.variance import EBVarianceBatchResults
 
 
 def volcano(
@@ -52,7 +53,7 @@ def volcano(
     return canvas.finish(ax, hypothesis if isinstance(hypothesis, str) else "Estimate", "-log10 p")
 
 
-def mean_variance(res: Any, *, ax: Axes | None = None) -> Figure:
+def mean_variance(res: EBVarianceBatchResults, *, ax: Axes | None = None) -> Figure:
     """Each feature's own and moderated standard deviation against its mean, with the prior's.
 
     A covariate that was given as ``trend=`` takes the mean's place. Features with no spread are

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ebglm.arrays import Bools, Floats
-from ebglm.design import to_numbers
+from ebglm.design import Column, to_numbers
 from ebglm.design.checks import refuse
 from ebglm.inference import Transform, critical_value, make_table
 from ebglm.plots import canvas
@@ -29,7 +29,7 @@ def funnel(
     *,
     alpha: Any = None,
     transform: Transform = None,
-    volume: Any = None,
+    volume: Column | None = None,
     ratios: bool = False,
     contours: bool = False,
     filled: Any = None,
@@ -184,7 +184,7 @@ def _by_error(se: Floats) -> tuple[Floats, Floats, Floats]:
     return se, grid, grid
 
 
-def _by_volume(res: Any, volume: Any, se: Floats) -> tuple[Floats, Floats, Floats]:
+def _by_volume(res: Any, volume: Column | None, se: Floats) -> tuple[Floats, Floats, Floats]:
     given = res.by_unit(volume)
     cases = to_numbers(given, given.name, given.index)
     wrong = ~((cases >= 0) & (cases < np.inf)) | (not cases.any())

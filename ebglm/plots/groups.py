@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ebglm.arrays import Floats
-from ebglm.design import Design, RandomTerm, to_numbers
+from ebglm.design import Array, Design, RandomTerm, to_numbers
 from ebglm.design.later import row_column
 from ebglm.exceptions import check_choice
 from ebglm.inference.forest import chosen
@@ -21,7 +21,7 @@ def group_lines(
     x: str | None = None,
     group: str | None = None,
     *,
-    units: Any = None,
+    units: Array | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Each group's own least-squares line in a covariate, and its shrunken one.

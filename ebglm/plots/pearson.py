@@ -8,6 +8,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ebglm.pearson import EBPearsonResults
 from ebglm.plots import canvas
 from ebglm.plots.canvas import BLUE, GREY, ORANGE, PALE
 from ebglm.plots.mixture import draw_effects_prior
@@ -72,7 +73,7 @@ def prior(res: Any, *, conjugate: bool = True, ax: Axes | None = None) -> Figure
     return canvas.finish(ax, canvas.response_axis(ax.xaxis, res, None), "Density")
 
 
-def frequencies(res: Any, bins: Any = None, *, ax: Axes | None = None) -> Figure:
+def frequencies(res: EBPearsonResults, bins: Any = None, *, ax: Axes | None = None) -> Figure:
     """How often each value occurs, and how often the fitted prior and two simpler ones expect.
 
     Parameters

@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from ebglm.design import Labels, as_frame, to_labels
+from ebglm.design import Column, Labels, as_frame, to_labels
 from ebglm.design.checks import refuse
 from ebglm.design.columns import unknown_column
 from ebglm.design.frames import require_arrow
@@ -38,7 +38,7 @@ class LazyRows(NamedTuple):
         numbers: dict[str, str],
         groups: list[str],
         covariates: list[str],
-        subset: Any,
+        subset: Column | None,
         missing: str,
     ) -> "LazyRows":
         labels = {name: f"c{i}" for i, name in enumerate(dict.fromkeys(groups + covariates))}
@@ -81,7 +81,7 @@ def refuse_groups(sums: pd.DataFrame, wrong: Any, fault: str, remedy: str) -> No
         refuse(wrong, Labels(*sums.index.factorize()), fault, remedy)
 
 
-def _select(data: Any, alias: dict[str, str], subset: Any) -> nw.LazyFrame[Any]:
+def _select(data: Any, alias: dict[str, str], subset: Column | None) -> nw.LazyFrame[Any]:
     """The subset's rows of the needed columns, under their working names."""
     if isinstance(data, Mapping):
         data = as_frame(data)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Floats
-from ebglm.design import check_finite, to_numbers
+from ebglm.design import Column, check_finite, to_numbers
 from ebglm.design.build import exog_matrix
 from ebglm.design.rank import check_rank
 from ebglm.exceptions import read_choice
@@ -22,7 +22,7 @@ def _positive(values: Any, name: str) -> Floats:
     return values
 
 
-def variance_prior_efficiency(method: str, prior_df: float, df: Any) -> pd.Series:
+def variance_prior_efficiency(method: str, prior_df: float, df: Column) -> pd.Series:
     """The efficiency of an estimator of the variances' prior, against maximum likelihood.
 
     Parameters
@@ -61,7 +61,7 @@ def variance_prior_efficiency(method: str, prior_df: float, df: Any) -> pd.Serie
     return pd.Series(ratios, index=["joint", "prior_df", "prior_scale"], name=method)
 
 
-def estimator_efficiency(nobs: Any, prior_df: float, exog: Any = None) -> pd.Series:
+def estimator_efficiency(nobs: Column, prior_df: float, exog: Any = None) -> pd.Series:
     """The efficiency of each estimator of `EBVarianceWLS`, and of OLS, against Student-t ML.
 
     Parameters

@@ -13,7 +13,7 @@ from ebglm.arrays import Floats
 from ebglm.core.donors import Correlations
 from ebglm.core.features import FeatureFits
 from ebglm.core.variances.testing import Moderated
-from ebglm.design import Design
+from ebglm.design import Array, Design
 from ebglm.exceptions import check_choice
 from ebglm.inference import Summary, contrasts, make_table
 from ebglm.inference.batch import BatchResults, critical_values, term_contrasts
@@ -144,7 +144,7 @@ class EBVarianceBatchResults(BatchResults):
     def _critical_values(self, alpha: float) -> Floats:
         return np.column_stack([_reach(each, alpha) for each in self._by_coefficient])
 
-    def _hypothesis(self, hypothesis: Any) -> tuple[Floats, Floats]:
+    def _hypothesis(self, hypothesis: Array | None) -> tuple[Floats, Floats]:
         design = self.design
         if hypothesis is None:
             matrix = term_contrasts(design, range(len(design.exog_names)))
@@ -158,7 +158,7 @@ class EBVarianceBatchResults(BatchResults):
         return matrix, np.zeros(len(matrix))
 
     def t_test(
-        self, hypothesis: Any = None, alpha: float = 0.05, adjust: str = "fdr_bh"
+        self, hypothesis: Array | None = None, alpha: float = 0.05, adjust: str = "fdr_bh"
     ) -> pd.DataFrame:
         """The moderated t test of one contrast, in every feature.
 
@@ -189,7 +189,7 @@ class EBVarianceBatchResults(BatchResults):
         raw_se = np.sqrt(variance * fits.squares / np.where(fits.df > 0, fits.df, np.nan))
         return make_table(columns | {"raw_se": raw_se, "mean": fits.means}, self.features)
 
-    def f_test(self, hypothesis: Any = None, adjust: str = "fdr_bh") -> pd.DataFrame:
+    def f_test(self, hypothesis: Array | None = None, adjust: str = "fdr_bh") -> pd.DataFrame:
         """The moderated F test of several contrasts together, in every feature.
 
         Parameters
@@ -211,7 +211,7 @@ class EBVarianceBatchResults(BatchResults):
 
     def top_table(
         self,
-        hypothesis: Any = None,
+        hypothesis: Array | None = None,
         number: int | None = 10,
         *,
         rate: float = 1.0,

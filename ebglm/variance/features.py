@@ -12,7 +12,7 @@ from ebglm.core.donors import DonorSums, at_consensus, under_prior
 from ebglm.core.features import FeatureFits, fit_features
 from ebglm.core.variances.prior import Spread
 from ebglm.core.variances.testing import Moderated, are_levels
-from ebglm.design import Design
+from ebglm.design import Column, Design, Frame
 from ebglm.design.checks import refuse
 from ebglm.design.frames import from_foreign, is_labelled
 from ebglm.design.record import to_matrix
@@ -31,12 +31,12 @@ def fit_many(
     endog: Any,
     exog: Any = None,
     *,
-    data: Any = None,
-    weights: Any = None,
+    data: Frame | None = None,
+    weights: Column | None = None,
     method: str = "reml",
     trend: Any = "auto",
     robust: bool | str = "auto",
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> EBVarianceBatchResults:
     """Fit one design to each of many features, and moderate their variances: limma's job.
@@ -191,7 +191,7 @@ def _warn_of_counts(values: Floats, means: Floats) -> None:
 
 
 def _read_design(
-    endog: Any, table: Any, exog: Any, data: Any, subset: Any, missing: str
+    endog: Any, table: Any, exog: Any, data: Any, subset: Column | None, missing: str
 ) -> tuple[Design, pd.Index]:
     """The design of the samples that stay, and the labels of all the samples."""
     covariates = data if isinstance(exog, str) else exog
@@ -202,7 +202,7 @@ def _read_design(
         )
     given = [labelled.index for labelled in (endog, covariates) if is_labelled(labelled)]
     samples = given[0] if given else pd.RangeIndex(len(table))
-    options = {"subset": subset, "missing": missing}
+    options: dict[str, Any] = {"subset": subset, "missing": missing}
     if isinstance(exog, str):
         frame = designs.as_frame(data)
         try:
@@ -220,7 +220,7 @@ def _read_design(
     ), samples
 
 
-def _read_weights(weights: Any, samples: pd.Index, features: pd.Index) -> Floats:
+def _read_weights(weights: Column, samples: pd.Index, features: pd.Index) -> Floats:
     """One for each sample (n), or for each cell (n x m)."""
     by_sample = by_row(weights, from_foreign(weights), samples, "weights")
     if np.ndim(by_sample) == 1:

@@ -10,7 +10,7 @@ import pandas as pd
 from ebglm import design as designs
 from ebglm.core.variances.guard import read_switch
 from ebglm.core.variances.likelihood import LEAST_DF
-from ebglm.design import MAX_CELLS, Design, Labels
+from ebglm.design import MAX_CELLS, Array, Column, Design, Frame, Labels
 from ebglm.design.checks import check_counts, numbers
 from ebglm.design.keywords import describe
 from ebglm.design.observe import find, observe
@@ -82,12 +82,12 @@ class EBVarianceWLS(EBModel):
 
     def __init__(
         self,
-        endog: Any,
-        exog: Any = None,
+        endog: Array,
+        exog: Array | None = None,
         *,
-        groups: Any = None,
-        weights: Any = None,
-        subset: Any = None,
+        groups: Column | None = None,
+        weights: Column | None = None,
+        subset: Column | None = None,
         missing: str = "drop",
         max_cells: float = MAX_CELLS,
     ) -> None:
@@ -106,14 +106,14 @@ class EBVarianceWLS(EBModel):
     def from_formula(
         cls,
         formula: str,
-        data: Any,
+        data: Frame,
         *,
-        groups: Any = None,
-        weights: Any = None,
+        groups: Column | None = None,
+        weights: Column | None = None,
         spread: str | None = None,
-        correlation: Any = None,
-        neighbours: Any = None,
-        subset: Any = None,
+        correlation: dict[str, pd.DataFrame] | None = None,
+        neighbours: Frame | None = None,
+        subset: Column | None = None,
         missing: str = "drop",
         max_cells: float = MAX_CELLS,
     ) -> Self:
@@ -162,11 +162,11 @@ class EBVarianceWLS(EBModel):
     def from_summary(
         cls,
         formula: str,
-        data: Any,
+        data: Frame,
         *,
-        nobs: Any,
-        variance: Any,
-        subset: Any = None,
+        nobs: Column,
+        variance: Column,
+        subset: Column | None = None,
         missing: str = "drop",
         max_cells: float = MAX_CELLS,
     ) -> Self:
@@ -216,7 +216,7 @@ class EBVarianceWLS(EBModel):
     def _data(self) -> GroupedData:
         return GroupedData(self.design.with_rows())
 
-    def _observe(self, data: Any) -> Design:
+    def _observe(self, data: Frame) -> Design:
         sources = self.design.sources
         if "nobs" not in sources:
             return _with_groups(observe(self.design, data, labels=["groups"]))
@@ -349,7 +349,7 @@ def _read_prior_df(prior_df: Any, method: str) -> float | None:
     return float(prior_df)
 
 
-def _summaries(frame: pd.DataFrame, nobs: Any, variance: Any) -> dict[str, pd.Series]:
+def _summaries(frame: pd.DataFrame, nobs: Column, variance: Column) -> dict[str, pd.Series]:
     """The columns of counts and variances. A group of under two rows needs no variance."""
     (counts, count_name), (variances, name) = (
         numbers(frame, nobs, "nobs"),

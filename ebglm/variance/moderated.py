@@ -11,7 +11,7 @@ from ebglm.arrays import Bools, Floats
 from ebglm.core.variances.curves import follow
 from ebglm.core.variances.prior import Prior, Spread
 from ebglm.core.variances.testing import Moderated, moderate_robustly
-from ebglm.design import check_finite, to_numbers
+from ebglm.design import Column, check_finite, to_numbers
 from ebglm.design.checks import refuse
 from ebglm.design.columns import align
 from ebglm.design.mask import subset_mask
@@ -164,7 +164,7 @@ def moderate_variances(
     *,
     trend: Any = None,
     robust: bool = False,
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> ModeratedVariances:
     """Draw many sample variances toward a common value, by as much as their spread warrants.

@@ -11,7 +11,7 @@ from scipy import special
 from ebglm.arrays import Floats
 from ebglm.core.variances.guard import guard_estimates
 from ebglm.core.variances.moderation import Moderation, Noise, moderate
-from ebglm.design import check_finite, to_numbers
+from ebglm.design import Column, check_finite, to_numbers
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import Transform, critical_value, make_table
 from ebglm.inference.tables import with_limits
@@ -86,7 +86,7 @@ class OwnMeanResults:
         return make_table(columns, self._group_index, transform, ("std_err", "df"))
 
     def mean_contrast(
-        self, weights: Any, alpha: float = 0.05, interval: str = "corrected"
+        self, weights: Column, alpha: float = 0.05, interval: str = "corrected"
     ) -> pd.DataFrame:
         """Weighted sums of the groups' own means, with limits and tests against zero.
 

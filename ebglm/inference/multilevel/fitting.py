@@ -12,7 +12,7 @@ from ebglm.core.multilevel.clusters import RowScores
 from ebglm.core.multilevel.likelihood import MixedLikelihood, MixedPoints
 from ebglm.core.multilevel.terms import Coordinates
 from ebglm.core.theta.parameters import as_points
-from ebglm.design import Labels
+from ebglm.design import Column, Labels
 from ebglm.inference.cluster import cluster_sums_covariance
 from ebglm.inference.covariance import Covariance, FixedCovariance, RaisedCovariance, over_nodes
 from ebglm.inference.multilevel.problem import Problem
@@ -135,7 +135,7 @@ class Fitting:
         candidates = filter(None, [self.problem.coarsest, own])
         return next((each for each in candidates if self.problem.holds(each, blocks)), None)
 
-    def clustered(self, groups: Any = None) -> Covariance:
+    def clustered(self, groups: Column | None = None) -> Covariance:
         """CR2 over the clusters that ``groups`` names, or else over the top level."""
         design, blocks = self.problem.design, self.likelihood.system.errors.blocks
         clusters = self.top_level() if groups is None else design.grouping(groups, "groups")
@@ -147,7 +147,7 @@ class Fitting:
         sums = self.scores.by_cluster(clusters.codes)
         return cluster_sums_covariance(sums, self.root, design, clusters.levels)
 
-    def covariance(self, cov_type: str, groups: Any = None) -> Covariance:
+    def covariance(self, cov_type: str, groups: Column | None = None) -> Covariance:
         if cov_type == "cluster":
             return self.clustered(groups)
         return self.plugin() if cov_type == "plugin" else self.raised(self.corrected())

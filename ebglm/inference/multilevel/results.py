@@ -10,7 +10,7 @@ import pandas as pd
 from ebglm.arrays import Floats, Ints
 from ebglm.core.deletions import WorkingModel
 from ebglm.core.multilevel.units import Fresh, MixedUnits, fresh_limits
-from ebglm.design import Design, RandomTerm
+from ebglm.design import Array, Design, Frame, RandomTerm
 from ebglm.exceptions import ConvergenceWarning, warn
 from ebglm.inference.base import NOT_CONVERGED
 from ebglm.inference.influence import Influence
@@ -123,7 +123,7 @@ class EBMultilevelResults(GroupResults):
         units = self._whole.at_rows(linear, some, ratio=None if ratio is None else ratio[rows])
         return replace(units, offset=units.offset + shift)
 
-    def predict(self, exog: Any = None, transform: bool = True) -> Any:
+    def predict(self, exog: Frame | Array | None = None, transform: bool = True) -> Any:
         """The mean at new rows, on their labels.
 
         A row that names a group of the fit gets that group's effects. Any other is a new group's.
