@@ -10,6 +10,7 @@ from typing_extensions import TypeAliasType
 
 Array = TypeAliasType("Array", ArrayLike | Sequence[object])  # of any shape, or one number
 Column = TypeAliasType("Column", str | Array)  # a column's name, or its values
-Frame = TypeAliasType("Frame", IntoDataFrame | Mapping[Any, object])  # pandas, Polars, Arrow, dict
+# Quoted, because `|` fails on an alias that is itself text, as many of narwhals' are.
+Frame = TypeAliasType("Frame", "IntoDataFrame | Mapping[Any, object]")
 Arm = TypeAliasType("Arm", Mapping[str, Column] | Sequence[Column])
 Seed = TypeAliasType("Seed", int | np.random.SeedSequence | np.random.Generator | None)
