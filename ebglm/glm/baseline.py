@@ -151,7 +151,7 @@ def with_possible_bias(
     mean, tau2 = (exog @ fields["params"])[:, None], np.array([fields["tau2"]])
     pulls, bends = marginal(profile.units, mean, tau2)[1:3, :, 0]
     roots = np.sqrt(np.maximum(-bends, 0))
-    lean = np.linalg.lstsq(roots[:, None] * exog, roots * scores)[0]
+    lean = np.linalg.lstsq(roots[:, None] * exog, roots * scores, rcond=None)[0]
     rest = scores - exog @ lean
     prior = nodes.weights[0] @ nodes.tau2[0]
     left = prior / (1 + prior * np.sum((roots * rest) ** 2))
