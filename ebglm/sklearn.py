@@ -54,6 +54,8 @@ class _FormulaEstimator(BaseEstimator):
     def _means(self, X: Frame | Array) -> Floats:
         validation.check_is_fitted(self)
         frame, options = _frame(X), self.model_options or {}
+        if isinstance(X, np.ndarray | list) and frame.shape[1] != self.n_features_in_:
+            raise ValueError(f"X has {frame.shape[1]} columns; the fit had {self.n_features_in_}.")
         size = column(frame, options.get("exposure", options.get("trials", 1.0)), "exposure")
         return np.array(self.results_.predict(frame)) * to_numbers(size, size.name, frame.index)
 
@@ -152,7 +154,10 @@ class EBClassifier(ClassifierMixin, _FormulaEstimator):
         codes, self.classes_ = pd.factorize(validation.column_or_1d(y), sort=True)
         if len(self.classes_) != 2:
             raise ValueError(f"y must have two classes, and has {len(self.classes_):,}.")
-        return self._fit(X, np.where(codes < 0, np.nan, codes), family="binomial")
+        self._fit(X, np.where(codes < 0, np.nan, codes), family="binomial")
+        if self.results_.model.family.name != "binomial":
+            raise ValueError("A classifier's family must be binomial. For others use EBRegressor.")
+        return self
 
     def predict_proba(self, X: Frame | Array) -> Floats:
         """The chance of each class (n x 2). For a new group it is the average over groups.

@@ -36,6 +36,13 @@ def test_the_regressor_is_the_model_and_leaves_its_data_alone():
     assert_allclose(arrays.predict(X.to_numpy()), res.predict(X))
 
 
+def test_another_width_or_family_is_refused():
+    with pytest.raises(ValueError, match="3 columns"):
+        EBRegressor("~ x0").fit(X[["days"]].to_numpy(), Y).predict(X.to_numpy())
+    with pytest.raises(ValueError, match="binomial"):
+        EBClassifier("~ x", model_options={"family": "poisson"}).fit(X, LABELS)
+
+
 def test_cross_validation_rewards_the_groups_that_it_has_seen():
     search = GridSearchCV(EBRegressor(""), {"formula": ["~ (1 | g)", FORMULA]}, cv=KFold(2))
     assert search.fit(X, Y).best_params_ == {"formula": FORMULA}

@@ -10,7 +10,6 @@ from ebglm.arrays import Floats, Ints
 from ebglm.core.exact.dispersion import find_dispersion
 from ebglm.core.exact.effects import EffectPosteriors, PriorNodes, effect_posteriors
 from ebglm.core.exact.grouped import GroupedRegression
-from ebglm.core.exact.hidden_covariate import HiddenCovariateUnits
 from ebglm.core.exact.rates import ExactRates, RatePosterior
 from ebglm.core.exact.survey import ExactAnalysis
 from ebglm.core.exact.units import LEAST_WEIGHT, ExactUnits
@@ -23,6 +22,7 @@ from ebglm.glm.prediction import Wanted
 from ebglm.glm.rate_fitting import WORDING, GLMFit
 from ebglm.glm.results import ExactResults
 from ebglm.glm.shared import RateResults
+from ebglm.glm.volume import SizedUnits
 from ebglm.inference import EBResultsWrapper, Summary, Transform
 from ebglm.inference.covariance import RaisedCovariance
 from ebglm.storage import stored
@@ -69,7 +69,7 @@ class EBGLMResults(RateResults, ExactResults):
         return self._effects_of(self._data, seen=True)
 
     def _effects_of(self, data: CountData, seen: bool | Floats) -> ExactUnits:
-        kind = HiddenCovariateUnits if self._fit.size_trend else ExactUnits
+        kind = SizedUnits if self._fit.size_trend else ExactUnits
         data, params, factor = self._units_model(data)
         return kind(
             *data.units(params), factor.item() ** 2, params, self._beliefs_for_scoring, seen
@@ -136,7 +136,9 @@ class EBGLMResults(RateResults, ExactResults):
                 f"remove_data() dropped the effects of each {term.name!r}. For new "
                 'units, pass which="average".'
             )
-        return term.groups.among(self._data.index)
+        units = term.groups.among(self._data.index)
+        is_new = bool(self._fit.size_trend) & (self._data.totals[1][units] == 0)
+        return np.where(is_new, -1, units)
 
     def _own_moments(self, rows: Wanted) -> tuple[Floats, Floats]:
         effects = self._posteriors("plugin").effects

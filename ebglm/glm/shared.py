@@ -106,7 +106,8 @@ class RateResults(FamiliarRates, ReviewResults, AreaResults):
     def _predict_areas(self, areas: pd.DataFrame, alpha: float) -> Floats:
         named = areas.rename_axis(self._data.index.names)
         found = self._wanted(named, True, "own", None).units
-        if (found[self._data.index.get_indexer(areas.index) >= 0] < 0).any():
+        places = self._data.index.get_indexer(areas.index)
+        if (found[(places >= 0) & (self._unit_sizes[places] > 0)] < 0).any():
             raise ValueError("areas= needs a formula that names a column, as '(1 | area)' does.")
         return super()._predict_areas(named, alpha)
 

@@ -5,15 +5,18 @@ prior is a blend of the fits with and without it. The formula's coefficients are
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
 from ebglm.arrays import Floats
 from ebglm.core.constants import DOUBTED_SHARE, STOPPING_ELASTICITY, TREND_PENALTY
+from ebglm.core.exact.hidden_covariate import HiddenCovariateUnits
 from ebglm.core.exact.profile import ExactFit
 from ebglm.core.exact.separation import runaway_direction
 from ebglm.core.exact.survey import ExactAnalysis
+from ebglm.core.exact.units import Priors, Split
 from ebglm.core.mixture import Mixture
 from ebglm.glm.data import CountData
 from ebglm.storage import stored
@@ -66,6 +69,26 @@ class SizeTrend:
             f"allow for that, and their estimates for {self.share:.0%} of it; the coefficients do "
             f"not. If no event ends a subject's {size_name}, the log of the total can be a term."
         )
+
+
+class SizedUnits(HiddenCovariateUnits):
+    """Units whose last covariate is their size's column. With no size, it is as a new unit's."""
+
+    @cached_property
+    def _unseen(self) -> Floats:
+        """What an unknown column, of variance 1, adds to each unit's prior variance (k x T)."""
+        nodes = self._mixture
+        squares = nodes.params[0, :, -1] ** 2 + np.sum(nodes.root[0, :, -1] ** 2, axis=1)
+        return np.outer(~self.likelihood.informative, squares)
+
+    @cached_property
+    def _priors(self) -> Priors:
+        priors = super()._priors
+        return priors._replace(error=priors.error + self._unseen)
+
+    def _split(self, part: slice) -> Split:
+        split = super()._split(part)
+        return split._replace(left=split.left + self._unseen[part])
 
 
 def find_size_trend(

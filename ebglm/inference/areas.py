@@ -187,6 +187,8 @@ class AreaResults(LatentResults):
             frame = as_frame(areas)
             if not (units.is_unique and frame.index.is_unique):
                 raise ValueError("areas= is matched by index labels, and some of them repeat.")
+            if frame.index.nlevels < units.nlevels:
+                raise ValueError(f"The units are cells, so index areas= by {list(units.names)}.")
             if (absent := ~units.isin(frame.index)).any():
                 rows = name_rows(units, absent)
                 raise ValueError(f"areas lacks the fitted {rows}. Index it by the areas' labels.")

@@ -41,7 +41,7 @@ def read_categories(
             events = pseudo_counts(studies, rows.numbers["events"], total, estimate, odds)
     else:
         base = pd.Series(dose).groupby(studies.codes).transform("idxmin").to_numpy()
-        events, total = positive_cells(rows)
+        events, total = positive_cells(rows, rates)
     wrong = ~(events > 0) | (~rates & (events >= total))
     refuse(
         wrong, studies, "A category has no cases, or only cases,", "Check the counts and ratios."

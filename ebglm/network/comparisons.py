@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ebglm.arrays import Floats, Ints
+from ebglm.arrays import Bools, Floats, Ints
 from ebglm.core.constants import SPARSE_SHARE
 from ebglm.core.multilevel.errors import by_size
 from ebglm.design import Labels, as_frame, column, to_labels
@@ -130,18 +130,22 @@ def study_totals(study: Labels, values: ArrayLike) -> Floats:
     return np.bincount(study.codes, values).astype(float)[study.codes]
 
 
-def positive_cells(rows: RowMask) -> tuple[Floats, Floats]:
-    """Events and totals, with 1/2 added to each cell of a study that has an empty one."""
+def positive_cells(rows: RowMask, is_time: Bools | bool = False) -> tuple[Floats, Floats]:
+    """Events and totals, with 1/2 added to each cell of a study that has an empty one.
+
+    A total that ``is_time`` has any unit, so it is no bound and gets no addition.
+    """
+    subjects = np.logical_not(is_time)
     study, events, total = rows.labels["study"], rows.numbers["events"], rows.numbers["total"]
     fault = f"{rows.sources['events']!r} exceeds {rows.sources['total']!r}"
-    refuse(events > total, study, fault, "A total counts all the subjects.")
-    empty = study_totals(study, (events == 0) | (events == total)) > 0
+    refuse(subjects & (events > total), study, fault, "A total counts all the subjects.")
+    empty = study_totals(study, (events == 0) | subjects & (events == total)) > 0
     if len(np.unique(study.codes[empty])) > max(1, SPARSE_SHARE * len(study.levels)):
         warn(
             f"The counts are sparse, with an empty cell in {name_units(study, empty)}, so the "
             "estimates may be biased. Compare a fit to the counts themselves, by EBGLM."
         )
-    return events + empty / 2, total + empty
+    return events + empty / 2, total + empty * subjects
 
 
 def _from_events(rows: RowMask, measure: str) -> tuple[Floats, Floats, Floats]:

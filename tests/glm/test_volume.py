@@ -44,6 +44,17 @@ def test_small_units_are_estimated_and_covered():
     assert_allclose(scored["estimate"], table["estimate"][:20])
 
 
+def test_a_unit_with_no_size_is_covered_as_a_new_one():
+    data = batters()
+    data.loc[:149, ["n", "y"]] = 0
+    data["g"] = data.index
+    res, without = fit(data, "y ~ (1 | g)"), fit(data[150:], "y ~ (1 | g)")
+    table, new = res.area_estimates()[:150], without.area_estimates(data.set_index("g"))[:150]
+    assert_allclose(table[["lower", "upper"]], new[["lower", "upper"]], rtol=0.1)
+    assert (res.deviations()["std_err"][:150] > 0.9 * res.tau2**0.5).all()
+    assert_allclose(res.fittedvalues[:150], table["estimate"])
+
+
 def test_rows_and_their_sums_agree_and_so_do_events_and_non_events():
     data = batters(60, 0.3).assign(g=np.arange(60))
     table = fit(data).shrunken()[["estimate", "lower", "upper"]]

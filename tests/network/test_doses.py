@@ -24,6 +24,12 @@ def test_the_curve_matches_metafor(fit):
     assert_allclose(ours[["estimate", "std_err"]], theirs[["estimate", "std_err"]], atol=1e-5)
 
 
+def test_crude_rate_ratios_ignore_the_unit_of_time():
+    data = COFFEE.assign(cases=COFFEE["cases"].mask(COFFEE.index == 1, 0))
+    thousands = data.assign(years=data["years"] / 1000)
+    assert_frame_equal(doses(thousands, **NO_RATIOS).contrasts, doses(data, **NO_RATIOS).contrasts)
+
+
 def test_greenland_and_longneckers_example():
     """Rohan and McMichael's study of alcohol and breast cancer."""
     cases, controls = np.array([[165, 74, 90, 122], [172, 93, 96, 90]])
