@@ -36,7 +36,7 @@ class Autoregression:
     """Effects with the correlation rho^|gap in time|, within each series.
 
     The shape sets the correlation across the median gap, ``step``, so the unit of time does not
-    matter. It may be negative only if all times are ``regular``: whole steps from the ``origin``.
+    matter. It may be negative only if all times are ``regular``: about whole steps from ``origin``.
     """
 
     origin: float
@@ -55,7 +55,7 @@ class Autoregression:
             )
         step = np.quantile(gaps, 0.5, method="lower")
         steps = (times - times.min()) / step
-        return cls(float(times.min()), float(step), np.allclose(steps, steps.round(), 0, 1e-6))
+        return cls(float(times.min()), float(step), np.allclose(steps, steps.round(), 0, 0.25))
 
     def _across_step(self, shape: Floats) -> Floats:
         return signed(shape) if self.regular else positive(shape)

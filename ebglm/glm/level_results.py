@@ -115,7 +115,11 @@ class EBGLMLevelResults(RateResults, EBMultilevelResults):
     def _factors(self, points: MixedPoints) -> Floats:
         """Those of the covariance of all the terms' effects (T x q x q)."""
         pairs = (self._matrix(points, term) for term in range(len(self._terms)))
-        parts = zip(*(basis @ roots for roots, basis in pairs), strict=True)
+        spreads = (self._over_map.get(term.name, 1.0) ** 0.5 for term in self._terms)
+        scaled = (
+            spread * basis @ roots for spread, (roots, basis) in zip(spreads, pairs, strict=True)
+        )
+        parts = zip(*scaled, strict=True)
         return np.array([linalg.block_diag(*own) for own in parts])
 
     @property

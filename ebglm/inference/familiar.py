@@ -80,7 +80,7 @@ class FamiliarResults(LatentResults):
         fixed, own, error = self._other_variances()
         levels = pd.Series(0.0, list(self._effect_names))
         for term, rows in self._effect_loadings():
-            levels[term.name] += np.mean(np.sum(rows**2, axis=1))
+            levels[term.name] += np.mean(np.sum(rows**2, axis=1)) * self._over_map.get(term.name, 1)
         if ROWS in levels:
             return fixed, levels + own * (levels.index == ROWS), error
         return fixed, levels, own + error
@@ -132,14 +132,16 @@ class FamiliarResults(LatentResults):
         shapes = self._fit.top.shapes[0, start : start + len(term.correlation.shapes)]
         if (field := effects_of(term).field) is not None:
             normals = rng.standard_normal((size, len(field.blocks)))
-            return field.at(shapes)[0].draws(0, normals)[:, field.sites]
+            drawn = field.at(shapes)[0].draws(0, normals)[:, field.sites]
+            # A strong field on a map has next to no level of its own: that is the intercept's.
+            return drawn - (term.name in self._over_map) * drawn.mean(axis=1, keepdims=True)
         matrix = cast(KnownCorrelation, term.correlation).at(shapes).between(term.groups.levels)
         return rng.standard_normal((size, len(matrix))) @ np.linalg.cholesky(matrix).T
 
     def simulate(self, size: int = 1, seed: Seed = None) -> pd.DataFrame:
         """New responses at the fitted rows, with new normal effects for every group, as in lme4.
 
-        The coefficients and variances are taken at their estimates.
+        The coefficients and variances are taken at their estimates. A field on a map is centred.
 
         Parameters
         ----------

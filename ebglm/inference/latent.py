@@ -81,6 +81,11 @@ class LatentResults(ShrinkageResults, EBResults):
         """tau2, if it was given."""
         raise NotImplementedError
 
+    @cached_property
+    def _over_map(self) -> dict[str, float]:
+        """For each field on a map, the spread of its effects over the term's own variance."""
+        return {}
+
     def _group_labels(self, group: str, design: Design) -> pd.Index:
         return self._unit_index(design)
 

@@ -233,3 +233,37 @@ def test_refusals(terms, keywords, message):
     rows = CASES["series"][1].assign(text=lambda rows: "week " + rows["t"].astype(str))
     with pytest.raises(ValueError, match=message):
         ebglm.EBVarianceWLS.from_formula(f"y ~ {terms}", rows, **keywords)
+
+
+def smooth_map(side=12):
+    places = np.indices((side, side)).reshape(2, -1).T
+    near = {i: np.flatnonzero(np.abs(places - p).sum(axis=1) == 1) for i, p in enumerate(places)}
+    level = (places.sum(axis=1) - side + 1) / 6
+    counts = np.random.default_rng(0).poisson(30 * np.exp(level))
+    return pd.DataFrame({"g": range(side**2), "y": counts}), near, level
+
+
+@pytest.mark.parametrize("method", ["ml", "reml"])
+def test_averages_over_a_map_use_its_whole_spread(method):
+    data, near, level = smooth_map()
+    model = ebglm.EBGLM.from_formula("y ~ car(g)", data, family="poisson", neighbours=near)
+    res = model.fit(method)
+    assert res.standardized_ratios()["expected"].sum() == pytest.approx(data["y"].sum(), rel=0.05)
+    assert res.icc().item() == pytest.approx(level.var() / (level.var() + 1 / 42), abs=0.02)
+    assert_allclose(np.log(res.simulate(20, seed=0)).mean(), np.log(30), atol=0.1)
+    average = res.predict(data[:1], which="average")
+    res.remove_data()
+    assert_allclose(res.predict(data[:1], which="average"), average)
+
+
+def test_rounded_times_keep_a_negative_correlation():
+    rng, t = np.random.default_rng(0), np.arange(8)
+    y = rng.multivariate_normal(0 * t, (-0.8) ** np.abs(t - t[:, None]) + 0.04 * np.eye(8), 20)
+    data = pd.DataFrame(
+        {"g": np.arange(20).repeat(8), "t": np.tile(2000 + t / 12, 20), "y": y.ravel()}
+    )
+    models = (
+        ebglm.EBVarianceWLS.from_formula("y ~ ar1(t | g)", d) for d in (data, data.round({"t": 3}))
+    )
+    exact, rounded = (model.fit() for model in models)
+    assert_allclose([rounded.llf, *rounded.bse], [exact.llf, *exact.bse], rtol=0.02)

@@ -46,6 +46,7 @@ class MixedFit:
     prior, choice : the prior that was asked for the rows, and what was found about it.
     nodes : over theta. With ``noise`` and ``scatter``, for the variances' limits, and
         ``in_regression``, from `Problem`, they are worked out at the latest when the data go.
+    over_map : for each field on a map, its effects' mean square over the term's own variance.
     """
 
     method: str
@@ -65,6 +66,7 @@ class MixedFit:
     noise: list[Floats] | None = None
     in_regression: list[Floats] | None = None
     scatter: list[Floats] | None = None
+    over_map: dict[str, float] | None = None
     prior: str = "normal"
     choice: Any = None
 

@@ -14,6 +14,7 @@ from ebglm.core.multilevel.likelihood import MixedLikelihood, MixedPoints
 from ebglm.core.multilevel.units import MixedUnits, Solution
 from ebglm.core.theta.summaries import Profile, posterior_limits, quantiles
 from ebglm.design import Design, Labels
+from ebglm.design.structures import Neighbours
 from ebglm.exceptions import check_alpha
 from ebglm.inference.latent import ROWS, LatentResults
 from ebglm.inference.multilevel.fitting import MixedFit
@@ -63,6 +64,18 @@ class GroupResults(LatentResults):
     @cached_property
     def _in_regression(self) -> list[Floats]:
         return self._problem.in_regression() if self._has_rows else self._fit.in_regression or []
+
+    @cached_property
+    def _over_map(self) -> dict[str, float]:
+        """A map's own variance is one given the neighbours, and says little of the whole spread."""
+        if not self._has_rows:
+            return self._fit.over_map or {}
+        found = {}
+        for name in (t.name for t in self._terms if isinstance(t.correlation, Neighbours)):
+            effects = self._deviations(name, "Intercept", None)
+            square = np.var(effects.estimate) + np.mean(effects.std_err("plugin") ** 2)
+            found[name] = float(square / (self._random_covariance(name)[0, 0] or np.inf)) or 1.0
+        return found
 
     def _solve(
         self, problem: Problem, likelihood: MixedLikelihood, ratio: Floats | None = None
@@ -236,4 +249,4 @@ class GroupResults(LatentResults):
     def _with_all_kept(self, fit: MixedFit) -> MixedFit:
         """The record with all that the rows would be needed for."""
         fit = replace(fit, nodes=self._nodes, noise=self._noise, scatter=self._scatter)
-        return replace(fit, in_regression=self._in_regression)
+        return replace(fit, in_regression=self._in_regression, over_map=self._over_map)
