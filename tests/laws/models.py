@@ -43,8 +43,8 @@ def variance(terms, data, **options):
     return ebglm.EBVarianceWLS.from_formula(f"y ~ {terms}", data, **options)
 
 
-def poisson(terms, data):
-    return ebglm.EBGLM.from_formula(f"count ~ {terms}", data, family="poisson", exposure="time")
+def poisson(terms, data, family="poisson"):
+    return ebglm.EBGLM.from_formula(f"count ~ {terms}", data, family=family, exposure="time")
 
 
 def binomial(terms, data):
@@ -74,6 +74,8 @@ MODELS = {
     "binomial": (binomial, [], {}),
     "binomial intercepts": (binomial, ["(1 | g)"], {}),
     "binomial slopes": (binomial, ["(x | g)"], {}),
+    "binomial crossed": (binomial, ["(1 | g)", "(1 | rater)"], {}),
+    "poisson with a shape": (poisson, ["(1 | g)"], {"family": "negative-binomial"}),
     "odds": (odds, [], {}),
 }
 

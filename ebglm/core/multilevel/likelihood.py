@@ -233,7 +233,7 @@ class MixedLikelihood:
         pairs = [(information[i][0].transpose(2, 0, 1), r[0]) for i, r in enumerate(top.roots)]
         if self.tau2 is None:
             pairs.append((1 / self.system.errors.variance[:, None, None], np.sqrt(top.tau2)[None]))
-        found = [_typical_noise(*pair) for pair in pairs]
+        found = [typical_noise(*pair) for pair in pairs]
         for i, term in enumerate(self.system.terms):
             if term.field and term.rivals_errors and self.tau2 is None:
                 # The field and the rows' own variance then blur each other, however small the
@@ -284,7 +284,7 @@ class MixedLikelihood:
         return replace(points.take(kept), weights=masses, inflation=inflation)
 
 
-def _typical_noise(information: Floats, root: Floats) -> Floats:
+def typical_noise(information: Floats, root: Floats) -> Floats:
     """The error covariance that, in every group, would give the groups' average precision.
 
     The precisions are taken with that covariance added once more, so that a few very precise groups

@@ -21,7 +21,7 @@ from ebglm.core.multilevel.likelihood import (
     Generalised,
     MixedLikelihood,
     MixedPoints,
-    _typical_noise,
+    typical_noise,
 )
 from ebglm.core.multilevel.system import System
 from ebglm.core.propagation.anchor import SHAPE, Anchor, excess_at, signed_root
@@ -159,7 +159,7 @@ class CountLikelihood(MixedLikelihood):
     @cached_property
     def anchor(self) -> Anchor:
         information = (own[0].transpose(2, 0, 1) for _, own in sorted(self._information.items()))
-        noise = list(map(_typical_noise, information, self.theta))
+        noise = list(map(typical_noise, information, self.theta))
         return Anchor(self.theta, noise, self.family.has_shape)
 
     @cached_property
