@@ -7,10 +7,12 @@ from tests.laws.models import (
     MODELS,
     answers,
     assert_same,
+    binomial,
     fitted,
     fitted_answers,
     frame,
     model,
+    normal,
     poisson,
     variance,
 )
@@ -68,10 +70,13 @@ def test_units_and_origins(kind):
 @pytest.mark.parametrize("kind", [kind for kind in MODELS if len(MODELS[kind][1]) > 1])
 def test_the_order_of_random_terms(kind):
     make, random, options = MODELS[kind]
-    found = answers(make(" + ".join(["x + f", *random[::-1]]), frame(0), **options).fit())
-    expected = answers(fitted(kind, 0))
-    if make is variance:  # its units are the first term's groups
+    turned = make(" + ".join(["x + f", *random[::-1]]), frame(0), **options).fit()
+    found, expected = answers(turned), answers(fitted(kind, 0))
+    if make is not normal:  # the others' units are the first term's groups
         del found["shrunken"], expected["shrunken"]
+    if make is binomial:
+        found["ratios"] = turned.standardized_ratios(group="g")
+        expected["ratios"] = fitted(kind, 0).standardized_ratios()
     assert_same(found, expected)
 
 
