@@ -14,7 +14,6 @@ from tests.laws.models import (
     model,
     normal,
     poisson,
-    variance,
 )
 
 every_model = pytest.mark.parametrize("kind", MODELS)

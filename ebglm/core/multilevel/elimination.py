@@ -253,17 +253,33 @@ class Elimination:
             if errors:
                 sd, normals = self.field.errors(own.codes)
                 loadings.append(Loading((reach * sd)[:, None], normals))
-        for depth, (factor, codes) in enumerate(zip(self._factors, targets.codes, strict=True)):
-            w, upper = system.tiers[depth].width, factor.upper.take(codes, axis=3)
-            loading = _forward(upper[:, :, :w], _turned(factor.root, left[:, :w]))
-            left = left[:, w:] - np.einsum("tjn,tjcn->tcn", loading, upper[:, :, w:])
-            if system.width:
-                rows = system.pairs[depth + 1][0].rows(factor.side, codes)
-                border -= np.einsum("tjn,tjnm->tnm", loading, rows)
-            loadings.append(Loading(loading, codes))
+        left, chain = self.through_chain(left, targets.codes)
+        loadings += map(Loading, chain, targets.codes)
         if system.width:
+            for depth, (loading, codes) in enumerate(zip(chain, targets.codes, strict=True)):
+                rows = system.pairs[depth + 1][0].rows(self._factors[depth].side, codes)
+                border -= np.einsum("tjn,tjnm->tnm", loading, rows)
             turned = self._turn_border(border.swapaxes(1, 2))
             left -= (self._border.swapaxes(1, 2) @ self._inverse) @ turned
             if errors:
                 loadings.append(Loading(self._inverse @ turned))
         return left, loadings
+
+    def through_chain(self, rows: Floats, groups: list[Ints]) -> tuple[Floats, list[Floats]]:
+        """The chain's part of `project`: what it leaves of some rows, and each tier's loadings."""
+        loadings = []
+        for tier, factor, codes in zip(self.system.tiers, self._factors, groups, strict=True):
+            w, upper = tier.width, factor.upper.take(codes, axis=3)
+            loadings.append(_forward(upper[:, :, :w], _turned(factor.root, rows[:, :w])))
+            rows = rows[:, w:] - np.einsum("tjn,tjcn->tcn", loadings[-1], upper[:, :, w:])
+        return rows, loadings
+
+    def onto_border(self, loadings: list[Floats], groups: list[Ints]) -> Any:
+        """At the first node, the border's multipliers (n x m, sparse) that those loadings imply."""
+        return -sum(
+            sparse.diags_array(loading) @ pairs.matrix(side)[codes]
+            for (pairs, _), factor, tier, codes in zip(
+                self.system.pairs[1:], self._factors, loadings, groups, strict=True
+            )
+            for loading, side in zip(tier[0], factor.side[0], strict=True)
+        )

@@ -5,7 +5,8 @@ groups. The others, crossed or correlated, form the border: a sparse matrix besi
 ends as one dense system. One Markov field may come before them all.
 """
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,8 @@ from scipy import sparse
 
 from ebglm.arrays import Floats, Ints
 from ebglm.core.multilevel.terms import Effects, parents, totals
+
+SMALL_PRODUCT = 2**22  # multiplications, below which a loop over nodes costs more than they do
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,7 @@ class Pairs:
     column: Ints
     count: int
     width: int
+    _recent: deque[tuple[Floats, Floats]] = field(default_factory=lambda: deque(maxlen=3))
 
     def coarser(self, codes: Ints, count: int) -> tuple["Pairs", Ints]:
         """The pairs of the groups that hold these, and the place of each of these among them."""
@@ -104,7 +108,8 @@ class Pairs:
     def _starts(self) -> Ints:
         return np.searchsorted(self.owner, np.arange(self.count + 1))
 
-    def _matrix(self, values: Floats | Ints) -> Any:
+    def matrix(self, values: Floats | Ints) -> Any:
+        """The sparse matrix (K x m) that has some values (P) at the pairs."""
         return sparse.csr_array((values, self.column, self._starts), (self.count, self.width))
 
     @property
@@ -119,18 +124,30 @@ class Pairs:
     @cached_property
     def _places(self) -> Any:
         """In each cell, 1 plus the place of its pair; or 0."""
-        places = self._matrix(np.arange(1, len(self.owner) + 1))
+        places = self.matrix(np.arange(1, len(self.owner) + 1))
         return places.toarray() if self._is_dense else places
 
     def products(self, values: Floats, others: Floats) -> Floats:
         """The cross-products (T x m x m + c) with themselves, and with others (T x w x c x K)."""
-        if self._is_dense:
+        if self._is_dense and self.count * self.width**2 < SMALL_PRODUCT:
             dense = self.rows(values, np.arange(self.count))
             parts = (dense.swapaxes(2, 3) @ each for each in (dense, others.swapaxes(2, 3)))
             return np.concatenate([part.sum(axis=1) for part in parts], axis=2)
         found = np.zeros((len(values), self.width, self.width + others.shape[2]))
-        for node, row in np.ndindex(values.shape[:2]):
-            matrix = self._matrix(values[node, row])
-            found[node, :, : self.width] += (matrix.T @ matrix).toarray()
-            found[node, :, self.width :] += matrix.T @ others[node, row].T
+        for node, own in enumerate(values):
+            found[node, :, : self.width] = self._square(own)
+            for row, other in zip(own, others[node], strict=True):
+                found[node, :, self.width :] += self.matrix(row).T @ other.T
         return found
+
+    def _square(self, values: Floats) -> Floats:
+        """One node's own cross-products, which recur whenever only the border's variances move."""
+        for known, square in tuple(self._recent):
+            if np.array_equal(known, values):
+                return square
+        square = np.zeros((self.width, self.width))
+        for matrix in map(self.matrix, values):
+            matrix = matrix.toarray() if self._is_dense else matrix
+            square += matrix.T @ matrix if self._is_dense else (matrix.T @ matrix).toarray()
+        self._recent.append((values, square))
+        return square

@@ -208,11 +208,11 @@ class System:
         finest = self.tiers[0]
         if len(weights) == 1:
             return np.bincount(finest.codes, values * weights[0], finest.count).astype(float)
-        order, starts = self._sorted
+        order, starts = self.in_order
         return np.add.reduceat((weights * values)[:, order], starts, axis=1)
 
     @cached_property
-    def _sorted(self) -> tuple[Ints | slice, Ints]:
+    def in_order(self) -> tuple[Ints | slice, Ints]:
         """The order that brings each finest group's rows together, and where each then starts."""
         codes = self.tiers[0].codes
         order = slice(None) if (codes[1:] >= codes[:-1]).all() else np.argsort(codes, kind="stable")

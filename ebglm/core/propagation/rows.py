@@ -1,12 +1,13 @@
 """The posterior of every row's effects at one theta, in time that is linear in the rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from ebglm.arrays import Floats, Ints, blocks
+from ebglm.arrays import Floats, blocks
 from ebglm.core.multilevel.elimination import Combinations, Elimination
+from ebglm.core.multilevel.system import System
 
 CELLS = 2**18  # of the border's loadings at a time, or 256 columns of them
 
@@ -50,34 +51,43 @@ def _by_parts(eliminated: Elimination) -> RowEffects:
     Only those are projected, since the border costs the square of its width for each.
     """
     system, m, w = eliminated.system, eliminated.system.width, eliminated.system.depth
-    columns = system.border.indices.reshape(system.nobs, -1).T
-    entries, finest = system.border.data.reshape(system.nobs, -1).T, system.tiers[0].codes
     nowhere = [np.zeros(m, np.intp)] * len(system.tiers)
     alone = Combinations(np.zeros((len(system.rows), m)), nowhere, sparse.csr_array(np.eye(m)))
     of_border, root = _projected(eliminated, alone)
-    left = system.rows[w:] + of_border.left @ system.border.T
-    within = (root.T @ root)[columns[:, None], columns]
-    rest, loadings = np.einsum("an,bn,abn->n", entries, entries, within), np.empty((w, system.nobs))
+    covariance = root.T @ root
 
-    order = np.argsort(finest, kind="stable")
-    starts = np.searchsorted(finest[order], np.arange(system.tiers[0].count + 1))
-    for part in blocks(len(starts) - 1, m * w, max(CELLS, 256 * m)):
-        rows = order[starts[part.start] : starts[part.stop]]
-        found, shared = _projected(eliminated, _chains(eliminated, order[starts[part]]))
+    # Each effect of the chain, for each finest group in turn.
+    order, starts = np.arange(system.nobs)[system.in_order[0]], system.in_order[1]
+    groups = [tier.codes[order[starts]].repeat(w) for tier in system.tiers]
+    multipliers = np.tile(np.eye(len(system.rows), w), len(starts))
+    (left,), chain = eliminated.through_chain(multipliers[None], groups)
+    reach = eliminated.onto_border(chain, groups)
+    left += of_border.left @ reach.T
+
+    own, places = system.rows[:w], system.tiers[0].codes * w + np.arange(w)[:, None]
+    left = np.einsum("an,can->cn", own, left.take(places, axis=1))
+    left += system.rows[w:] + (system.border @ of_border.left.T).T
+    loadings = np.einsum("an,can->cn", own, np.hstack(chain)[0].take(places, axis=1))
+    return RowEffects(left, loadings, _border_variances(system, reach, covariance))
+
+
+def _border_variances(system: System, reach: Any, covariance: Floats) -> Floats:
+    """Those that the border's effects give each row, directly and by its chain's ``reach``."""
+    w, finest = system.depth, system.tiers[0].codes
+    columns = system.border.indices.reshape(system.nobs, -1).T
+    entries = system.border.data.reshape(system.nobs, -1).T
+    found = np.einsum("an,bn,abn->n", entries, entries, covariance[columns[:, None], columns])
+    order = np.arange(system.nobs)[system.in_order[0]]
+    starts = np.append(system.in_order[1], system.nobs)
+    for part in blocks(len(starts) - 1, system.width * w, max(CELLS, 256 * system.width)):
+        rows, some = (
+            order[starts[part.start] : starts[part.stop]],
+            reach[w * part.start : w * part.stop],
+        )
         own, groups = system.rows[:w, rows], finest[rows] - part.start
-        places = groups * w + np.arange(w)[:, None]
-        left[:, rows] += np.einsum("an,can->cn", own, found.left[:, places])
-        loadings[:, rows] = np.einsum("an,can->cn", own, found.loadings[:, places])
-        across = (root.T @ shared)[columns[:, None, rows], places]
-        squares = np.einsum("mka,mkb->abk", *[shared.reshape(m, -1, w)] * 2)
-        rest[rows] += 2 * np.einsum("en,an,ean->n", entries[:, rows], own, across)
-        rest[rows] += np.einsum("an,bn,abn->n", own, own, squares[..., groups])
-    return RowEffects(left, loadings, rest)
-
-
-def _chains(eliminated: Elimination, rows: Ints) -> Combinations:
-    """Each of the chain's effects, for each of some rows' groups in turn."""
-    system = eliminated.system
-    multipliers = np.tile(np.eye(len(system.rows), system.depth), len(rows))
-    codes = [tier.codes[rows].repeat(system.depth) for tier in system.tiers]
-    return Combinations(multipliers, codes, sparse.csr_array((len(codes[0]), system.width)))
+        across = (some @ covariance).reshape(-1, w, system.width)
+        squares = np.einsum("kam,kbm->abk", some.toarray().reshape(across.shape), across)
+        found[rows] += np.einsum("an,bn,abn->n", own, own, squares.take(groups, axis=2))
+        direct = across[groups, :, columns[:, rows]]
+        found[rows] += 2 * np.einsum("en,an,ena->n", entries[:, rows], own, direct)
+    return found

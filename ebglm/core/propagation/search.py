@@ -76,7 +76,9 @@ def highest(here: CountLikelihood) -> tuple[CountLikelihood, Peak]:
         here, length, gain, radius = _step(here, min(radius, LONGEST_STEP))
         if TRUSTED > length > 0.7 * before:  # the steps swing, within the quadrature's error
             radius /= 4
-        left = length**2 / before if length < before < np.inf else length
+        # The next step would be shorter by the same factor, and the last climb gains that again.
+        gains = 1 if is_slow else 2
+        left = length * (length / before) ** gains if length < before < np.inf else length
         is_slow, before = is_slow or length > before / 4, length
         if left < CLOSE or gain < FLAT or (was_vast and here.row_variances().max() > MOST_VARIANCE):
             break
