@@ -11,7 +11,7 @@ from ebglm.arrays import Bools, Floats, Ints
 from ebglm.core.constants import SPARSE_SHARE
 from ebglm.core.multilevel.errors import by_size
 from ebglm.design import Labels, as_frame, column, to_labels
-from ebglm.design.checks import name_units, refuse
+from ebglm.design.checks import fractional, name_units, refuse
 from ebglm.design.mask import RowMask
 from ebglm.exceptions import warn
 from ebglm.inference.contrasts import check_pairs
@@ -62,7 +62,8 @@ def read_rows(
     return rows
 
 
-def _refuse_repeats(study: Labels, codes: Ints, what: str, remedy: str) -> None:
+def refuse_repeats(study: Labels, codes: Ints, what: str, remedy: str) -> None:
+    """No code may come twice in a study."""
     repeated = pd.Index(study.codes * (codes.max() + 1) + codes).duplicated()
     refuse(repeated, study, f"{what} is given twice", remedy)
 
@@ -93,7 +94,7 @@ def read_contrasts(
 def _check_complete(pairs: Comparisons) -> None:
     """Only all of a study's pairs give the covariances of its contrasts."""
     study, count = pairs.study, len(pairs.treatments)
-    _refuse_repeats(study, pairs.first * count + pairs.second, "A comparison", "Keep one.")
+    refuse_repeats(study, pairs.first * count + pairs.second, "A comparison", "Keep one.")
     arms = np.bincount(np.unique(study.codes * count + [pairs.first, pairs.second]) // count)
     short = np.bincount(study.codes) < arms * (arms - 1) / 2
     remedy = "List every pair of a study's arms, or use from_arms."
@@ -107,7 +108,7 @@ def read_arms(
     rows = read_rows(as_frame(data), {"study": study, "treatment": treatment}, numbers)
     studies, treatments = rows.labels.values()
     remedy = "Merge those arms, or name them apart."
-    _refuse_repeats(studies, treatments.codes, "A treatment", remedy)
+    refuse_repeats(studies, treatments.codes, "A treatment", remedy)
     _check_size(treatments.levels)
     with np.errstate(all="ignore"):  # the studies that give no estimate are left out below
         level, variance, scale = (_from_events if measure in EVENTS else _from_means)(rows, measure)
@@ -122,6 +123,8 @@ def read_arms(
     estimate = level[first] - level[second]
     variance = variance[first] + variance[second] + scale[first] * estimate**2
     pairs = Comparisons.of(studies.take(first), treatments.take(ends.ravel()), estimate, variance)
+    if lost := [name for name in treatments.levels if name not in pairs.treatments]:
+        warn(f"Left out the treatments {lost}: their studies have one arm, or give no estimate.")
     return pairs, rows.dropped + len(level) - len(np.unique(ends))
 
 
@@ -130,15 +133,19 @@ def study_totals(study: Labels, values: ArrayLike) -> Floats:
     return np.bincount(study.codes, values).astype(float)[study.codes]
 
 
-def positive_cells(rows: RowMask, is_time: Bools | bool = False) -> tuple[Floats, Floats]:
-    """Events and totals, with 1/2 added to each cell of a study that has an empty one.
-
-    A total that ``is_time`` has any unit, so it is no bound and gets no addition.
-    """
-    subjects = np.logical_not(is_time)
+def read_counts(rows: RowMask, subjects: Bools | bool) -> tuple[Floats, Floats]:
+    """Events and totals. A total that is not of ``subjects`` is a time, and so is no bound."""
     study, events, total = rows.labels["study"], rows.numbers["events"], rows.numbers["total"]
-    fault = f"{rows.sources['events']!r} exceeds {rows.sources['total']!r}"
+    name, shares = repr(rows.sources["events"]), fractional(2 * events) & (events.max() <= 1)
+    refuse(shares, study, f"{name} is a proportion", "Give the numbers of events.")
+    fault = f"{name} exceeds {rows.sources['total']!r}"
     refuse(subjects & (events > total), study, fault, "A total counts all the subjects.")
+    return events, total
+
+
+def positive_cells(rows: RowMask, subjects: Bools | bool = True) -> tuple[Floats, Floats]:
+    """The counts, with 1/2 added to each cell of a study that has an empty one."""
+    study, (events, total) = rows.labels["study"], read_counts(rows, subjects)
     empty = study_totals(study, (events == 0) | subjects & (events == total)) > 0
     if len(np.unique(study.codes[empty])) > max(1, SPARSE_SHARE * len(study.levels)):
         warn(

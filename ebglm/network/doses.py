@@ -20,9 +20,9 @@ from ebglm.storage import Saveable, stored
 
 def place_knots(doses: Floats, knots: int | ArrayLike) -> Floats:
     """The knots as given, or so many of them at Harrell's quantiles."""
-    if isinstance(knots, int | np.integer):
+    if isinstance(knots, int | np.integer) and knots >= 0:
         outer = 0.1 if knots == 3 else 0.05
-        knots = np.quantile(doses, np.linspace(outer, 1 - outer, max(int(knots), 0)))
+        knots = np.quantile(doses, np.linspace(outer, 1 - outer, int(knots)))
     places = np.sort(np.asarray(knots, dtype=float).ravel())
     if len(places) in (1, 2) or not (np.isfinite(places).all() and np.diff(places).all()):
         raise ValueError(f"knots must be 0, for a line, or 3 or more that differ; got {places}.")
@@ -51,8 +51,8 @@ class EBDoseResponse:
     Parameters
     ----------
     data : DataFrame
-        A row for each category, the reference included. Rows that lack a dose or a count are left
-        out.
+        A row for each category, the reference included. Rows that lack a dose, a count or an
+        estimate are left out, with a warning.
     study, dose : str or array_like
         The category's study, and the dose that stands for it.
     events, total : str or array_like

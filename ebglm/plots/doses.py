@@ -1,14 +1,12 @@
 """The pooled curve of a response against dose."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ebglm.network.doses import EBDoseResponseResults
 from ebglm.plots import canvas
-from ebglm.plots.canvas import FIT, ORANGE
+from ebglm.plots.canvas import FIT, MEAN_BAND
 
 
 def dose_response(
@@ -56,8 +54,8 @@ def dose_response(
     precision = 1 / rows.variance
     canvas.bubbles(ax, res.doses, observed, precision, "observed", "Observed (area: precision)")
     ax.plot(grid, curve["estimate"], lw=2, gid="fitted", label="Mean curve", **FIT)
-    band: dict[str, Any] = {"color": ORANGE, "alpha": 0.2, "lw": 0, "gid": "mean-band"}
-    ax.fill_between(grid, curve["lower"], curve["upper"], label=f"{level} band", **band)
+    band = grid, curve["lower"], curve["upper"]
+    ax.fill_between(*band, gid="mean-band", label=f"{level} band", **MEAN_BAND)
     new = curve[["prediction_lower", "prediction_upper"]].to_numpy()
     ax.plot(grid, new, "--", lw=1.2, **FIT)[0].set_label(f"{level} band for a new study")
     return canvas.finish(ax, "Dose", label)

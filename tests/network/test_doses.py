@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from scipy import stats
 
 import ebglm
 from tests.network.to_save import doses
@@ -31,13 +32,33 @@ def test_crude_rate_ratios_ignore_the_unit_of_time():
 
 
 def test_greenland_and_longneckers_example():
-    """Rohan and McMichael's study of alcohol and breast cancer."""
+    """Rohan and McMichael's (1988) study of alcohol and breast cancer.
+
+    It is ``cc_ex`` in Crippa's R package dosresmeta, whose manual prints the results below.
+    """
     cases, controls = np.array([[165, 74, 90, 122], [172, 93, 96, 90]])
     ratio, low, high = np.log([[1, 0.8, 1.16, 1.57], [1, 0.51, 0.73, 0.99], [1, 1.27, 1.85, 2.51]])
     study = {"study": 1, "cups": [0, 2, 6, 11], "cases": cases, "years": cases + controls}
-    study |= {"log_ratio": ratio, "se": (high - low) / 3.92}
+    study |= {"log_ratio": ratio, "se": (high - low) / 2 / stats.norm.isf(0.025)}
     res = doses(study, measure="odds-ratio", knots=0).fit(common=True)
     assert_allclose(res.curve([1])[["estimate", "std_err"]], [[0.0454, 0.0207]], atol=5e-5)
+    ratios = res.curve([1], transform=np.exp)[["estimate", "lower", "upper"]]
+    assert_allclose(ratios, [[1.046477, 1.004941, 1.089729]], rtol=0, atol=1e-6)
+
+
+def test_gaps_and_lone_categories_are_left_out():
+    more = COFFEE[:2].assign(study=["Lone", "Cohort 01"], cups=50, log_ratio=[0, np.nan], se=np.nan)
+    with pytest.warns(ebglm.EBWarning, match="Left out 1 of the 59 categories"):
+        model = doses(pd.concat([more, COFFEE]))
+    assert_frame_equal(model.contrasts, doses().contrasts)
+    assert_allclose(model.knots, COFFEE["cups"].quantile([0.1, 0.5, 0.9]))
+
+
+def test_a_blank_category_does_not_stand_in_for_a_lost_reference():
+    data = COFFEE.astype({"cases": float})
+    data.loc[0, "cases"] = data.loc[2, ["log_ratio", "se"]] = np.nan
+    with pytest.warns(ebglm.EBWarning), pytest.raises(ValueError, match=r"reference.*'Cohort 01'"):
+        doses(data)
 
 
 def test_crude_ratios_share_their_references_variance_whatever_the_measure():
@@ -90,15 +111,23 @@ def test_a_saved_fit_gives_its_curve():
     [
         (0, "se", 0.1, "one reference category in .* 'Cohort 01'"),
         (0, "log_ratio", 1, "one reference category in .* 'Cohort 01'"),
-        (0, "cases", np.nan, "one reference category in .* 'Cohort 01'"),
         (1, "se", 0, "one reference category in .* 'Cohort 01'"),
         (1, "cases", -3, "'cases' is negative in .* 'Cohort 01'"),
+        (1, "years", 63, "'cases' exceeds 'years' in .* 'Cohort 01'"),
+        (1, "kind", "rate-ratio", "measure varies in .* 'Cohort 01'"),
         (1, "se", -1, "'se' is negative in .* 'Cohort 01'"),
     ],
 )
 def test_bad_input_is_refused_by_study(row, column, value, message):
+    data = COFFEE.assign(kind="odds-ratio")
+    data[column] = data[column].mask(data.index == row, value)
     with pytest.raises(ValueError, match=message):
-        doses(COFFEE.assign(**{column: COFFEE[column].mask(COFFEE.index == row, value)}))
+        doses(data, measure="kind")
+
+
+def test_two_cohorts_under_one_name_do_not_share_a_crude_reference():
+    with pytest.raises(ValueError, match=r"dose is given twice in .* 'Cohort 01'"):
+        doses(COFFEE.replace({"Cohort 02": "Cohort 01"}), **NO_RATIOS)
 
 
 def test_bad_options_are_refused():
@@ -106,5 +135,6 @@ def test_bad_options_are_refused():
         doses(COFFEE[COFFEE["study"] < "Cohort 03"]).fit()
     with pytest.raises(ValueError, match="measure must be one of"):
         doses(measure="cc")
-    with pytest.raises(ValueError, match="knots must be 0"):
-        doses(knots=[1, 1, 3])
+    for knots in ([1, 1, 3], -3):
+        with pytest.raises(ValueError, match="knots must be 0"):
+            doses(knots=knots)

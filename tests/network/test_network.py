@@ -124,7 +124,8 @@ def test_the_league_the_counts_and_the_reports():
 def test_gaps_lone_arms_and_studies_without_events_are_left_out():
     more = {"trial": list("xxyzz"), "treatment": ["placebo", "new", "new", "new", "drug A"]}
     more |= {"relieved": [0, 0, 3, None, 4], "patients": 20}
-    model = network(pd.concat([pd.DataFrame(more), EVENTS]))
+    with pytest.warns(ebglm.EBWarning, match=r"Left out the treatments \['new'\]"):
+        model = network(pd.concat([pd.DataFrame(more), EVENTS]))
     assert model.dropped == 5
     assert_frame_equal(model.fit().pairwise(), network().fit().pairwise())
 
@@ -154,6 +155,7 @@ APART = pd.DataFrame([["Kim", "X", "Y", 1, 1]], columns=TRIPLE.columns)
         (network, changed(EVENTS, 2, treatment="drug A"), "given twice in .* 'Trial 02'"),
         (network, changed(EVENTS, 2, relieved=-1), "'relieved' is negative in .* 'Trial 02'"),
         (network, changed(EVENTS, 2, relieved=999), "exceeds 'patients' in .* 'Trial 02'"),
+        (network, EVENTS.eval("relieved = relieved / patients"), "a proportion in .* 'Trial 01'"),
         (network, EVENTS.assign(trial=EVENTS.index), "No study has two arms"),
         (from_means, changed(MEANS, 0, sd=0), "'sd' is not positive in .* 1"),
         (from_pairs, changed(TRIPLE, 2, TE=-2), "do not add up in .* 'Lee'"),
