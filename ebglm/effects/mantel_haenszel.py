@@ -96,6 +96,11 @@ def mantel_haenszel(
         warn(f"Left out {rows}, for a missing value or an arm without subjects.")
     cells, frame = cells[:, ~unusable], studies.frame[~unusable]
     result = CommonEffect(_pool(cells, measure, alpha), name=measure)
+    if np.isnan(result["estimate"]):
+        raise ValueError(
+            f"The tables give no finite {measure} with a standard error: over all of them, an arm "
+            "has no events, or nothing but events."
+        )
     result._review = partial(_review, cells, frame, measure)
     return result
 
@@ -104,10 +109,7 @@ def _pool(cells: Floats, measure: str, alpha: float) -> dict[str, float]:
     with np.errstate(all="ignore"):
         estimate, variance = _METHODS[measure](cells)
     if not (np.isfinite(estimate) and 0 < variance < np.inf):
-        raise ValueError(
-            f"The tables give no finite {measure} with a standard error: over all of them, an arm "
-            "has no events, or nothing but events."
-        )
+        estimate = variance = np.nan
     std_err = np.sqrt(variance)
     result = with_limits(estimate, -special.ndtri(alpha / 2) * std_err, std_err=std_err)
     result |= {"pvalue": 2 * special.ndtr(-abs(estimate) / std_err), "tables": cells.shape[1]}
@@ -146,12 +148,13 @@ def _review(cells: Floats, frame: pd.DataFrame, measure: str, alpha: float, *_: 
 def _subgroups(cells: Floats, frame: pd.DataFrame, measure: str, by: Column) -> pooling.Subgroups:
     groups = grouping(frame, by, "subgroups").take(slice(None))
     refuse(groups.codes < 0, frame.index, "subgroups is missing", "Label those rows or drop them.")
-    if (count := len(groups.levels)) < 2:
-        raise ValueError("subgroups= needs two or more subgroups.")
-    rows = [_pool(cells[:, groups.codes == code], measure, 0.05) for code in range(count)]
+    codes = range(len(groups.levels))
+    rows = [_pool(cells[:, groups.codes == code], measure, 0.05) for code in codes]
     table = pd.DataFrame(rows, groups.levels).rename(columns={"tables": "nobs"})
     table = table.assign(df=np.inf, tau2=np.nan)
-    test = pooling._welch(*table[["estimate", "std_err", "df"]].to_numpy().T)
+    if len(known := table[["estimate", "std_err", "df"]].dropna()) < 2:
+        raise ValueError("subgroups= needs two or more subgroups that give a finite estimate.")
+    test = pooling._welch(*known.to_numpy().T)
     membership = pd.Series(groups.levels.to_flat_index()[groups.codes], frame.index)
     return pooling.Subgroups(*test, membership, table)
 

@@ -182,6 +182,7 @@ class DiagnosticAccuracy(Saveable):
         right, wrong = (self.studies.numbers[cell] for cell in CELLS[term])
         size = np.where(right + wrong > 0, right + wrong, np.nan)
         own = np.c_[right / size, *fit.model.family.own_limits(right, size, alpha)]
+        own[np.isnan(size)] = np.nan
         shrunken = fit.shrunken_coefficients(alpha=alpha, interval=interval)[ESTIMATE][place::2]
         limits = (self._limits(np.eye(2), alpha, new)[place] for new in (False, True))
         whole, new = (special.expit(fit.params.iloc[place] + np.r_[0, ends]) for ends in limits)

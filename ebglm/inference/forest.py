@@ -9,6 +9,8 @@ import pandas as pd
 
 from ebglm.design import Array, Column, to_numbers
 from ebglm.design.columns import align
+from ebglm.exceptions import warn
+from ebglm.inference.covariance import critical_value
 from ebglm.inference.pooling import Subgroups
 from ebglm.inference.studies import ESTIMATE, OBSERVED, Review, is_pooled, plain_fit, review_of
 from ebglm.inference.tables import make_table
@@ -64,11 +66,12 @@ def lay_out(
     if common is not None and common is not False:
         beside = review_of(_common_fit(res, common), *options)
         pooled = _with_common(pooled, beside, getattr(subgroups, "membership", subgroups), alpha)
-        rows["common_share"] = align(beside.units["share"], rows.index, "common").to_numpy()
+        rows["common_share"] = _common_shares(review, beside, alpha).to_numpy()
 
     pooled = _with_sums(pooled, rows, _totalled(headings, totals))
     rows = rows if units is None else chosen(rows, units)
-    rows = rows.sort_values("estimate", ascending=False, kind="stable") if sort else rows
+    key = "estimate" if review.shrinks else "observed"
+    rows = rows.sort_values(key, ascending=False, kind="stable") if sort else rows
     rows = rows.set_axis(rows.index.to_flat_index())
     table = _interleaved(rows, pooled, list(headings)) if len(pooled) else rows
     values = {name: table[name].to_numpy(float) for name in VALUES}
@@ -110,7 +113,7 @@ def _totalled(headings: dict[Any, tuple[Any, Any]], totals: Any) -> list[Any]:
 
 def chosen(table: pd.DataFrame, units: Any) -> pd.DataFrame:
     """The rows of some units, in their order."""
-    wanted = [units] if np.isscalar(units) else list(units)
+    wanted = [units] if np.isscalar(units) else list(dict.fromkeys(units))
     unknown = [unit for unit in wanted if isinstance(unit, bool) or unit not in table.index]
     if unknown or not wanted:
         raise ValueError(
@@ -143,11 +146,26 @@ def _pooled_rows(review: Review, parts: Subgroups | None, alpha: float) -> pd.Da
 
 
 def _common_fit(res: Any, common: Any) -> Any:
-    if hasattr(common, "forest_table"):
+    if hasattr(common, "forest_table") and not hasattr(res, "_review"):
         return common
     if common is not True or not is_pooled(res):
         raise ValueError(NOT_COMMON)
     return plain_fit(res, res.model.design)
+
+
+def _common_shares(review: Review, common: Review, alpha: float) -> pd.Series:
+    """The units' weights in a common effect, which must be of the same studies and measure."""
+    ours, theirs = review.units, common.units
+    if len(theirs) > len(ours):  # a first stage drops the tables that give no estimate
+        theirs = theirs.dropna(subset="observed")
+    if len(theirs) > len(ours):
+        raise ValueError(NOT_COMMON)
+    theirs = align(theirs, ours.index, "common")
+    std_err = (ours["observed_upper"] - ours["observed_lower"]) / 2 / critical_value(alpha)
+    apart = (ours["observed"] - theirs["observed"]).abs() > std_err
+    if apart.any() or {review.estimand, common.estimand} == {"log odds ratio", "log risk ratio"}:
+        warn("common= has other estimates of these studies. Check its measure= and its arms.")
+    return theirs["share"]
 
 
 def _with_common(pooled: pd.DataFrame, common: Review, by: Column, alpha: float) -> pd.DataFrame:

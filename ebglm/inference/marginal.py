@@ -50,7 +50,9 @@ class MarginalMeans:
 
     def _table(self, columns: Any, labels: pd.Index, transform: Transform) -> pd.DataFrame:
         table = make_table(columns, _simplest(labels), transform, TESTS)
-        return table.dropna(subset="estimate") if self._is_nested else table
+        if self._is_nested and (table := table.dropna(subset="estimate")).empty:
+            raise ValueError("Each of these needs an empty cell. Check at= and by=.")
+        return table
 
     def __repr__(self) -> str:
         return self.summary_frame().to_string(max_rows=60)

@@ -16,12 +16,14 @@ from ebglm.design.later import row_column, unit_column
 from ebglm.design.rank import independent_columns
 from ebglm.exceptions import check_choice, warn
 from ebglm.inference.covariance import critical_value
+from ebglm.inference.grid import conditions
 from ebglm.inference.pooling import Subgroups, with_columns
 from ebglm.progress import progress
 
 OBSERVED = ["observed", "observed_lower", "observed_upper"]
 ESTIMATE = ["estimate", "lower", "upper"]
 TEST = ["statistic", "df", "pvalue"]
+NO_WEIGHT = 1e-50  # percent: a table without events, which has no estimate of its own
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,8 @@ def _of_levels(res: Any, alpha: float, interval: str, se: Column, in_subgroups: 
     """The units of ``shrunken``. Subgroups of rates give their medians, so the whole does too."""
     own, shrunken = _own_estimates(res, alpha, se), res.shrunken(alpha, interval)
     shares = res.shares() if is_pooled(res) else None
+    if shares is not None:
+        own[shares.abs() < NO_WEIGHT] = np.nan
     units = unit_table(shrunken.index, own, shares, shrunken["fitted"], shrunken[ESTIMATE])
     if shares is None:
         return Review(res.estimand, units, {}, {}, res.by_unit)
@@ -171,8 +175,10 @@ def _of_effects(res: Any, alpha: float, interval: str, term: str) -> Review:
     shrunken = res.shrunken_coefficients(group, alpha=alpha, interval=interval)
     shrunken = shrunken.xs(term, level=-1)[ESTIMATE]
     weights = 1 / (own[:, 3] ** 2 + tau2)
+    name = res.estimand if term == "Intercept" else f"Coefficient of {term}"
+    where = conditions(design).get(term.split("[T.")[0])
     return Review(
-        f"Coefficient of {term}",
+        f"{name} at {where}" if where else name,
         unit_table(groups.levels, own[:, :3], weights, whole["estimate"], shrunken),
         {"Overall mean": whole[ESTIMATE].to_numpy()},
         {f"tau2[{group}]": tau2 if varying else np.nan, **whole[TEST]},

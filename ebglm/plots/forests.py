@@ -59,7 +59,8 @@ def forest(
     show : {"both", "observed", "shrunken"}, optional
         Which estimates of the units. The default is both, unless they have one common effect.
     sort : bool, optional
-        Whether to put the largest shrunken estimate first. By default, only without names.
+        Whether to put the largest shrunken estimate first, or under a common effect the largest
+        observed one. By default, only without names.
     names : bool, optional
         Whether each unit gets a named row, with its numbers. By default up to 60 do, or 200 that
         are pooled, and True keeps up to 1,000. Past 5,000 units, that many are drawn, evenly spaced
@@ -67,9 +68,10 @@ def forest(
     digits : int, optional
         The decimals to print.
     reference : float, optional
-        Where to draw a line of no effect, on the scale shown.
+        Where to draw a line of no effect, on the scale shown. By default a pooled effect has one,
+        if it falls among the units' intervals.
     favours : (str, str), optional
-        What to write on each side of that line, which is then drawn by default.
+        What to write on each side of that line, which is then always drawn.
     $label $ax
     **content
         ``columns``, ``totals``, ``subgroups``, ``common``, ``term``, ``units``, ``interval`` and
@@ -91,8 +93,9 @@ def forest(
     if favours is not None and np.shape(favours) != (2,):
         raise ValueError(f"favours must be two texts, for the left and the right; got {favours!r}.")
     if hasattr(res, "region") and ax is None and content.get("term") is None:
-        style = {"show": show or "observed", "digits": digits or 2, "reference": reference}
-        return _paired(res, alpha=alpha, transform=transform, sort=sort, **style, **content)
+        style = {"show": show or "observed", "digits": 2 if digits is None else digits}
+        content |= {"alpha": alpha, "transform": transform, "names": names, "reference": reference}
+        return _paired(res, sort, **style, **content)
     found = lay_out(res, alpha=alpha, transform=transform, sort=bool(sort), **content)
     table, review, level = found.table, found.review, canvas.percent(alpha)
     own = table[table["kind"] == "unit"]
@@ -118,12 +121,15 @@ def forest(
         legend = "Observed" + " (area: weight)" * ("share" in own), "", "Mean"
     rows.draw_rows(ax, own.drop(columns=hidden), y, named, legend)
     last = _draw_pooled(ax, table) if named else y.max()
-    if favours is not None:
-        reference = canvas.shown([0], transform)[0] if reference is None else reference
-        _write_favours(ax, favours, reference)
+    if reference is None and (favours is not None or "statistic" in review.measures):
+        none = canvas.shown([0], transform)[0]
+        is_near = own["observed_lower"].min() < none < own["observed_upper"].max()
+        reference = none if is_near or favours is not None else None
     if reference is not None:
         ends = [reference, reference], [0, last + 0.5]
         ax.plot(*ends, color="black", lw=0.8, zorder=1, gid="reference", scaley=False)
+        if favours is not None:
+            _write_favours(ax, favours, reference)
     _trim(ax, table, reference)
     if named and hidden is not OBSERVED:
         _mark_cut_intervals(ax, own, y - rows.APART * (not hidden))
@@ -159,7 +165,7 @@ def _with_text_rows(table: pd.DataFrame, found: Forest) -> pd.DataFrame:
             spread = _spread(own[[name for name in ("tau2", "i2") if name in review.measures]])
             spread += ", shared" * bool(spread and np.isnan(own["i2"]))
             test = f"effect: {p_text(own['pvalue'])}" * ("statistic" in review.measures)
-            note = "; ".join(filter(None, [spread, test]))
+            note = "" if np.isnan(own["estimate"]) else "; ".join(filter(None, [spread, test]))
             parts += [text("title", name), table[start:end], text("note", note)]
             start = end
     parts += [table[start:], *(text("note", f"{on}: {line}") for on, line in notes.items() if line)]
@@ -212,7 +218,7 @@ def _sheet(
     if hidden:
         values = {"Estimate": values["Observed"]} if hidden is ESTIMATE else {"Shrunken": shrunken}
     right = sheet.alike(values, level, ratios, digits)
-    for row in np.flatnonzero(kind == "unit") + 1:
+    for row in np.flatnonzero(np.isin(kind, ["unit", *DIAMONDS])) + 1:
         right[0][row] = right[0][row] or "Not estimable"
     weights = ["Weight\n(common)", "Weight\n(random)"] if SHARES[0] in table else ["", "Weight"]
     right[1:1] = [

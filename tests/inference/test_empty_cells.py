@@ -59,5 +59,7 @@ def test_what_cannot_be_estimated_is_refused():
         res.t_test_pairwise("feed")
     with pytest.raises(ValueError, match="needs an empty cell"):
         plots.comparisons(res.marginal_means("site"))
+    with pytest.raises(ValueError, match="needs an empty cell"):
+        as_lm("yi ~ feed / pen").marginal_means("feed", at={"pen": DATA["pen"].unique()}).pairwise()
     with pytest.raises(ValueError, match="write a / b"):
         as_lm("yi ~ feed + pen")

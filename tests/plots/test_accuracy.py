@@ -62,6 +62,15 @@ def test_the_paired_forests_have_exact_limits_and_one_order():
         same(artist(ax, "mean").get_xy()[[1, 0, 2], 0], scans().summary_frame().loc[term])
 
 
+def test_sorted_forests_show_each_study_once_even_if_it_lacks_a_name_or_cases():
+    data = DATA[:6].set_axis(list("aabbcd"))
+    data.loc["d", ["tp", "fn"]] = 0
+    res = ebglm.diagnostic_accuracy(data, **CELLS, cov_type="plugin")
+    specificities = points(plots.forest(res, sort=True).axes[1], "observed")[0]
+    same(np.sort(specificities), np.sort(data.eval("tn / (tn + fp)")))
+    assert res.forest_table(term="sensitivity").loc["d", OBSERVED].isna().all()
+
+
 def test_a_forest_does_not_add_sensitivity_to_specificity():
     with pytest.raises(ValueError, match=r"'study' has several effects.*diagnostic_accuracy"):
         scans().fit.forest_table()

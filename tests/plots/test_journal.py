@@ -87,6 +87,53 @@ def test_the_whole_figure():
     assert left.x1 < ax.transData.transform((1, 0))[0] < right.x0
 
 
+def test_a_common_effect_is_sorted_by_its_tables_and_has_a_line_of_no_effect():
+    res = ebglm.mantel_haenszel(TABLES, **ARMS)
+    own = np.array(THEIRS["common"]["odds-ratio"]["own"], float)[:, 0]
+    same(of_kind(res.forest_table(sort=True), "unit")["observed"], -np.sort(-own))
+    same(artist(plots.forest(res, transform=np.exp), "reference").get_xdata(), [1, 1])
+    heights = ebglm.EBNormalRegression.from_formula("y ~ 1", {"y": [170, 175, 181]}, se=2).fit()
+    assert plots.forest(heights).axes[0].get_xlim()[0] > 100
+
+
+def test_what_has_no_events_is_not_estimable():
+    empty = TABLES.eval("a + c == 0")
+    assert of_kind(exact().forest_table(), "unit")["observed"].isna().tolist() == empty.tolist()
+    res, by = ebglm.mantel_haenszel(TABLES, **ARMS), TABLES["late"].astype(str).mask(empty, "none")
+    theirs = [*THEIRS["common"]["odds-ratio"]["subgroups"], [np.nan] * 3]
+    same(of_kind(res.forest_table(subgroups=by), "subgroup")[ESTIMATE], theirs)
+    fig = plots.forest(res, subgroups=by, transform=np.exp)
+    assert printed(fig, "Estimate [95% CI]").count("Not estimable") == 2
+    assert notes(fig)[-1] == notes(plots.forest(res, subgroups="late"))[-1]
+    assert "nan" not in " ".join(notes(fig))
+
+
+@pytest.mark.filterwarnings("ignore:No estimate", "ignore:The counts are sparse")
+def test_a_common_effect_must_be_of_the_same_studies_and_measure():
+    def two_stages(data):
+        odds = ebglm.log_odds_ratios(data, **ARMS)
+        return ebglm.EBNormalRegression.from_formula("estimate ~ 1", odds, se="se").fit()
+
+    data = TABLES.set_axis(["Smith"] * len(TABLES))
+    table = two_stages(data).forest_table(common=ebglm.mantel_haenszel(data, **ARMS))
+    weights = np.array(THEIRS["common"]["odds-ratio"]["weights"])
+    same(of_kind(table, "unit")["common_share"], weights[TABLES.eval("a + c > 0")])
+    common = ebglm.mantel_haenszel(TABLES, **ARMS)
+    for res in (two_stages(TABLES[:6]), common):
+        with pytest.raises(ValueError, match="a fit of the same studies"):
+            res.forest_table(common=common)
+    swapped = dict(zip(ARMS, reversed(ARMS.values()), strict=True))
+    for wrong in (swapped, ARMS | {"measure": "risk-ratio"}, ARMS | {"measure": "risk-difference"}):
+        with pytest.warns(ebglm.EBWarning, match="Check its measure= and its arms"):
+            exact().forest_table(common=ebglm.mantel_haenszel(TABLES, **wrong))
+
+
+def test_an_effect_that_interacts_says_where_it_holds():
+    model = ebglm.EBVarianceWLS.from_formula("score ~ treated * age + (treated | trial)", PEOPLE)
+    fig = plots.forest(model.fit(cov_type="plugin"))
+    assert fig.axes[0].get_xlabel() == "Coefficient of treated at age = 0"
+
+
 def test_the_exact_models_have_metafors_i2_and_subgroups_of_rates():
     model = ebglm.EBGLM.from_formula("a ~ 1", TABLES, family="binomial", trials="n1")
     rates, theirs = model.fit(cov_type="plugin"), THEIRS["exact"]
