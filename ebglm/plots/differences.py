@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 
 from ebglm.design import Arm
 from ebglm.inference import Transform
-from ebglm.inference.forest import ESTIMATE
 from ebglm.inference.marginal import MarginalMeans
+from ebglm.inference.studies import ESTIMATE
 from ebglm.plots import canvas, rows, sheet
 
 
@@ -53,7 +53,7 @@ def comparisons(
         raise ValueError(f"{len(table):,} differences are too many to draw. Give a control.")
     name, level = "Ratio" if ratios else "Difference", canvas.percent(alpha)
     pvalues = ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in table["pvalue"]]
-    columns = [sheet.estimates(f"{name} [{level} CI]", table[ESTIMATE], ratios), ["p", *pvalues]]
+    columns = [*sheet.estimates({name: table[ESTIMATE].to_numpy()}, level, ratios), ["p", *pvalues]]
     ax = sheet.Sheet(sheet.labels(table.index), [], columns).axes(ax, rows.PAIRED)
     y = np.arange(1.0, len(table) + 1)
     rows.draw_against_none(ax, table, y, transform, f"Simultaneous {level} interval")

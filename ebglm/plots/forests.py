@@ -217,7 +217,7 @@ def _sheet(
     }
     if hidden:
         values = {"Estimate": values["Observed"]} if hidden is ESTIMATE else {"Shrunken": shrunken}
-    right = sheet.alike(values, level, ratios, digits)
+    right = sheet.estimates(values, level, ratios, digits)
     for row in np.flatnonzero(np.isin(kind, ["unit", *DIAMONDS])) + 1:
         right[0][row] = right[0][row] or "Not estimable"
     weights = ["Weight\n(common)", "Weight\n(random)"] if SHARES[0] in table else ["", "Weight"]

@@ -104,7 +104,7 @@ def network_forest(
     name = res.model.estimand.removeprefix("log " * ratios).capitalize()
     name = "Ratio" if ratios and "ratio" not in name else name
     left = [["Direct studies", *sheet.cells(counts[reference].loc[table.index])]]
-    right = [sheet.estimates(f"Estimate [{level} CI]", table[ESTIMATE], ratios)]
+    right = sheet.estimates({"Estimate": table[ESTIMATE].to_numpy()}, level, ratios)
     ax = sheet.Sheet(sheet.labels(table.index), left, right).axes(ax, rows.PAIRED)
     y, new = np.arange(1.0, len(table) + 1), table[["prediction_lower", "prediction_upper"]]
     rows.intervals(ax, new, y, "new-study", PALE, 5)

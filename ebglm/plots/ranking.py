@@ -60,10 +60,9 @@ def league(
     named, level = sheet.is_named(names, len(table), MOST_NAMED), canvas.percent(alpha)
     if named:
         ranks = table[["rank", "rank_lower", "rank_upper"]].to_numpy(float)
-        columns = [
-            sheet.estimates(f"Deviation [{level} CI]", table[ESTIMATE], transform is np.exp),
-            [f"Rank [{level} CI]", *sheet.numbers(ranks, 0, ratios=False)],
-        ]
+        deviations = {"Deviation": table[ESTIMATE].to_numpy()}
+        columns = sheet.estimates(deviations, level, transform is np.exp)
+        columns += sheet.estimates({"Rank": ranks}, level, ratios=False, places=0)
         ax = sheet.Sheet(sheet.labels(table.index), [], columns).axes(ax, 0.17)
         y = np.arange(1.0, len(table) + 1)
     else:

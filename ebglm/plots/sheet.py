@@ -166,16 +166,10 @@ def numbers(values: Floats, places: int, ratios: bool) -> list[str]:
     return [row(*cells) for cells in values.tolist()]
 
 
-def estimates(heading: str, table: pd.DataFrame, ratios: bool) -> list[str]:
-    """A column of estimates with their limits, to as many decimals as they need."""
-    values = table.to_numpy()
-    return [heading, *numbers(values, decimals(values, ratios), ratios)]
-
-
-def alike(
+def estimates(
     columns: dict[str, Floats], level: str, ratios: bool, places: int | None = None
 ) -> list[list[str]]:
-    """Several such columns, with the same decimals. A heading has the level if there are limits."""
+    """Columns of estimates, with the same decimals. A heading has the level if there are limits."""
     places = decimals(np.vstack(list(columns.values())), ratios) if places is None else places
     return [
         [name + f" [{level} CI]" * any(np.isfinite(own[:, 1])), *numbers(own, places, ratios)]

@@ -42,19 +42,19 @@ def variances(
     canvas.require(res, "variances", "group_variances")
     check_choice("kind", kind, ("auto", "forest", "scatter"))
     table = res.group_variances(alpha).dropna(subset="estimate").assign(fitted=res.prior_scale)
-    named = len(table) <= sheet.MOST_NAMED
+    named, level = len(table) <= sheet.MOST_NAMED, canvas.percent(alpha)
     as_rows = kind == "forest" or (kind == "auto" and named)
     if as_rows and not named:
         table = table.sort_values("estimate", ascending=False, kind="stable")
     # Rounding can leave the variance of tied values a little above zero.
     zero = (table["observed"] <= 1e-20 * res.prior_scale).to_numpy()
     table["observed"] = table["observed"].mask(zero, 0)
-    ax = _sheet(table, alpha).axes(ax, rows.PAIRED) if as_rows and named else canvas.axes(ax)
+    ax = _sheet(table, level).axes(ax, rows.PAIRED) if as_rows and named else canvas.axes(ax)
     table["observed"] = table["observed"].mask(zero)
     canvas.log_scale(ax.xaxis)
     prior = f"Prior scale ({res.prior_df:.3g} df)"
     if as_rows:
-        legend = "Observed", f"Moderated, {canvas.percent(alpha)} interval", prior
+        legend = "Observed", f"Moderated, {level} interval", prior
         rows.draw_rows(ax, table, np.arange(1.0, len(table) + 1), named, legend)
         heights, titles = np.flatnonzero(zero) + 1.0, ("Variance", "" if named else "Rank")
     else:
@@ -80,11 +80,11 @@ def variances(
     return canvas.finish(ax, *titles)
 
 
-def _sheet(table: pd.DataFrame, alpha: float) -> sheet.Sheet:
+def _sheet(table: pd.DataFrame, level: str) -> sheet.Sheet:
     values = table[["estimate", "lower", "upper"]].to_numpy()
     observed = np.column_stack([table["observed"], np.nan * values[:, 1:]])
-    columns = sheet.alike({"Observed": observed, "Moderated": values}, canvas.percent(alpha), True)
-    return sheet.Sheet(sheet.labels(table.index), [], columns)
+    both = {"Observed": observed, "Moderated": values}
+    return sheet.Sheet(sheet.labels(table.index), [], sheet.estimates(both, level, ratios=True))
 
 
 def variance_scores(
