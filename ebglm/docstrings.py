@@ -115,7 +115,8 @@ groups : str or array_like, optional
 DataFrame
     By unit: its own estimate as ``observed``, the prior's mean as ``fitted``, the ``weight`` on the
     first (not for a Pearson prior), the shrunken ``estimate``, its root mean squared error as
-    ``std_err``, and the limits ``lower`` and ``upper``.
+    ``std_err``, and the limits ``lower`` and ``upper``. For counts, ``fitted`` is the regression's
+    rate, without any trend in the units' sizes.
 [variance_table]
 DataFrame
     By group: ``nobs``, ``df``, ``observed`` (NaN without df), ``estimate``, ``lower`` and

@@ -39,6 +39,8 @@ class _FormulaEstimator(BaseEstimator):
         """``y`` pairs with the rows by position, and takes the name on the formula's left."""
         left, _, right = self.formula.rpartition("~")
         name, frame = left.strip() or "response", _frame(X)
+        while name in frame and name in right:  # a covariate may have the same name
+            name += "_"
         if not name.isidentifier():
             raise ValueError(
                 f"The response is the y of fit(X, y), so write '~{right}'. To transform it, use "

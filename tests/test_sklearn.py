@@ -79,3 +79,11 @@ def test_refusals():
         EBRegressor("np.log(y)" + FORMULA).fit(X, Y)
     with pytest.raises(ValueError, match="two classes, and has 15"):
         EBClassifier(FORMULA).fit(X, G)
+
+
+@pytest.mark.parametrize("left", ["", "response"])
+def test_a_covariate_may_have_the_name_that_y_would_take(left):
+    rng = np.random.default_rng(1)
+    X, y = pd.DataFrame({"x": rng.normal(size=40)}), rng.normal(size=40)
+    named = EBRegressor(f"{left} ~ response").fit(X.rename(columns={"x": "response"}), y)
+    assert_allclose(named.results_.params, EBRegressor("~ x").fit(X, y).results_.params)

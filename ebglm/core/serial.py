@@ -8,6 +8,7 @@ restricted likelihood, with prior odds on there being no process.
 
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -21,6 +22,7 @@ FEWEST_TIMES = 4  # with fewer, what a line leaves of a group has no shape
 MOST_RUNS = 15  # of a group's times; an odd number, so that their direction does not matter
 MOST_PATTERNS = 150  # of times, which then stand for all the groups' patterns
 RANGES = 6
+VAGUE = 1e5  # a ratio of variances that stands for an infinite one
 STRENGTHS = np.geomspace(0.1, 1000, 13)[:, None]  # the process's variance over the noise's
 
 
@@ -214,6 +216,57 @@ class Process:
             noise = 1 + 1 / own.nobs + ahead**2 / own.spread
             ratios[rows] = self._ratios(np.maximum(added, 0) / noise, common[kinds])
         return ratios
+
+    def autoregressive_ratios(
+        self, runs: Runs, groups: Ints, times: Floats, model: "Autoregressive"
+    ) -> Floats:
+        """The error variance of that model's forecasts under this process, over that under itself.
+
+        ``times`` are from the groups' centres, as the runs' are. The model learns its variance from
+        short steps, and a smooth series then strays faster than it expects.
+        """
+        cases = np.column_stack([runs.patterns[groups], times])
+        _, chosen, places = np.unique(cases, axis=0, return_index=True, return_inverse=True)
+        scatter, logs = runs.squares.sum() / np.maximum(runs.nobs - 2, 0).sum(), []
+        for rows in (chosen[part] for part in blocks(len(chosen), MOST_RUNS**2)):
+            weights, gaps, of_noise = model.errors(runs.take(groups[rows]), times[rows])
+            own, *others = (
+                np.einsum("na,nab,nb->n", weights, _correlation(gaps, kernel), weights)
+                for kernel in (model.kernel, *self.kernels)
+            )
+            expected = model.variance * own + model.noise * of_noise
+            total = (1 - self.chances.sum()) * np.log(scatter * of_noise / expected)
+            for chance, added, usual in zip(self.chances, others, self.usual, strict=True):
+                found = scatter * (STRENGTHS * added + of_noise) / (1 + STRENGTHS * usual)
+                total += chance @ np.log(found / expected)
+            logs.append(total)
+        return np.exp(np.maximum(np.concatenate(logs), 0))[places.ravel()]
+
+
+class Autoregressive(NamedTuple):
+    """A fitted ``ar1`` term: its kernel and variance, and the variance of the errors beside it."""
+
+    kernel: Floats
+    variance: float
+    noise: float
+
+    def errors(self, runs: Runs, times: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each best forecast's error, as weights on a group's runs and then on the new row.
+
+        With them come the gaps between all those, and the variance that noise of variance 1 gives.
+        """
+        times = np.column_stack([runs.times, times])
+        gaps, scaled = times[..., None] - times[:, None], times / np.sqrt(runs.spread.max())
+        free_line = VAGUE * (self.variance + self.noise) * (1 + scaled[..., None] * scaled[:, None])
+        covariance = self.variance * _correlation(gaps, self.kernel) + free_line
+        is_filled, counts = runs.counts[..., None] > 0, np.maximum(runs.counts, 1)
+        noise = self.noise + self.variance / VAGUE
+        past = (
+            covariance[:, :-1, :-1] * is_filled + np.eye(counts.shape[1]) * noise / counts[:, None]
+        )
+        weights = np.linalg.solve(past, covariance[:, :-1, -1:] * is_filled)[..., 0]
+        of_noise = 1 + np.sum(weights**2 / counts, axis=1)
+        return np.column_stack([-weights, np.ones(len(weights))]), gaps, of_noise
 
 
 def shrunken_ratios(ratios: Floats, weights: Floats) -> Floats:

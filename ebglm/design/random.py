@@ -66,8 +66,8 @@ class RandomTerm:
         return self.clusters or self.groups
 
     @property
-    def clusters_name(self) -> str:
-        return _name(self.by[:-1]) if self.correlation else self.name
+    def subjects_name(self) -> str:
+        return _name(self.by[:-1]) if self.correlation and self.clusters else self.name
 
     def take(self, rows: Ints | slice) -> "RandomTerm":
         """The term for some rows, without the groups that none of them is in."""

@@ -38,6 +38,14 @@ class RowSpread:
     def take(self, rows: Ints | slice) -> "RowSpread":
         return replace(self, exog=self.exog[rows])
 
+    def centred(self) -> "RowSpread":
+        """For some of the fitted rows alone, with only the covariates that vary among them."""
+        centred = self.exog - self.exog.mean(axis=0)
+        columns, sizes, _ = np.linalg.svd(centred, full_matrices=False)
+        exog = columns[:, sizes > 1e-8] * np.sqrt(len(columns))
+        count = exog.shape[1]
+        return RowSpread(exog, self.names[:count], None, np.eye(count + 1)[:, 1:], self.weight)
+
     def on(self, frame: pd.DataFrame) -> "RowSpread":
         """For new rows, with NaN where a covariate is missing."""
         if self.coding is None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ebglm.arrays import Bools, Floats, Ints
-from ebglm.core.multilevel.markov import Map, Timeline, positive, signed
+from ebglm.core.multilevel.markov import NEARLY_ONE, Map, Timeline, positive, signed
 from ebglm.core.theta.parameters import Real
 from ebglm.design.columns import check_finite, name_rows, to_numbers
 from ebglm.design.frames import as_frame
@@ -24,10 +24,17 @@ def series_of(cells: pd.Index) -> Labels:
     return Labels(codes, levels.set_names(series.names))
 
 
-def _times_of(cells: pd.Index) -> Floats:
+def times_of(cells: pd.Index) -> Floats:
+    """Each cell's time."""
     times = to_numbers(cells.get_level_values(-1), cells.names[-1], cells)
     check_finite(times, cells.names[-1], cells)
     return times
+
+
+def _since_first(cells: pd.Index) -> Floats:
+    """Each cell's time from the first that is listed in its series, which is a fitted one."""
+    times, series = times_of(cells), series_of(cells).codes
+    return times - times[np.unique(series, return_index=True)[1]][series]
 
 
 @stored("autoregression")
@@ -35,17 +42,19 @@ def _times_of(cells: pd.Index) -> Floats:
 class Autoregression:
     """Effects with the correlation rho^|gap in time|, within each series.
 
-    The shape sets the correlation across the median gap, ``step``, so the unit of time does not
-    matter. It may be negative only if all times are ``regular``: about whole steps from ``origin``.
+    The shape sets the correlation across a typical gap, ``step``, so the unit of time does not
+    matter. If the gaps vary, the log of its rate of decay is stretched to reach the shortest and
+    the longest. It may be negative only if each series' times are about whole numbers of a ``beat``
+    apart, which is otherwise 0.
     """
 
-    origin: float
     step: float
-    regular: bool
+    stretch: float
+    beat: float
 
     @classmethod
     def of(cls, cells: pd.Index, written: str) -> "Autoregression":
-        series, times = series_of(cells).codes, _times_of(cells)
+        series, times = series_of(cells).codes, times_of(cells)
         order = np.lexsort((times, series))
         gaps = np.diff(times[order])[np.diff(series[order]) == 0]
         if not gaps.size:
@@ -53,15 +62,20 @@ class Autoregression:
                 f"In {written!r}, no group has two values of {cells.names[-1]!r}, so their "
                 "correlation cannot be estimated. Drop the term."
             )
-        step = np.quantile(gaps, 0.5, method="lower")
-        steps = (times - times.min()) / step
-        return cls(float(times.min()), float(step), np.allclose(steps, steps.round(), 0, 0.25))
+        logs, beat = np.log(gaps.clip(1e-6 * gaps.mean())), np.quantile(gaps, 0.5, method="lower")
+        is_regular = np.allclose(beats := _since_first(cells) / beat, beats.round(), 0, 0.25)
+        return cls(
+            float(np.exp(logs.mean())), float(np.hypot(1, logs.std())), float(beat * is_regular)
+        )
 
-    def _across_step(self, shape: Floats) -> Floats:
-        return signed(shape) if self.regular else positive(shape)
+    def across_step(self, shape: Floats) -> Floats:
+        """The correlation between times that are a ``step`` apart."""
+        plain = signed(shape) if self.beat else positive(shape)
+        rate = (-np.log(np.abs(plain) + 1e-300)) ** self.stretch
+        return np.sign(plain) * np.minimum(np.exp(-rate), NEARLY_ONE)
 
     def _rho(self, shape: Floats) -> Floats:
-        across = self._across_step(shape)
+        across = self.across_step(shape)
         return np.sign(across) * np.abs(across) ** (1 / self.step)
 
     @property
@@ -69,8 +83,9 @@ class Autoregression:
         return {"rho": Real(shown=self._rho)}
 
     def field(self, cells: pd.Index) -> Timeline:
-        steps = (_times_of(cells) - self.origin) / self.step
-        return Timeline(series_of(cells).codes, steps, self._across_step)
+        times = _since_first(cells)
+        is_odd = np.round(times / (self.beat or np.inf)) % 2 == 1
+        return Timeline(series_of(cells).codes, times / self.step, is_odd, self.across_step)
 
     def informs(self, fitted: pd.Index, new: pd.Index) -> Bools:
         """Whether the fitted cells say anything of each new one."""

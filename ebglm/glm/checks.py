@@ -102,9 +102,10 @@ def check_shape(data: CountData, dispersion: Any) -> None:
     """Refuse what would describe a second time how the rows vary."""
     name = data.family.name
     if data.groups is None:
+        instead = 'family="poisson"' if data.family.is_count else "statsmodels' GLM"
         raise ValueError(
             f"The {name} family needs groups, as in 'y ~ x + (1 | site)': with a row a unit, its "
-            'shape and tau2 are the same spread. For such counts use family="poisson".'
+            f"shape and tau2 are the same spread. For such rows use {instead}."
         )
     if dispersion is not False and dispersion != "auto":
         raise ValueError(f"The {name} family estimates its own shape. Leave out dispersion=.")

@@ -60,9 +60,10 @@ class FamiliarRates(RatePredictions, FamiliarResults):
 
     def _other_variances(self) -> Floats:
         """Under a log link, the errors' is the log-normal one, at the mean count."""
-        rate = self.predict(which="average")
-        spread = np.mean(self._count_variance(np.full(self.nobs, np.mean(rate))))
-        error = LATENT.get(self._family.link, np.log1p(spread / np.mean(self._sizes * rate) ** 2))
+        if (error := LATENT.get(self._family.link)) is None:
+            count, has_size = np.mean(self._sizes * self.predict(which="average")), self._sizes > 0
+            spread = self._count_variance(count / np.where(has_size, self._sizes, 1))[has_size]
+            error = np.log1p(spread.mean() / count**2)
         return np.array([np.var(self._design.exog @ self.params), 0.0, error])
 
     def _responses(self, effects: Floats, rng: np.random.Generator) -> np.ndarray:

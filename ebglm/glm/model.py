@@ -248,7 +248,7 @@ class EBGLM(EBModel):
         if self.family.has_shape:
             check_shape(data, dispersion)
         if ratio:
-            data = data.allowing(Dispersion(scale=ratio))
+            data = data.allowing(Dispersion.given(ratio, data.plain))
         finds = is_wary and not ratio and not self.family.has_shape
         if not exact:
             fitting = CountFitting(data, method)

@@ -77,7 +77,9 @@ class RatePredictions(LatentResults):
         """For the same, its standard error and limits (3 x n)."""
         raise NotImplementedError
 
-    def _wanted(self, data: Any, transform: bool, which: str, offset: Any) -> Wanted:
+    def _wanted(
+        self, data: Any, transform: bool, which: str, offset: Any, exposure: Any = None
+    ) -> Wanted:
         if callable(transform):
             raise ValueError("Pass a function to summary_frame(transform=...), not here.")
         check_choice("which", which, WHICH)
@@ -90,23 +92,24 @@ class RatePredictions(LatentResults):
             terms = design.new_random(data)
         else:
             terms = tuple(term.ungrouped(self._columns_of(term, exog)) for term in terms)
-        if offset is None and is_frame and "offset" in design.sources:
+        frame = pd.DataFrame(index=pd.RangeIndex(len(exog)) if index is None else index)
+        if is_frame:
             frame = design.new_frame(data)
-            offset = column(frame, find(design, frame, "offset"), "offset")
-        labels = pd.DataFrame(index=pd.RangeIndex(len(exog)) if index is None else index)
-        offset = column(labels, 0.0 if offset is None else offset, "offset")
+            offset = (
+                find(design, frame, "offset")
+                if offset is None and "offset" in design.sources
+                else offset
+            )
+        offset = to_numbers(
+            column(frame, 0.0 if offset is None else offset, "offset"), "offset", frame.index
+        )
+        if exposure is not None:
+            sizes = to_numbers(column(frame, exposure, "exposure"), "exposure", frame.index)
+            if self._family.link != "log" or (sizes <= 0).any():
+                raise ValueError("exposure= must be positive, and is for a model with a log link.")
+            offset = offset + np.log(sizes)
         units = self._fitted_units(exog, terms) if which == "own" else np.full(len(exog), -1)
-        return Wanted(exog, to_numbers(offset, "offset", labels.index), terms, units, index)
-
-    def _exposed(self, rows: Wanted, exposure: Column | None) -> Wanted:
-        if exposure is None:
-            return rows
-        labels = pd.RangeIndex(len(rows.exog)) if rows.index is None else rows.index
-        values = column(pd.DataFrame(index=labels), exposure, "exposure")
-        sizes = to_numbers(values, "exposure", labels)
-        if self._family.link != "log" or (sizes <= 0).any():
-            raise ValueError("exposure= must be positive, and is for a model with a log link.")
-        return replace(rows, offset=rows.offset + np.log(sizes))
+        return Wanted(exog, offset, terms, units, index)
 
     def _columns_of(self, term: RandomTerm, exog: Floats) -> Floats:
         """A random term's columns, from those of a design matrix."""
@@ -141,7 +144,7 @@ class RatePredictions(LatentResults):
         ----------
         $new_rows $which_rate
         """
-        rows = self._exposed(self._wanted(exog, transform, which, offset), exposure)
+        rows = self._wanted(exog, transform, which, offset, exposure)
         values = self._point(rows, which)
         name = which if which != "own" or (rows.units >= 0).any() else "average"
         return values if rows.index is None else pd.Series(values, rows.index, name=name)
@@ -180,7 +183,9 @@ class RatePredictions(LatentResults):
         -------
         Prediction
         """
-        rows = self._exposed(self._wanted(exog, transform, which, offset), exposure)
+        return self._predicted(self._wanted(exog, transform, which, offset, exposure), which)
+
+    def _predicted(self, rows: Wanted, which: str) -> Prediction:
         linear, family = self._prediction(rows.exog, rows.index), self._family
         linear = replace(linear, predicted_mean=linear.predicted_mean + rows.offset)
         interval = "plugin" if self.cov_type == "plugin" else "corrected"

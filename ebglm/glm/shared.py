@@ -1,6 +1,7 @@
 """What the results of `EBGLM` share, whichever solver fitted it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +16,7 @@ from ebglm.exceptions import check_alpha, check_choice
 from ebglm.glm.data import CountData
 from ebglm.glm.familiar import FamiliarRates
 from ebglm.inference import Summary
-from ebglm.inference.areas import AreaResults
+from ebglm.inference.areas import AreaResults, from_limits
 from ebglm.inference.nested import OTHER_ROWS
 from ebglm.inference.review import ReviewResults
 
@@ -103,13 +104,29 @@ class RateResults(FamiliarRates, ReviewResults, AreaResults):
     def _unit_sizes(self) -> Floats:
         return self._data.totals[1]
 
+    @property
+    def _offset(self) -> Floats:
+        return self._data.plain.offset
+
     def _predict_areas(self, areas: pd.DataFrame, alpha: float) -> Floats:
-        named = areas.rename_axis(self._data.index.names)
-        found = self._wanted(named, True, "own", None).units
+        """As in `shrunken`, a rate is per unit, and averaged over finer and crossed terms."""
+        named, family = areas.rename_axis(self._data.index.names), self._family
+        rows = self._wanted(named, True, "own", 0.0 if family.offset_is_size else None)
         places = self._data.index.get_indexer(areas.index)
-        if (found[(places >= 0) & (self._unit_sizes[places] > 0)] < 0).any():
+        if (rows.units[(places >= 0) & (self._unit_sizes[places] > 0)] < 0).any():
             raise ValueError("areas= needs a formula that names a column, as '(1 | area)' does.")
-        return super()._predict_areas(named, alpha)
+        holds = [self._unit_of_rows.determines(term.groups) for term in self._data.terms]
+        pairs = list(zip(rows.terms, holds, strict=True))
+        averaged = replace(rows, terms=tuple(t if own else t.ungrouped(t.exog) for t, own in pairs))
+        inner = replace(rows, terms=tuple(replace(t, exog=t.exog * own) for t, own in pairs))
+        others = np.sum(((rows.random - inner.random) @ self._factor) ** 2, axis=1, keepdims=True)
+        new = self._predicted(inner, "own")
+
+        def limits_at(level: float) -> Floats:
+            rates = new.conf_int(True, level)
+            return np.where(others > 0, family.average(family.finite_link(rates), others), rates)
+
+        return from_limits(self._point(averaged, "own"), limits_at, alpha)
 
     def _fit_of(self, design: Design) -> Any:
         options = {"tau2": self._known_tau2, "dispersion": self._dispersion_option}

@@ -1,5 +1,6 @@
 """Estimates for all small areas, sampled or not, and their agreement with a known total."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -167,18 +168,21 @@ class AreaResults(LatentResults):
         return table.assign(cv=cv, sampled=sampled, slope=slope), frame
 
     @property
+    def _offset(self) -> Floats:
+        """What each row adds to the regression, apart from any size."""
+        return np.zeros(len(self._design.endog))
+
+    @property
     def _rows_differ(self) -> bool:
         """Whether the covariates vary within a unit."""
         design, codes = self._design, self._unit_of_rows.codes
-        offset = design.numbers.get("offset", 0 * codes)
-        columns = np.column_stack([design.exog, offset, *(term.exog for term in design.random)])
+        columns = np.column_stack([design.exog, self._offset, *(term.exog for term in design.random)])
         return bool((columns != columns[np.unique(codes, return_index=True)[1]][codes]).any())
 
     def _predict_areas(self, areas: pd.DataFrame, alpha: float) -> Floats:
         """The `LIMITS` of some areas' true values, at their covariates."""
         new = self.get_prediction(areas)
-        std_err = np.ptp(new.conf_int(obs=True), axis=1) / (2 * critical_value(0.05))
-        return np.array([new.predicted_mean, std_err, *new.conf_int(True, alpha).T])
+        return from_limits(new.predicted_mean, lambda level: new.conf_int(True, level), alpha)
 
     def _all_areas(self, areas: Frame | None) -> tuple[pd.DataFrame, Ints]:
         """A frame of the areas, and each one's place among the fitted units, or -1."""
@@ -204,6 +208,12 @@ class AreaResults(LatentResults):
         places = np.full(len(own), -1)
         places[design.rows] = fitted
         return own, places
+
+
+def from_limits(estimate: Floats, limits_at: Callable[[float], Floats], alpha: float) -> Floats:
+    """The `LIMITS` of estimates whose standard error is what their 95% limits (n x 2) imply."""
+    std_err = np.ptp(limits_at(0.05), axis=1) / (2 * critical_value(0.05))
+    return np.array([estimate, std_err, *limits_at(alpha).T])
 
 
 def _moved(

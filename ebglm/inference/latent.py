@@ -19,7 +19,7 @@ from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import nested
 from ebglm.inference.influence import Influence
 from ebglm.inference.league import league_ranks
-from ebglm.inference.methods import ESTIMATORS, on_coefficients, with_references
+from ebglm.inference.methods import ESTIMATORS, on_coefficients, on_structure, with_references
 from ebglm.inference.posterior import Posterior
 from ebglm.inference.refusals import refuse_method
 from ebglm.inference.results import EBResults
@@ -233,7 +233,8 @@ class LatentResults(ShrinkageResults, EBResults):
             "integrates over the coefficients and any estimated variance of the effects."
         )
         limits = on_coefficients(self.cov_type, self._fit.covariance)
-        return with_references([opening, *self._method_sentences(), limits, closing])
+        structure = on_structure(self.model.design)
+        return with_references([opening, *structure, *self._method_sentences(), limits, closing])
 
     def _on_effects(self) -> str:
         """The sentence on the random effects' law and its estimator."""

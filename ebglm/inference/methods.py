@@ -1,13 +1,17 @@
 """The sentences and references of a paper's paragraph on methods."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from ebglm.design import Design
+from ebglm.design.structures import Autoregression, Neighbours
 from ebglm.inference.covariance import Covariance, RaisedCovariance
 
 REFERENCES = {
     "Bell and McCaffrey, 2002": "Survey Methodology 28, 169-181",
     "DerSimonian and Laird, 1986": "Controlled Clinical Trials 7, 177-188",
     "Knapp and Hartung, 2003": "Statistics in Medicine 22, 2693-2710",
+    "Leroux, Lei and Breslow, 2000": "Statistical Models in Epidemiology, the Environment, and "
+    "Clinical Trials, Springer, doi:10.1007/978-1-4612-1284-3_4",
     "Mariotto, 1988": "PhD thesis, Imperial College London",
     "Paule and Mandel, 1982": "Journal of Research of the National Bureau of Standards 87, 377-385",
     "Satterthwaite, 1946": "Biometrics Bulletin 2, 110-114",
@@ -39,6 +43,26 @@ def on_coefficients(cov_type: str, covariance: Covariance) -> str:
             "direction in which that was larger."
         )
     return text
+
+
+def on_structure(design: Design) -> Iterator[str]:
+    """What the formula does not show by itself: related groups, weights and unequal spread."""
+    for term in design.random:
+        if isinstance(term.correlation, Autoregression):
+            yield f"The effects of {term.written} were a first-order autoregression in time."
+        elif isinstance(term.correlation, Neighbours):
+            yield (
+                f"The effects of {term.written} were a conditional autoregression on the map of "
+                "neighbours (Leroux, Lei and Breslow, 2000)."
+            )
+        elif term.correlation:
+            yield f"The effects of {term.written} had a given correlation between the groups."
+    if design.covariance and not design.covariance.is_diagonal:
+        yield "The estimates' errors had a given covariance."
+    if "weights" in design.sources:
+        yield f"The errors' variances were inversely proportional to {design.sources['weights']}."
+    if design.spread_names:
+        yield f"The log of the rows' own variance was linear in {', '.join(design.spread_names)}."
 
 
 def on_estimated_variances(noun: str, own_share: float) -> str:

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from ebglm.arrays import Floats
 from ebglm.core.theta.parameters import Matrix
 from ebglm.design import Design, RandomTerm
+from ebglm.design.known import KnownCorrelation
+from ebglm.design.structures import Neighbours
 
 NOT_NESTED = "The restricted fit must be nested in this one, with fewer terms."
 OTHER_ROWS = "The two fits must use the same rows. Did a gap drop some from one?"
@@ -53,12 +55,27 @@ def check_random_nested(ours: Sequence[RandomTerm], theirs: Sequence[RandomTerm]
             set(term.exog_names) <= set(own.exog_names)
             and term.groups.determines(own.groups)
             and own.groups.determines(term.groups)
-            and (bool(term.correlation) == bool(own.correlation) or count_shapes([own]) > 0)
+            and _holds_correlation(own, term)
             for own in ours
         ):
             raise ValueError(
                 f"The restricted fit must be nested in this one, which lacks its {term.written!r}."
             )
+
+
+def _holds_correlation(ours: RandomTerm, theirs: RandomTerm) -> bool:
+    """Whether our groups have their correlation, or one that can be estimated as none."""
+    if theirs.correlation is None:
+        return ours.correlation is None or bool(ours.correlation.shapes)
+    if type(ours.correlation) is not type(theirs.correlation):
+        return False
+    found = []
+    for term in ours, theirs:
+        if isinstance(term.correlation, KnownCorrelation):
+            found.append(sparse.csr_array(term.correlation.between(term.groups.levels)))
+        elif isinstance(term.correlation, Neighbours):
+            found.append(term.correlation.touching(term.groups.levels))
+    return not found or abs(found[0] - found[1]).max() < 1e-10
 
 
 def count_shapes(terms: Sequence[RandomTerm]) -> int:

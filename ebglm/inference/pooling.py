@@ -58,7 +58,7 @@ class Pooler:
     def links(self) -> list[Labels]:
         """The groupings within which rows are dependent, or else the rows themselves."""
         design = self.design
-        found = [term.groups for term in design.random] or list(design.labels.values())
+        found = [term.subjects for term in design.random] or list(design.labels.values())
         if design.covariance and not design.covariance.is_diagonal:
             blocks = find_blocks(design.covariance.to_sparse())
             found.append(Labels(blocks, design.index[np.unique(blocks, return_index=True)[1]]))
@@ -150,7 +150,7 @@ def subgroups(pooler: Pooler, groups: Labels, shared: bool) -> Subgroups:
     count, sizes = len(groups.levels), np.bincount(groups.codes)
     members = np.split(np.argsort(groups.codes, kind="stable"), np.cumsum(sizes)[:-1])
     rows, needy = zip(*map(pooler.alone, members), strict=True)
-    linked = not pooler.holds(groups) or any(term.correlation for term in pooler.design.random)
+    linked = not pooler.holds(groups) or not all(term.clusters for term in pooler.design.random)
     sharing = np.flatnonzero(np.array(needy) | shared | linked)
     joint = pooler.together(groups) if sharing.size else None
     for place in sharing.tolist():

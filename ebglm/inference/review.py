@@ -1,7 +1,7 @@
 """What a systematic review reports by refitting: subgroups, accumulation and small studies."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,11 @@ class ReviewResults(LatentResults):
 
     def _measure(self, rows: Ints, place: int) -> dict[str, float]:
         some = self._design.take(rows)
+        if some.spread:  # tau2 is then that of these rows' own typical covariates
+            spread = some.spread.centred()
+            some = replace(
+                some, spread=spread if spread.names or "weights" in some.numbers else None
+            )
         fit = self._fit_of(pooling.with_columns(some, some.exog, some.exog_names))._results
         i2, q = fit._i2_and_q()
         return pooling.measures_of(fit, place) | {"nobs": len(rows), "i2": i2, "q": q}

@@ -207,7 +207,8 @@ class EBNormalMultilevelResults(EBMultilevelResults, KnownErrorsResults):
         for term, root, count in zip(
             self.model.design.random, fit.top.roots, fit.counts, strict=True
         ):
-            by_level[term.name] += np.sum(root**2) * count / fit.nobs  # see `Coordinates`
+            variance = np.sum(root**2) * count / fit.nobs  # see `Coordinates`
+            by_level[term.name] += variance * self._over_map.get(term.name, 1)
         if self._has_row_level:
             by_level[ROWS] = fit.top.tau2[0]
         q, total = fit.errors["q"], sum(by_level.values()) + fit.errors["typical"]

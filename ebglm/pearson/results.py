@@ -14,6 +14,7 @@ from ebglm.exceptions import check_choice
 from ebglm.inference import Summary, Transform
 from ebglm.inference.shrinkage import ShrinkageResults
 from ebglm.pearson.curves import Range
+from ebglm.pearson.families import Observations
 from ebglm.pearson.frequencies import expected_frequencies
 from ebglm.pearson.moments import FALLBACKS
 from ebglm.pearson.predictive import for_new_rows
@@ -245,15 +246,15 @@ class EBPearsonResults(ShrinkageResults, Saveable):
         table = self._predictive if self._has_rows else self._for_new_rows
         return table("intervals").probability(low, high)
 
-    def _bins(self, bins: Array | None) -> tuple[Floats, pd.Index]:
+    def _bins(self, rows: Observations, bins: Array | None) -> tuple[Floats, pd.Index]:
         """The edges of the frequency table, and its index."""
         model = self.model
-        shown, discrete = model._rows.shown[model.freq_weights > 0], model._family.kernel.discrete
+        shown, discrete = rows.shown[model.freq_weights > 0], model._family.kernel.discrete
         name = "squared deviation" if model.family == "normal-variance" else model.design.endog_name
         name += " / dispersion" * bool(model._dispersion.parameters)
         low, high = shown.min(), shown.max()
         if bins is None and discrete and high - low < _MOST_COUNTS:
-            most = model._rows.w.max() if model.family == "binomial" else np.inf
+            most = rows.w.max() if model.family == "binomial" else np.inf
             counts = np.arange(max(low - 1, 0), min(high + 1, most) + 1).astype(np.int64)
             return np.append(counts[0] - 1.0, counts), pd.Index(counts, name=name)
         bins = _BINS if bins is None else bins
@@ -290,8 +291,9 @@ class EBPearsonResults(ShrinkageResults, Saveable):
             ``constant``, when all rows share one parameter (for counts, the Poisson). The family
             ``"normal-variance"`` tabulates squared deviations from the mean.
         """
-        model, rows = self.model, self._with_rows._rows
-        edges, index = self._bins(bins)
+        model = self._with_rows
+        rows = read_units(model.design, model._family, model._dispersion, pooled=True)
+        edges, index = self._bins(rows, bins)
         priors = [self.prior, self.conjugate_prior, point_mass(model._sample.pooled)]
         expected = expected_frequencies(
             model._family.kernel,

@@ -29,7 +29,7 @@ def choose_dispersion(design: Design, family: Family, asked: bool | float | str)
     if ratio := read_dispersion(asked):
         if not family.kernel.discrete:
             raise ValueError(f"dispersion= is for counts, not family={family.name!r}.")
-        return Dispersion(scale=ratio)
+        return Dispersion.given(ratio, _counts(design, family))
     if unit_labels(design) is None and asked is True:
         raise ValueError("dispersion=True needs several rows a unit. Give groups=, or a number.")
     if unit_labels(design) is None or asked is False:
@@ -38,14 +38,22 @@ def choose_dispersion(design: Design, family: Family, asked: bool | float | str)
     return find_dispersion(_counts(design, family), constant, constant, asked is True)
 
 
-def read_units(design: Design, family: Family, dispersion: Dispersion) -> Observations:
-    """Each unit's rate, with its size divided by the ratio of its variance to the family's."""
+def read_units(
+    design: Design, family: Family, dispersion: Dispersion, pooled: bool = False
+) -> Observations:
+    """Each unit's rate, with its size divided by the ratio of its variance to the family's.
+
+    That ratio is at the unit's own rate. For a table of frequencies it is at the ``pooled`` one,
+    since the expected frequencies take the sizes to be unrelated to the rates.
+    """
     if unit_labels(design) is None and not dispersion.parameters:
         return family.read(design)
     counts = _counts(design, family)
     size = counts.total(counts.size)
     rate = counts.total(counts.events) / size
-    variance = counts.family.variance(rate)
+    variance = counts.family.variance(
+        np.full_like(rate, rate @ size / size.sum()) if pooled else rate
+    )
     others = counts.size - 1 / counts.family.most  # one trial cannot vary more than it does
     by_row = dispersion.scale + dispersion.excess * others * variance[counts.codes]
     ratio = counts.total(counts.size * np.where(others > 0, by_row, 1)) / size

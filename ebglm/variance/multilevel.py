@@ -15,7 +15,7 @@ from ebglm.core.variances.moderation import Moderation, moderate, rough_tau2
 from ebglm.design import Design
 from ebglm.design.structures import Markov
 from ebglm.inference import Covariance, FixedCovariance
-from ebglm.inference.multilevel.fitting import Fitting, MixedFit, check_offered
+from ebglm.inference.multilevel.fitting import Fitting, MixedFit, check_offered, criterion_of
 from ebglm.inference.multilevel.problem import Problem
 from ebglm.variance import link as linked
 from ebglm.variance.covariance import SANDWICH, expected_variances
@@ -151,6 +151,10 @@ class ModeratedFitting(ModeratedProblem):
         fitting, options = self.fitting, self.options
         if options.cov_type == "sandwich":
             return self._sandwich()
+        if options.cov_type == "plugin" and options.tau2 == 0 and not fitting.likelihood.parameters:
+            # Least squares divides by the residual df, whichever likelihood is reported.
+            counted = fitting.likelihood.count(criterion_of(options.method)) / fitting.scale_df
+            return replace(fitting.plugin(), root=fitting.root * np.sqrt(counted))
         if options.cov_type != "corrected":
             return fitting.covariance(options.cov_type)
         may_lack = options.between == "auto" and not self.problem.design.random[0].by

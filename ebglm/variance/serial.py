@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ebglm.arrays import Floats
 from ebglm.core.multilevel.units import MixedUnits
-from ebglm.core.serial import Process, Runs, shrunken_ratios
-from ebglm.design import Design
+from ebglm.core.serial import Autoregressive, Process, Runs, shrunken_ratios
+from ebglm.design import Design, Labels
+from ebglm.design.structures import Autoregression, series_of, times_of
 from ebglm.inference import Prediction, Summary, Transform
 from ebglm.inference.multilevel.fitting import MixedFit
 from ebglm.inference.multilevel.results import EBMultilevelResults
@@ -19,21 +21,68 @@ from ebglm.variance.moderated_errors import ModeratedErrors
 NOTED_RATIO = 2.0  # of a typical own slope's variance
 
 
+class Series(NamedTuple):
+    """An ``ar1`` term's fitted cells, and its series with their effects left in."""
+
+    cells: pd.Index
+    runs: Runs
+    process: Process
+    model: Autoregressive
+
+    def ratios(self, new: Labels) -> Floats:
+        """For rows in some cells, the factor on a forecast's variance; 1 outside these series."""
+        ratios, fitted = np.ones(len(new.levels) + 1), series_of(self.cells)
+        if len(new.levels) and (groups := series_of(new.levels).among(fitted.levels)).max() >= 0:
+            known, runs = np.flatnonzero(groups >= 0), self.runs
+            groups, times = groups[known], times_of(new.levels)[known]
+            # A run may stand for several rows, so a forecast is as far from it as from the last.
+            ends = pd.Series(times_of(self.cells)).groupby(fitted.codes).agg(["min", "max"])
+            beyond = times - np.clip(times, *ends.to_numpy()[groups].T)
+            span = runs.times.min(axis=1)[groups], runs.times.max(axis=1)[groups]
+            times = np.clip(times - runs.centre[groups], *span) + beyond
+            ratios[known] = self.process.autoregressive_ratios(runs, groups, times, self.model)
+        return ratios[new.codes]
+
+
 class SerialResults(EBMultilevelResults):
     """A part of `EBVarianceMultilevelResults`: longer limits for own slopes and for predictions."""
 
     _errors: ModeratedErrors
+    weights: Any
 
     def _relative(self, logs: Floats | None) -> Any:
         """Rows' variances over their groups', from their `RowSpread.logs`."""
         return self._errors.relative(logs, self._fit.top.shapes)
 
+    @property
+    def _trusts_model(self) -> bool:
+        options = self._errors.options
+        return options.trusts_model or options.link is not None or self.cov_type == "plugin"
+
+    @cached_property
+    def _series(self) -> dict[int, "Series"]:
+        """By place, each ``ar1`` term that has enough times to be checked against a process."""
+        found, shapes = {}, self._likelihood.system.by_term(self._fit.top.shapes[0])
+        for i, term in enumerate(() if self._trusts_model else self._terms):
+            if not isinstance(structure := term.correlation, Autoregression):
+                continue
+            cells, codes = term.groups.levels, term.groups.codes
+            series, times = series_of(cells), times_of(cells)
+            resid = self.resid + self._deviations(term.name, "Intercept", None).estimate[codes]
+            runs = Runs.of(series.codes[codes], len(series.levels), times[codes], resid)
+            reach = -structure.step / np.log(max(structure.across_step(shapes[i])[0], 1e-300))
+            variances = self._random_covariance(term.name)[0, 0], np.mean(1 / self.weights)
+            if process := Process.fit(runs):
+                model = Autoregressive(np.array([reach, 0]), *variances)
+                found[i] = Series(cells, runs, process, model)
+        return found
+
     @cached_property
     def _slopes(self) -> list[tuple[int, int]]:
         """The term and the column of each random slope, unless the model is taken as it is."""
-        options = self._errors.options
-        is_modelled = any(term.correlation for term in self._terms)
-        if is_modelled or options.trusts_model or options.link or self.cov_type == "plugin":
+        if self._trusts_model or any(
+            isinstance(t.correlation, Autoregression) for t in self._terms
+        ):
             return []
         columns = ((i, j) for i, term in enumerate(self._terms) for j in range(term.exog.shape[1]))
         return [(i, j) for i, j in columns if self._terms[i].exog_names[j] != "Intercept"]
@@ -88,7 +137,8 @@ class SerialResults(EBMultilevelResults):
         """As `predict`, with intervals for the mean and for a new value.
 
         A new value has fresh effects of every group that the fit does not know, and of its own. In
-        a known group the limits allow for errors that are correlated along a random slope.
+        a known group the limits allow for errors that are correlated along a random slope, and
+        for series that are smoother than an ``ar1`` term can be.
 
         Parameters
         ----------
@@ -99,7 +149,7 @@ class SerialResults(EBMultilevelResults):
         Prediction
         """
         found = super().get_prediction(exog, transform)
-        if not (self._has_rows and any(self._processes)):
+        if not (self._has_rows and (any(self._processes) or self._series)):
             return found
         random, mean = self._rows_of(exog, transform)[2], found.predicted_mean
         ratios = np.ones(len(mean))
@@ -108,6 +158,8 @@ class SerialResults(EBMultilevelResults):
             rows = np.flatnonzero((groups >= 0) & ~np.isnan(mean))
             own = process.forecast_ratios(runs, groups[rows], random[i].exog[rows, j])
             ratios[rows] = np.maximum(ratios[rows], own)
+        for i, series in self._series.items():
+            ratios = np.maximum(ratios, series.ratios(random[i].groups))
 
         def limits(obs: bool, alpha: float) -> tuple[Floats, Floats]:
             lower, upper = mean + np.sqrt(ratios) * (found.conf_int(obs, alpha).T - mean)
@@ -127,8 +179,7 @@ class SerialResults(EBMultilevelResults):
                 summary.add_note(
                     f"Within each {group}, rows that are near in {name} have like errors, so the "
                     "limits of own slopes and predictions are longer. The term "
-                    f"ar1({name} | {group}) would carry the errors forward in forecasts, but its "
-                    "limits can be too short for a smooth series."
+                    f"ar1({name} | {group}) would carry the errors forward in forecasts."
                 )
         super()._add_details(summary, alpha, transform)
 

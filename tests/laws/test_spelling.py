@@ -1,6 +1,7 @@
 """Two ways to write one model give one answer, under the defaults."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -107,3 +108,34 @@ def test_arrays_and_a_formula(kind):
     data = frame(2, k=6)
     arrays, formula = ARRAYS[kind](data, with_constant(data, "x", "z"))
     assert_same(answers(arrays.fit()), answers(formula.fit()))
+
+
+@pytest.mark.parametrize("terms", ["x + (1 | g)", "x + (x | g)"])
+def test_groups_with_no_correlation_are_independent_ones(terms):
+    identity = {"g": pd.DataFrame(np.eye(12))}
+    ours, plain = (
+        variance(terms, frame(0), **given).fit() for given in ({"correlation": identity}, {})
+    )
+    assert_same(answers(ours), answers(plain), 1e-3)
+
+
+@pytest.mark.parametrize("terms", ["z + (1 | g)", "z + (1 | g) + (1 | rater)"])
+def test_an_offset_is_the_log_of_an_exposure(terms):
+    data = frame(0).eval("logs = log(time)")
+    areas = data.groupby("g")[["z"]].first()
+    exposed, offset = (
+        ebglm.EBGLM.from_formula(
+            f"count ~ {terms}", data[data["g"] > 1], family="poisson", **size
+        ).fit()
+        for size in ({"exposure": "time"}, {"offset": "logs"})
+    )
+    assert_allclose(offset.r2(), exposed.r2(), rtol=1e-6)
+    assert_allclose(*(res.area_estimates(areas).astype(float) for res in (offset, exposed)), 1e-5)
+    assert_allclose(exposed.predict(data, exposure="time"), offset.predict(data), rtol=1e-5)
+
+
+def test_a_sampled_areas_rate_is_its_own_whatever_lies_within_it():
+    data = frame(0).assign(z=lambda rows: rows.groupby("site")["z"].transform("mean"))
+    res = poisson("z + (1 | site) + (1 | g)", data).fit()
+    limits = res._results._predict_areas(data.groupby("site")[["z"]].first(), 0.05)[2:]
+    assert_allclose(limits.T, res.shrunken()[["lower", "upper"]], rtol=1e-3)

@@ -267,3 +267,59 @@ def test_rounded_times_keep_a_negative_correlation():
     )
     exact, rounded = (model.fit() for model in models)
     assert_allclose([rounded.llf, *rounded.bse], [exact.llf, *exact.bse], rtol=0.02)
+
+
+@pytest.mark.parametrize("gap", [1 / 365, 1 / 8760])
+@pytest.mark.parametrize("kind", ["y", "count"])
+def test_readings_moments_apart_are_nearly_repeats(kind, gap):
+    rows = panel(whole=True, repeats=2).sort_values(["g", "t"])
+    level = (rows["y"] - rows["x"]).groupby([rows["g"], rows["t"]]).transform("mean")
+    rows["count"] = np.random.default_rng(0).poisson(np.exp(level))
+    model, options = (ebglm.EBGLM, {"family": "poisson"})
+    if kind == "y":
+        model, options = ebglm.EBNormalRegression, {"se": "se"}
+    tied, apart = (
+        model.from_formula(f"{kind} ~ x + ar1(t | g)", rows.assign(t=times), **options).fit(
+            "ml", "plugin"
+        )
+        for times in (rows["t"], rows["t"] + gap * (np.arange(len(rows)) % 2))
+    )
+    assert_allclose(*(res.structure_parameters()["estimate"] for res in (tied, apart)), atol=0.05)
+
+
+def test_each_series_may_start_on_its_own_day():
+    rows = panel(-0.6, whole=True).eval("t = 7 * t")
+    together, staggered = (
+        ebglm.EBNormalRegression.from_formula("y ~ x + (1 | g) + ar1(t | g)", each, se="se").fit()
+        for each in (rows, rows.eval("t = t + g"))
+    )
+    assert staggered.structure_parameters()["estimate"].item() < 0
+    assert_allclose(staggered.conf_int(), together.conf_int(), rtol=1e-6)
+
+
+def test_a_series_is_one_study_as_they_accumulate():
+    res = ebglm.EBNormalRegression.from_formula("y ~ ar1(t | g)", panel().query("g < 5"), se="se")
+    assert res.fit().cumulative("g").index.tolist() == [0, 1, 2, 3, 4]
+
+
+def test_groups_on_a_map_are_raised_for_a_slope_that_varies():
+    rows = areas(repeats=8)
+    rows["y"] += np.random.default_rng(2).normal(size=28)[rows["area"]] * rows["x"]
+    on_map, independent = (
+        ebglm.EBVarianceWLS.from_formula(f"y ~ x + {term}", rows, **keywords).fit().bse["x"]
+        for term, keywords in [("car(area)", {"neighbours": NEIGHBOURS}), ("(1 | area)", {})]
+    )
+    assert on_map == pytest.approx(independent, rel=0.03)
+    assert on_map > 26**-0.5  # the error in the mean of the areas' slopes
+
+
+def test_fits_on_different_maps_are_not_nested():
+    def fit(terms, pairs):
+        given = {"se": "se", "neighbours": pairs}
+        return ebglm.EBNormalRegression.from_formula(f"y ~ {terms}", areas(), **given).fit()
+
+    full, other = fit("x + car(area)", NEIGHBOURS), NEIGHBOURS.replace({3: 20, 20: 3})
+    assert full.compare_lr_test(fit("car(area)", NEIGHBOURS[::-1]))[2] == 1
+    assert "Leroux" in full.methods()
+    with pytest.raises(ValueError, match="must be nested"):
+        full.compare_lr_test(fit("car(area)", other))

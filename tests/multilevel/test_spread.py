@@ -107,3 +107,20 @@ def test_the_unit_and_the_origin_of_a_covariate_do_not_matter_and_its_gaps_drop_
 def test_refusals(keywords, message):
     with pytest.raises(ValueError, match=message):
         EBVarianceWLS.from_formula("y ~ x + (1 | g)", DATA, **keywords)
+
+
+def test_the_plugin_errors_of_a_weighted_fit_are_those_of_wls_under_either_likelihood():
+    res = EBVarianceWLS.from_formula("y ~ x", DATA, weights="w")
+    res = res.fit(cov_type="plugin", between=False, prior_df=np.inf)
+    assert_allclose(res.bse, smf.wls("y ~ x", DATA, weights=DATA["w"]).fit().bse, rtol=1e-8)
+    assert "inversely proportional to w" in res.methods()
+
+
+def test_a_subgroup_has_its_own_tau2_though_the_spread_follows_it():
+    rng, kind = np.random.default_rng(0), np.repeat(["a", "b"], 20)
+    data = pd.DataFrame({"kind": kind, "y": rng.normal(0, np.where(kind == "a", 0.4, 1))})
+    plain, spread = (
+        EBNormalRegression.from_formula("y ~ 1", data, se=0.2, spread=each).fit().subgroups("kind")
+        for each in (None, "~ kind")
+    )
+    assert_allclose(spread.summary_frame(), plain.summary_frame())

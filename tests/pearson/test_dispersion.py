@@ -1,5 +1,6 @@
 """Counts in several rows a unit, and counts that vary more than their family allows."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -98,3 +99,19 @@ def test_conjugate_updates_take_fractions_of_an_event(family):
     strength = 1 / res.prior.scale if family == "poisson" else sum(res.prior.shapes)
     by_hand = (res.prior.shapes[0] + totals["y"] / 7.3) / (strength + totals["n"] / 7.3)
     assert_allclose(res.shrunken(interval="plugin")["estimate"], by_hand)
+
+
+def test_expected_frequencies_follow_those_of_overdispersed_rows():
+    rng, g = np.random.default_rng(0), np.arange(300).repeat(4)
+    rates = rng.gamma(2, 4, 300)[g] * rng.gamma(3, 1 / 3, len(g))
+    rows = pd.DataFrame({"g": g, "n": 1.0, "y": rng.poisson(rates)})
+    table = model(rows, groups="g").fit("conjugate").fitted_frequencies().cumsum() / 300
+    assert (table["conjugate"] - table["observed"]).abs().max() < 0.06
+
+
+@pytest.mark.parametrize("kind", [EBGLM, EBPearson])
+def test_single_trials_refuse_a_given_dispersion(kind):
+    rows = pd.DataFrame({"g": np.arange(200) % 20, "y": np.arange(200) % 3 == 0, "n": 1})
+    single = kind.from_formula("y ~ (1 | g)", rows.astype(int), family="binomial", trials="n")
+    with pytest.raises(ValueError, match="cannot apply to single trials"):
+        single.fit(dispersion=2)

@@ -110,3 +110,29 @@ def test_many_irregular_groups_are_served_by_typical_ones():
     data, _, slopes = panel(0.8, k=1500, times=14)
     table = two_stage(data.sample(frac=0.7, random_state=0))
     assert 0.91 < covered(table, slopes) < 0.98
+
+
+def with_ar1(rows, later):
+    """The forecasts' limits by default, and from the model as it is written."""
+    model = ebglm.EBVarianceWLS.from_formula(f"{FORMULA} + ar1(t | g)", rows)
+    fits = model.fit(), model.fit(own_spread=True)
+    return [res.get_prediction(later).summary_frame() for res in fits]
+
+
+def test_forecasts_under_ar1_are_covered_in_smooth_series():
+    rng, t = np.random.default_rng(1), np.arange(24.0)
+    gaps = np.abs(t - t[:, None]) / 4
+    smooth = rng.multivariate_normal(0 * t, (1 + gaps) * np.exp(-gaps), 200, method="cholesky")
+    data = pd.DataFrame({"g": np.arange(200).repeat(24), "t": np.tile(t, 200)})
+    data["y"] = rng.normal(smooth.ravel(), 0.03)
+    later = data[data["t"] == 18]
+    default, as_written = with_ar1(data[data["t"] < 14], later)
+    assert covered(as_written, later["y"], OBS) < 0.88
+    assert covered(default, later["y"], OBS) > 0.92
+
+
+@pytest.mark.parametrize("rho", [-0.5, 0.7])
+def test_a_true_autoregression_costs_its_forecasts_little(rho):
+    rows, later, _ = panel(rho, k=100)
+    default, as_written = with_ar1(rows, later)
+    assert length(default, OBS) < 1.1 * length(as_written, OBS)

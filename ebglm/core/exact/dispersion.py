@@ -33,6 +33,15 @@ class Dispersion:
     ratio: float = np.nan
     pvalue: float = np.nan
 
+    @classmethod
+    def given(cls, ratio: float, counts: GroupedCounts) -> "Dispersion":
+        if ratio != 1 and not _can_vary(counts).any():
+            raise ValueError(
+                f"dispersion={ratio:g} cannot apply to single trials, whose mean fixes their "
+                "variance. Add up each unit's rows, and give the totals with trials=."
+            )
+        return cls(scale=ratio)
+
     @property
     def parameters(self) -> int:
         """How many are in use."""

@@ -24,6 +24,7 @@ from ebglm.storage import stored
 BATCH = 2**19  # numbers held at once by the nodes of a batch
 THOROUGH_BELOW = 50_000  # of work at a node
 NODES_WORK, FEWEST_NODES = 2**23, 32
+STARTING_SHAPES = np.array([-1.0, 0.2, 0.7, 2.0])
 
 
 @stored("mixed-points")
@@ -181,7 +182,7 @@ class MixedLikelihood:
         if self.system.errors.logs is None and not any(term.field for term in self.system.terms):
             return highest_theta(loglike, self.parameters, thorough)
         # A climb from the wrong shape takes its variance to 0, and then cannot leave it.
-        starts = self._equal_shares(np.array([-1.0, 0.2, 0.7, 2.0]))
+        starts = self._equal_shares(STARTING_SHAPES)
         best = np.argmax(loglike(starts))
         found = [climb_from(loglike, self.parameters, [each[best] for each in starts])]
         found += [highest_theta(loglike, self.parameters)] if thorough else []

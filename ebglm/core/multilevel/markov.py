@@ -16,7 +16,7 @@ import qdldl
 from scipy import sparse
 from scipy.linalg import lapack
 
-from ebglm.arrays import Floats, Ints
+from ebglm.arrays import Bools, Floats, Ints
 from ebglm.core.multilevel.errors import find_blocks
 
 NEARLY_ONE = 1 - 1e-7  # the most that a correlation or a strength can be, so that Q stays definite
@@ -128,15 +128,18 @@ class _Tridiagonal(Precision):
 class Timeline(Field):
     """Independent stationary series, each with the correlation rho^|gap| between its times.
 
-    ``rho`` is a function of the shape. If it is negative, the sign turns at each whole time.
+    ``rho`` is a function of the shape. If it is negative, the times that are odd have the opposite
+    sign to the others.
     """
 
-    def __init__(self, series: Ints, times: Floats, rho: Callable[[Floats], Floats]) -> None:
+    def __init__(
+        self, series: Ints, times: Floats, is_odd: Bools, rho: Callable[[Floats], Floats]
+    ) -> None:
         order = np.lexsort((times, series))
         self.sites, self.blocks, self.work = np.argsort(order), series[order], len(order)
         gaps = np.where(np.diff(self.blocks), np.inf, np.maximum(np.diff(times[order]), 1e-6))
         self._gaps, self._kinds = np.unique(np.append(gaps, np.inf), return_inverse=True)
-        self._turns = np.append(np.diff(np.floor(times[order] + 0.5)) % 2 == 1, False)
+        self._turns = np.append(np.diff(is_odd[order]), False)
         self._rho = rho
 
     def at(self, shape: Floats) -> tuple[Precision, Floats]:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from ebglm.arrays import Floats, Ints
+from ebglm.core.multilevel.errors import find_blocks
 from ebglm.core.multilevel.markov import Field
 from ebglm.core.theta.parameters import Real
 from ebglm.storage import stored
@@ -52,7 +53,9 @@ class Effects:
         """Codes for the rows, which differ only between those that the term leaves independent."""
         if self.field:
             return self.field.blocks[self.field.sites[self.codes]]
-        return self.codes if self.correlation is None else 0 * self.codes
+        if self.correlation is None:
+            return self.codes
+        return 0 * self.codes if self.structure else find_blocks(self.correlation != 0)[self.codes]
 
     @cached_property
     def has_single_rows(self) -> bool:

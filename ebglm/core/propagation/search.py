@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ebglm.arrays import Floats
-from ebglm.core.multilevel.likelihood import MixedLikelihood
+from ebglm.core.multilevel.likelihood import STARTING_SHAPES, MixedLikelihood
 from ebglm.core.multilevel.system import System
 from ebglm.core.propagation.likelihood import MOST_VARIANCE, SETTLED, CountLikelihood, CountRows
 from ebglm.core.theta.parameters import Chart, Matrix, Theta, as_points, dimension
@@ -28,7 +28,14 @@ def first_anchor(rows: CountRows, system: System) -> CountLikelihood:
     theta += [np.zeros(()) for each in parameters if not isinstance(each, Matrix)]
     if (family := rows.counts.family).has_shape:
         theta.append(np.arcsinh(np.sqrt(family.excess / rows.noise)))
-    return CountLikelihood(rows, system, theta, ROUGH)
+    first = CountLikelihood(rows, system, theta, ROUGH)
+    if not any(term.field for term in system.terms):
+        return first
+    # A field's likelihood can be flat in its shape at 0, so the best of a few is taken.
+    starts = [np.repeat(value, len(STARTING_SHAPES), axis=0) for value in as_points(theta)]
+    starts[len(sds) : len(parameters)] = [STARTING_SHAPES] * (len(parameters) - len(sds))
+    best = np.argmax(first.nearby(starts, rows.method))
+    return first.anchored([values[best] for values in starts], ROUGH)
 
 
 def _newton(here: CountLikelihood, theta: Theta) -> tuple[Chart, Theta, Floats, Floats]:

@@ -122,9 +122,12 @@ class Fitting:
         return RowScores(self.likelihood.system, self.problem.columns, self.top)
 
     def raised(self, model: Covariance) -> Covariance:
-        """Raised to the sandwich over each grouping whose groups are independent."""
-        terms = self.problem.design.random
-        groupings = {term.clusters_name: own.codes for term in terms if (own := term.clusters)}
+        """Raised to the sandwich over each grouping. Correlated groups need several rows."""
+        groupings = {
+            term.subjects_name: term.subjects.codes
+            for term in self.problem.design.random
+            if term.clusters or len(term.groups.levels) < len(term.groups.codes)
+        }
         if not groupings:
             return model
         return RaisedCovariance.of(model, self.root, groupings, self.scores.by_cluster)
