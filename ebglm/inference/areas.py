@@ -176,7 +176,9 @@ class AreaResults(LatentResults):
     def _rows_differ(self) -> bool:
         """Whether the covariates vary within a unit."""
         design, codes = self._design, self._unit_of_rows.codes
-        columns = np.column_stack([design.exog, self._offset, *(term.exog for term in design.random)])
+        columns = np.column_stack(
+            [design.exog, self._offset, *(term.exog for term in design.random)]
+        )
         return bool((columns != columns[np.unique(codes, return_index=True)[1]][codes]).any())
 
     def _predict_areas(self, areas: pd.DataFrame, alpha: float) -> Floats:

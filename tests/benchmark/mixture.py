@@ -99,6 +99,22 @@ def feature_jobs():
     yield Job("`fit_many`, 3% gaps", "6 x 20,000", partial(pvalues, values, exog), peers, 0.5)
 
 
+def donor_jobs():
+    """Eight donors in two arms, with three samples each."""
+    rng, samples = np.random.default_rng(8), pd.DataFrame({"donor": np.arange(24) // 3})
+    samples["arm"] = samples["donor"] % 2
+    values = rng.normal(size=(8, 5000))[samples["donor"]] + rng.normal(7, 1, (24, 5000))
+    setup = "Y <- as.matrix(Y); X <- cbind(1, s$arm)"
+    call = (
+        "rho <- duplicateCorrelation(Y, X, block = s$donor)$consensus.correlation; "
+        "eBayes(lmFit(Y, X, block = s$donor, correlation = rho))$p.value[, 2]"
+    )
+    peers = {"limma": R("limma", call, {"Y": pd.DataFrame(values.T), "s": samples}, setup)}
+    ours = partial(pvalues, values, "~ arm + (1 | donor)", data=samples)
+    yield Job("`fit_many`, donors", "24 x 5,000", ours, peers, 0.5)
+
+
 def jobs():
     yield from effect_jobs()
     yield from feature_jobs()
+    yield from donor_jobs()

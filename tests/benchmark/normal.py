@@ -142,7 +142,7 @@ def features():
         "`edgeworth`": lambda fit: fit().edgeworth(0.2, 0.2),
     }
     in_metafor = {
-        "`get_influence`": ("influence(fit)$inf$cook.d",),
+        "`get_influence`": ("influence(fit)$inf$cook.d / fit$p",),
         "`tau2_conf_int`": ("confint(fit)$random[1, 2:3]",),
         '`method="dl"`': ("coef(fit)", "DL"),
         '`method="pm"`': ("coef(fit)", "PM"),

@@ -20,6 +20,16 @@ def lines(part, name, label, peers):
 
 GLMM, PYMARE, METAFOR = ["glmm, 11 nodes"], ["PyMARE"], ["metafor"]
 SCIPY = ["statsmodels and SciPy"]
+COMPILED, TMB = ["glmm", "gpboost"], ["glmmTMB"]
+CROSSED, NESTED = "100,000 rows, 3,000 and 300 groups", "100,000 rows, 5,000 and 200 groups"
+SHAPED = "20,000 rows, 1,000 and 50 groups"
+
+
+def two_levels(kind, label, size, plugin):
+    """The plug-in fit stands beside the compiled peers, and the default beside glmmTMB."""
+    name, label = f"EBGLM, two levels, {kind}" + ", plug-in" * plugin, label + ", plug-in" * plugin
+    return Line("glm", name, size, label, tuple(COMPILED if plugin else TMB))
+
 
 FAST = [
     *lines(
@@ -33,6 +43,7 @@ FAST = [
     *lines("normal", "`fit_many`", "Many outcomes", {"k = 20, 10,000 outcomes": PYMARE}),
     *lines("mixture", "sparse effects, formula", "Mixture prior", {"k = 100,000": ["ashr"]}),
     *lines("mixture", "`fit_many`, arrays", "Moderated t tests", {"6 x 20,000": ["limma"]}),
+    *lines("mixture", "`fit_many`, donors", "The same, with donors", {"24 x 5,000": ["limma"]}),
     *lines(
         "variance",
         "EBVarianceWLS, one covariate",
@@ -42,6 +53,24 @@ FAST = [
     *lines("multilevel", "three levels, plug-in", "Three levels", {"200 studies of 5": ["rma.mv"]}),
     *lines("glm", "EBGLM, binary rows, formula", "Binary rows", {"2,000 groups of 100": GLMM}),
     *lines("glm", "EBGLM, counts, formula", "Counts", {"50,000 units": GLMM}),
+    two_levels("crossed", "Crossed binary rows", CROSSED, plugin=False),
+    two_levels("nested", "Nested binary rows", NESTED, plugin=False),
+    two_levels("nested", "Nested binary rows", NESTED, plugin=True),
+    two_levels("negative binomial", "Nested negative binomial", SHAPED, plugin=False),
+    two_levels("negative binomial", "Nested negative binomial", SHAPED, plugin=True),
+    *lines(
+        "multilevel", "a level and AR(1), plug-in", "A level and AR(1)", {"2,000 groups of 10": TMB}
+    ),
+    *lines(
+        "networks",
+        "network",
+        "A network, with its diagnostics",
+        {
+            "26 trials of 10 treatments": ["netmeta"],
+            "200 trials of 10 treatments": ["pimeta"],
+            "1,000 trials of 10 treatments": ["pimeta"],
+        },
+    ),
     *lines(
         "pearson",
         "Gamma prior, exposures by row, plug-in intervals",
@@ -61,6 +90,8 @@ BOUNDED = [
     *lines("glm", "EBGLM, binary rows, formula", "Binary rows", {"50 groups of 30": GLMM}),
     *lines("glm", "EBGLM, counts, formula", "Counts", {"56 units": GLMM}),
     *lines("glm", "EBGLM, a random slope", "Binary rows, random slope", {"50 groups of 30": GLMM}),
+    two_levels("crossed", "Crossed binary rows", "2,000 rows, 80 and 25 groups", plugin=True),
+    two_levels("crossed", "Crossed binary rows", CROSSED, plugin=True),
     *lines(
         "multilevel",
         "slopes, plug-in",
@@ -94,6 +125,12 @@ ALONE = [
         "EBVarianceWLS, a mean for each group",
         "A mean for each group",
         {"2,000 groups of 5": []},
+    ),
+    *lines(
+        "multilevel",
+        "`car`, default, with `shrunken`",
+        "A map, with every area's limits",
+        {"3,000 areas": [], "80,000 areas": []},
     ),
     *lines("glm", "EBOddsRatioRegression", "Exact odds ratios", {"100,000 tables": []}),
     *lines(
