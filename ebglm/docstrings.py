@@ -116,7 +116,8 @@ DataFrame
     By unit: its own estimate as ``observed``, the prior's mean as ``fitted``, the ``weight`` on the
     first (not for a Pearson prior), the shrunken ``estimate``, its root mean squared error as
     ``std_err``, and the limits ``lower`` and ``upper``. For counts, ``fitted`` is the regression's
-    rate, without any trend in the units' sizes.
+    rate, without any trend in the units' sizes. With counts or random terms, ``std_err`` is at most
+    twice what the limits imply.
 [variance_table]
 DataFrame
     By group: ``nobs``, ``df``, ``observed`` (NaN without df), ``estimate``, ``lower`` and

@@ -228,3 +228,12 @@ def test_links_come_back(link):
 def test_a_model_can_go_to_another_process():
     model = saved.normal()
     assert_allclose(pickle.loads(pickle.dumps(model)).fit().predict(trial()), model.fit().predict())
+
+
+def test_levels_under_a_link_score_new_rows_as_release_0_2_did():
+    """The file is of ``score ~ intake`` with schools as groups, a log link and no data."""
+    res = storage.Saveable.load(saved.FOLDER / "format-2/meanings/link-no-data.pickle")
+    pupils = ebglm.datasets.load("pupils")
+    found = res.shrunken(data=pupils).loc["School A", ["estimate", "lower", "upper"]]
+    assert_allclose(found, [39.8, 38.5, 41.1], atol=0.05)
+    assert res.deviations(data=pupils).loc["School A", "estimate"] == pytest.approx(-2.4, abs=0.05)

@@ -43,6 +43,7 @@ class UnitPosterior(ABC):
     intervals: tuple[str, ...] = ("corrected", "plugin")
     columns: tuple[str, ...] = COLUMNS
     signed = True  # whether a true value can be negative
+    far_tails = False  # whether a remote chance of a vast variance can swamp the mean square
     observed: Floats
     fitted: Floats
     variance: Floats
@@ -132,6 +133,8 @@ class UnitPosterior(ABC):
             np.sqrt(block.variance + (block.mean - estimate) ** 2, out=std_err)
             np.minimum(block.lower, estimate, out=lower)
             np.maximum(block.upper, estimate, out=upper)
+            if self.far_tails and interval == "corrected":  # at most twice what the limits imply
+                np.minimum(std_err, (lower - upper) / special.ndtri(alpha / 2), out=std_err)
         return table
 
     def difference(self, pair: Ints, alpha: float) -> tuple[float, ...]:

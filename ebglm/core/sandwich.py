@@ -142,7 +142,8 @@ def raised_df(model: Floats, added: list[Floats], noises: list[Floats]) -> Float
     """The most df of contrasts, from the model's variances, and each grouping's and their noise."""
     excess = np.sum(added, axis=0) + 1e-300
     noise = np.sum(np.multiply(added, noises), axis=0) / excess
-    return 1 / np.maximum(noise * (excess / (model + excess)) ** EXCESS_POWER, 1e-15)
+    noise = noise * (excess / (model + excess)) ** EXCESS_POWER
+    return np.where(noise > 1e-15, 1 / np.maximum(noise, 1e-15), np.inf)
 
 
 def raise_to_sandwich(

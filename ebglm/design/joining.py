@@ -6,17 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ebglm.arrays import Ints
+from ebglm.arrays import Bools, Ints
 from ebglm.design.known import SamplingCovariance
 from ebglm.design.labels import Labels
 from ebglm.design.record import Design
 
 
 def with_fitted_rows(new: Design, fitted: Design) -> Design:
-    """The new rows and groups come first. If no fitted row informs those groups, it is ``new``.
-
-    A new row with the label and the values of a fitted one is that row, and counts once.
-    """
+    """The new rows and groups come first. If no fitted row informs those groups, it is ``new``."""
     ours, theirs = _groupings(new), _groupings(fitted)
     if not ours or not len(fitted.endog):
         return new
@@ -26,8 +23,28 @@ def with_fitted_rows(new: Design, fitted: Design) -> Design:
     if not wanted.any():
         return new
     wanted |= len({term.name for term in fitted.random}) > 1  # groupings inform each other
-    wanted &= ~_rows(fitted, places).isin(_rows(new, [own.codes for own in ours]))
+    wanted &= ~_given_again(_rows(fitted, places), _rows(new, [own.codes for own in ours]))
     return _appended(new, fitted.take(np.flatnonzero(wanted))) if wanted.any() else new
+
+
+def _given_again(fitted: pd.MultiIndex, new: pd.MultiIndex) -> Bools:
+    """The fitted rows that are among the new ones, by their labels and values, and so count once.
+
+    Two frames may both be numbered from 0. Their labels then name different rows, which agree only
+    by chance, and none is left out.
+    """
+    agreeing = []
+    for rows, others in (fitted, new), (new, fitted):
+        shared = rows.get_level_values(0).isin(others.get_level_values(0))
+        agreeing.append(rows[shared].isin(others).mean() if shared.any() else 0.0)
+    if 0.5 <= max(agreeing) < 1:
+        raise ValueError(
+            f"Of the new rows that have a fitted row's index label, {agreeing[1]:.0%} have its "
+            "values too, so it is not clear whether they are the same rows. Give new rows labels "
+            "of their own, as in data.set_axis(data.index + len(fitted)). If they are corrections, "
+            "fit again."
+        )
+    return fitted.isin(new) & (max(agreeing) == 1)
 
 
 def _groupings(design: Design) -> list[Labels]:

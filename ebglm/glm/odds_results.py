@@ -100,7 +100,8 @@ class EBOddsRatioResults(ExactResults):
         with suppress(ValueError):  # a few tables may not show the baseline's slope
             if self.baseline:
                 return fit(baseline=True)
-        return fit(tau2=self._known_tau2, baseline=False)
+        is_widened = baseline.WIDENED in self._fit.covariance.description
+        return fit(tau2=self._known_tau2, baseline="auto" if is_widened or self.baseline else False)
 
     def _refit(self, without: int) -> tuple[float, Floats, Floats]:
         others = np.delete(np.arange(self.nobs), without)

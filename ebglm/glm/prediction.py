@@ -195,7 +195,11 @@ class RatePredictions(LatentResults):
             """The standard error, and the lower and upper limits."""
             found = np.array([linear.se_mean, *linear.limits_with(0, alpha)])
             if of_unit or which in ("own", "average"):
-                found = self._over_units(rows, linear, alpha, of_unit)
+                found = self._over_units(rows, linear, alpha, of_unit=True)
+                if not of_unit:
+                    # With few units, a remote chance of a vast variance would decide the average's.
+                    unit, found = found, self._over_units(rows, linear, alpha, of_unit=False)
+                    found[[0, 2]] = np.minimum(found[[0, 2]], unit[[0, 2]])
             if (own := np.intersect1d(np.flatnonzero(rows.units >= 0), rows.complete)).size:
                 found[:, own] = self._own_table(rows.take(own), interval, alpha, of_unit)
             return found

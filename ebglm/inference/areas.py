@@ -19,10 +19,15 @@ from ebglm.inference.transforms import Transform
 Bounds = tuple[float, float]
 
 
-def natural_range(outcomes: Floats) -> Bounds:
-    """That of a mean: from 0 if no outcome is negative, and up to 1 if each is yes or no."""
-    is_yes_no = np.isin(outcomes, (0, 1)).all()
-    return 0.0 if (outcomes >= 0).all() else -np.inf, 1.0 if is_yes_no else np.inf
+def natural_range(means: Floats, nobs: Floats | float = 1, variance: Floats | float = 0) -> Bounds:
+    """That of a mean: from 0 if no outcome is negative, and up to 1 if each is yes or no.
+
+    The outcomes are given one by one, or by their groups' means, sizes and variances.
+    """
+    squares = variance * (nobs - 1) / nobs + means**2
+    is_signed = (means < 0) | (squares > (1 + 1e-9) * nobs * means**2)
+    is_yes_no = np.allclose(squares, means, rtol=1e-9, atol=0)
+    return -np.inf if is_signed.any() else 0.0, 1.0 if is_yes_no else np.inf
 
 
 class AreaResults(LatentResults):
@@ -140,7 +145,8 @@ class AreaResults(LatentResults):
             return given
         endog, numbers = self._design.endog, self._design.numbers
         if self.rate_range or self.predicts == "row":
-            return self.rate_range or natural_range(endog)
+            summaries = (numbers[name] for name in ("nobs", "variance") if name in numbers)
+            return self.rate_range or natural_range(endog, *summaries)
         least, most = (
             np.min(numbers.get("range_min", np.nan)),
             np.max(numbers.get("range_max", np.nan)),
@@ -159,6 +165,9 @@ class AreaResults(LatentResults):
             values[:, anew] = self._predict_areas(frame[anew], alpha)
         if self._unit_sizes is not None:
             sampled &= self._unit_sizes[places] > 0
+            if (empty := ~sampled & ~anew).any():  # their errors are then as a missing area's
+                limits = self.shrunken()[["lower", "upper"]].to_numpy()[places[empty]]
+                values[1, empty] = from_limits(values[0, empty], lambda _: limits, alpha)[1]
         estimate, _, lower, upper = values
         move = np.clip(estimate, *bounds) - estimate
         values[[0, 2, 3]] = _moved(estimate, lower, upper, move, bounds)

@@ -34,7 +34,7 @@ def parse_hypothesis(hypothesis: Array, names: list[str]) -> tuple[Floats, Float
 def contrast_df(covariance: Covariance, contrasts: Floats) -> Floats:
     """Each row's df: NaN for a row with a gap, infinite for a row of zeros."""
     size = np.abs(contrasts).sum(axis=1)
-    if (usable := size > 0).all():
+    if (usable := size > 0).all() and len(size):
         return covariance.df(contrasts)
     df = np.where(size == 0, np.inf, np.nan)
     if usable.any():

@@ -56,6 +56,7 @@ class LatentResults(ShrinkageResults, EBResults):
     predicts: ClassVar[str] = "true effect"
     max_tau2: ClassVar[float] = 1e300
     rate_range: tuple[float, float] | None = None
+    between = True  # whether the units have random levels
 
     if not TYPE_CHECKING:  # which would then accept any name
         __getattr__ = refuse_method
@@ -233,8 +234,8 @@ class LatentResults(ShrinkageResults, EBResults):
             "integrates over the coefficients and any estimated variance of the effects."
         )
         limits = on_coefficients(self.cov_type, self._fit.covariance)
-        structure = on_structure(self.model.design)
-        return with_references([opening, *structure, *self._method_sentences(), limits, closing])
+        sentences = [opening, *on_structure(self.model.design), *self._method_sentences(), limits]
+        return with_references(sentences + [closing] * self.between)
 
     def _on_effects(self) -> str:
         """The sentence on the random effects' law and its estimator."""

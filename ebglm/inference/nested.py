@@ -23,6 +23,8 @@ def nested_constraints(full: Any, restricted: Any) -> Floats:
     """
     if type(restricted.model) is not type(full.model):
         raise ValueError("The two fits must be of the same kind of model.")
+    if type(getattr(full, "_link", None)) is not type(getattr(restricted, "_link", None)):
+        raise ValueError("The two fits must have the same link.")
     ours, theirs = full._design, restricted._design
     df, methods = len(full.params) - len(restricted.params), {full.method, restricted.method}
     if methods != {"ml"} and not (methods == {"reml"} and df == 0):

@@ -201,6 +201,8 @@ class ReviewResults(LatentResults):
             if own is not None:  # a unit of size 0 has no weight, whatever it is given
                 return np.where(own > 0, own, 1)[self._unit_of_rows.codes] ** -0.5, "1 / sqrt(size)"
             size = SIZE if design.frame is not None and SIZE in design.frame else None
+            if SIZE in design.numbers:  # which a saved fit keeps
+                size = pd.Series(design.numbers[SIZE], design.index, name=SIZE)
         if size is None and own is not None:
             raise ValueError(
                 "Here a standard error comes from the same data as its estimate, and would tilt "

@@ -15,11 +15,12 @@ from ebglm.core.variances.moderation import t_excess
 from ebglm.design import Column, Design, name_rows
 from ebglm.design.checks import refuse
 from ebglm.inference.nested import OTHER_ROWS
+from ebglm.inference.review import SIZE
 
 DOUBT_SCORE = 2.58  # two-sided 1%: the summary speaks only on firm evidence
 ESTIMATED, APPROXIMATE = "estimated errors", "approximate errors"
 MAKEUP, BORROWED = Makeup._fields[2:], "borrowed factor"
-OPTIONAL = (*MAKEUP, "range_min", "range_max")  # a first stage's columns, which may have gaps
+OPTIONAL = (*MAKEUP, "range_min", "range_max", SIZE)  # a first stage's columns, which may have gaps
 
 
 def one_of(variance: Column | None, se: Column | None) -> dict[str, Any]:
@@ -50,6 +51,8 @@ def error_keywords(
         columns.discard("spread")  # it is the user's own
     if name == "se" and "raw_se" in columns:
         given |= {part: part for part in OPTIONAL if part in columns}
+    elif columns >= {"raw_se", SIZE}:
+        given[SIZE] = SIZE
     return {
         "numbers": given | (_error_tails(name, columns) if df is None else {}),
         "optional": OPTIONAL,

@@ -35,6 +35,8 @@ class KnownErrorsResults(PriorShapeResults, FamiliarResults, ReviewResults, Area
                 "So that no study was weighted by its own sampling error, sampling variances were "
                 "taken at the studies' typical effect, and moderated where they were estimates."
             )
+        elif "df" in design.keywords and "se_ratio" not in design.keywords:
+            yield "The sampling variances were estimates, and were raised to allow for their df."
         else:
             yield "The sampling variances, and any covariances, were taken as given."
         yield self._on_effects()

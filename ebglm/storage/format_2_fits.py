@@ -49,7 +49,8 @@ def _variance_fit(fields: Fields) -> Fields:
         **{name: fields[name] for name in shared},
         "coordinates": {
             "@": "mixed-coordinates",
-            "origin": origin,
+            # Under a link, the levels' coefficients were a step from the fit's.
+            "origin": origin + (0 if fields["options"].get("link") is None else fields["params"]),
             "basis": basis,
             "unit": unit,
             "bases": [np.eye(1)],

@@ -64,7 +64,6 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
     """
 
     _title = "Empirical Bayes Variance WLS Results"
-    between = True
 
     def __init__(self, model: Any, fit: MixedFit) -> None:
         self._errors: ModeratedErrors = fit.errors
@@ -340,10 +339,11 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
         if self._errors.rule and self._design.spread_names != restricted._design.spread_names:
             raise ValueError("Test spread= by structure_parameters(), or fit with prior_df=np.inf.")
         data = GroupedData(replace(restricted._design, labels=self._design.labels))
-        design = tangent_design(data.design, self._link, restricted.params)
+        params = np.asarray(restricted.params)
+        design = tangent_design(data.design, self._link, params)
         terms = [effects_of(term) for term in terms_of(design)]
         coordinates = Coordinates.of(design.endog, design.exog, terms, self._fit.coordinates.unit)
-        problem = self._problem_in(data, coordinates, restricted.params)
+        problem = self._problem_in(data, coordinates, params)
         tau2 = restricted._known_tau2 if restricted.between else 0.0
         fitting = fit_under(problem, self._errors, self._moderation, tau2)
         ours, criterion = self._likelihood, self._fit.criterion

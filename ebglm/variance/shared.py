@@ -52,6 +52,19 @@ class VarianceResults(PriorResults, OwnMeanResults, FamiliarResults, ReviewResul
     def _row_errors(self) -> Errors:
         return Errors(1 / (self.weights * self._design.numbers.get("nobs", 1)))
 
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood that ``fittedvalues`` lose to the data, times ``scale``."""
+        numbers = self._design.numbers
+        within = numbers.get("variance", 0) * (numbers.get("nobs", 1) - 1) * self.weights
+        return super().deviance + self.scale * float(within.sum())
+
+    def _other_variances(self) -> Floats:
+        """A summary stands for all its rows."""
+        nobs, fixed = self._design.numbers.get("nobs"), self._mean(self._design.exog)
+        squares = (fixed - np.average(fixed, weights=nobs)) ** 2
+        return np.average([squares, self._own_variance(), 1 / self.weights], axis=1, weights=nobs)
+
     def _average(self, linear: Floats) -> Floats:
         return linear if self._link is None else self._link.inverse(linear)
 
@@ -139,12 +152,18 @@ class VarianceResults(PriorResults, OwnMeanResults, FamiliarResults, ReviewResul
             summary.add_note("The variances differ no more than chance explains, so are pooled.")
 
     def _method_sentences(self) -> Iterator[str]:
-        yield on_estimated_variances("group", self.own_share)
         given, estimator = self._options.prior_df is not None, ESTIMATORS.get(self.method)
-        yield (
-            f"That prior has {self.prior_df:.3g} degrees of freedom{', as given,' * given} and was "
-            f"fitted by {estimator or f'the method {self.method!r}'}."
-        )
+        if self.estimator == "sample-variance":
+            yield "Each group was weighted by its own sample variance."
+        elif np.isinf(self.prior_df):
+            found = "they differed no more than chance explains"
+            yield f"The groups' residual variances were pooled, as {'asked' if given else found}."
+        else:
+            yield on_estimated_variances("group", self.own_share)
+            yield (
+                f"That prior has {self.prior_df:.3g} degrees of freedom{', as given,' * given} and "
+                f"was fitted by {estimator or f'the method {self.method!r}'}."
+            )
         if self._link is not None:
             yield f"The mean has the link {type(self._link).__name__}."
         if self.between:

@@ -44,3 +44,28 @@ def test_it_says_whether_a_reviews_errors_were_borrowed():
     for se, said in (("se", "typical effect"), ("raw_se", "taken as given")):
         model = ebglm.EBNormalRegression.from_formula("estimate ~ 1", odds, se=se)
         assert said in model.fit().methods()
+
+
+@pytest.mark.parametrize(
+    ("options", "said", "unsaid"),
+    [
+        ({"between": False}, "moderated", "shrunk"),
+        ({"estimator": "sample-variance"}, "own sample variance", "moderated"),
+        ({"prior_df": float("inf")}, "pooled, as asked", "moderated"),
+    ],
+)
+def test_the_variance_model_says_only_what_it_did(options, said, unsaid):
+    model = ebglm.EBVarianceWLS.from_formula(
+        "diameter ~ 1", ebglm.datasets.load("gear"), groups="batch"
+    )
+    text = model.fit(**options).methods()
+    assert said in text and unsaid not in text
+
+
+@pytest.mark.parametrize("se", ["se", "raw_se"])
+def test_a_file_keeps_the_sizes_for_eggers_test(se):
+    arms = {"treated": ("case_smokers", "case_nonsmokers")}
+    arms["control"] = "control_smokers", "control_nonsmokers"
+    table = ebglm.log_odds_ratios(ebglm.datasets.load("smoking"), **arms)
+    res = ebglm.EBNormalRegression.from_formula("estimate ~ 1", table, se=se).fit()
+    assert repr(reloaded(res).small_study_test()) == repr(res.small_study_test())

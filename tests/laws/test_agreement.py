@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.laws.models import MODELS, assert_same, fitted, fitted_answers, frame
+import ebglm
+from tests.laws.models import MODELS, assert_same, fitted, fitted_answers, frame, odds
 
 every_model = pytest.mark.parametrize("kind", MODELS)
 
@@ -90,3 +91,36 @@ def test_the_posterior_of_counts_deviations_agrees_with_its_own_draws(kind):
         assert_allclose(posterior.probability_above(0), (draws > 0).mean(axis=1), atol=0.035)
         assert_allclose((draws.mean(axis=1) - moments["mean"]) / moments["sd"], 0, atol=0.07)
         assert_allclose(draws.std(axis=1), moments["sd"], rtol=0.1)
+
+
+def test_errors_stay_near_their_limits_with_three_groups():
+    data = frame(0, k=3)
+    table = ebglm.EBVarianceWLS.from_formula("y ~ z", data, groups="g").fit().deviations()
+    assert (table["std_err"] < table["upper"] - table["lower"]).all()
+
+
+def test_an_area_with_no_exposure_is_much_like_one_that_is_missing():
+    counties = ebglm.datasets.load("sids")[:20].astype({"deaths": float})
+    others = np.arange(20) > 0
+    empty, missing = (
+        ebglm.EBGLM.from_formula("deaths ~ 1", each, family="poisson", exposure="births").fit()
+        for each in (
+            counties[["deaths", "births"]].mul(others, axis=0),
+            counties.assign(deaths=counties["deaths"].where(others)),
+        )
+    )
+    errors = [res.area_estimates()["std_err"].iloc[0] for res in (empty, missing)]
+    assert errors[0] == pytest.approx(errors[1], rel=0.2)
+    assert empty.shrunken()["std_err"].iloc[0] < 3 * errors[1]
+
+
+def test_the_average_rate_has_limits_within_a_new_units():
+    counties = ebglm.datasets.load("sids")[1:8]
+    res = ebglm.EBGLM.from_formula("deaths ~ 1", counties, family="poisson", exposure="births")
+    row = res.fit().get_prediction(counties[:1]).summary_frame().iloc[0]
+    assert row["mean"] < row["mean_ci_upper"] <= row["obs_ci_upper"] < 1
+
+
+def test_the_last_step_of_a_cumulative_odds_ratio_is_the_fit():
+    res = odds("1", frame(0)[:6]).fit()
+    assert_allclose(res.cumulative()[["lower", "upper"]].iloc[-1], res.conf_int().iloc[0])

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from statsmodels.genmod.families import links
 
 import ebglm
 from tests.laws.models import (
@@ -139,3 +140,29 @@ def test_a_sampled_areas_rate_is_its_own_whatever_lies_within_it():
     res = poisson("z + (1 | site) + (1 | g)", data).fit()
     limits = res._results._predict_areas(data.groupby("site")[["z"]].first(), 0.05)[2:]
     assert_allclose(limits.T, res.shrunken()[["lower", "upper"]], rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*tied replicates")
+@pytest.mark.parametrize("outcome", ["signed", "positive means", "yes or no"])
+def test_summaries_have_the_shares_and_the_range_of_their_rows(outcome):
+    data = frame(0)
+    lifted = data["y"] + 0.01 - data.groupby("g")["y"].mean().min()
+    data["y"] = {"signed": data["y"], "positive means": lifted, "yes or no": 1 * (data["y"] > 0)}[
+        outcome
+    ]
+    table = ebglm.summarize_groups(data, response="y", groups="g", covariates=["z"])
+    rows = variance("z", data, groups="g").fit()
+    means = ebglm.EBVarianceWLS.from_summary("y ~ z", table, nobs="nobs", variance="variance").fit()
+    assert_allclose(means.r2(), rows.r2(), rtol=1e-5)
+    assert_allclose(*(res.area_estimates()[["lower", "upper"]] for res in (means, rows)), atol=1e-5)
+
+
+def test_a_likelihood_ratio_under_a_link_is_near_the_wald_test():
+    data = frame(0).eval("y = exp(y / 4 + 2)")
+    full, restricted = (
+        variance(terms, data, groups="g").fit(link=links.Log(), own_spread=True)
+        for terms in ("x + f", "f")
+    )
+    assert full.compare_lr_test(restricted)[0] == pytest.approx(full.tvalues["x"] ** 2, rel=0.4)
+    with pytest.raises(ValueError, match="same link"):
+        full.compare_lr_test(variance("f", data, groups="g").fit())

@@ -20,7 +20,7 @@ class RatePosterior(UnitPosterior):
     ``spread`` is the prior variance on the link's scale.
     """
 
-    signed = False
+    signed, far_tails = False, True
 
     def __init__(
         self, family: CountFamily, totals: tuple[Floats, Floats], fitted: Floats, spread: Any

@@ -108,7 +108,7 @@ class MixedUnits(UnitPosterior):
     ratio : for each unit, by how much the error of its own data may exceed the working one.
     """
 
-    intervals = ("corrected", "plugin", "blup")
+    intervals, far_tails = ("corrected", "plugin", "blup"), True
 
     solution: Solution
     targets: Combinations
@@ -227,21 +227,16 @@ class MixedUnits(UnitPosterior):
             found[:, units] = _summarise(_mixture(points, self.target), means, variances, alpha)
         yield Marginals(slice(None), *found)
 
-    def _moments(self, interval: str) -> Floats:
-        found = np.empty((2, len(self.offset)))
-        mixture = _mixture(self.solution.points(interval), self.target)
-        for units, means, variances in self._components(interval):
-            found[:, units] = np.concatenate(mixture.moments(means[None], variances[None]))
-        return found
-
     def moments(self) -> tuple[Floats, Floats]:
-        mean, variance = self._moments("corrected")
-        return mean, variance
+        found = np.empty((2, len(self.offset)))
+        mixture = _mixture(self.solution.points("corrected"), self.target)
+        for units, means, variances in self._components("corrected"):
+            found[:, units] = np.concatenate(mixture.moments(means[None], variances[None]))
+        return found[0], found[1]
 
     def std_err(self, interval: str) -> Floats:
         """The root mean squared error of each estimate."""
-        mean, variance = self._moments(interval)
-        return np.sqrt(variance + (mean - self.estimate) ** 2)
+        return self.limits(0.05, interval)[1]
 
     def tails(self, threshold: Floats) -> tuple[Floats, Floats]:
         found, weights = np.empty((2, len(self.offset))), self._weights("corrected")
