@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ebglm
+
+
 def halves(outcomes):
     """Two frames of one layout, each numbered from 0."""
     return [pd.DataFrame({"g": np.arange(400) % 20, "y": each}) for each in outcomes]
