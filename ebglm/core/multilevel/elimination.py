@@ -198,15 +198,15 @@ class Elimination:
 
     def _turn_border(self, values: Floats) -> Floats:
         """The border's L' times values (T x m x c)."""
-        parts, start = [], 0
+        turned, start = np.empty(values.shape), 0
         for term in self.system.border_terms:
             count, q = self.system.terms[term].count, self.system.terms[term].size
-            own = values[:, start : start + count * q].reshape(len(values), count, q, -1)
-            root = self.roots[term][:, None]
-            own = root * own if q == 1 else root.swapaxes(2, 3) @ own
-            parts.append(own.reshape(len(values), count * q, -1))
-            start += count * q
-        return np.concatenate(parts, axis=1)
+            part, root = slice(start, start := start + count * q), self.roots[term][:, None]
+            own, out = (
+                each[:, part].reshape(len(values), count, q, -1) for each in (values, turned)
+            )
+            (np.multiply if q == 1 else np.matmul)(root.swapaxes(2, 3), own, out=out)
+        return turned
 
     def _eliminate_border(self, shapes: Floats) -> None:
         m, start = self.system.width, 0
@@ -221,7 +221,7 @@ class Elimination:
         for node, (lower, fixed) in enumerate(zip(self._lower, self._border, strict=True)):
             precision, log_det = self.system.precision(shapes[node])
             lower += precision
-            lower[:], failed = lapack.dpotrf(lower.T, lower=1)
+            failed = lapack.dpotrf(lower.T, overwrite_a=True)[1]  # in place, since it is contiguous
             fixed[:] = 0 if failed else lapack.dtrtrs(lower.T, fixed, trans=1)[0]
             self.log_det[node] += np.inf if failed else 2 * np.log(lower.diagonal()).sum() - log_det
         self.gram -= self._border.swapaxes(1, 2) @ self._border

@@ -32,9 +32,11 @@ class Solution:
         return Solution(system, self.top, self._nodes)
 
     def _eliminate(self, points: MixedPoints) -> list[Batch]:
+        # A map's variances take a step of Python for each area, however many nodes share it.
+        cells = BATCH if self.system.field is None else 8 * BATCH
         return [
             (part, points.eliminate(self.system, part))
-            for part in blocks(len(points.tau2), self.system.work + self.system.nobs, BATCH)
+            for part in blocks(len(points.tau2), self.system.work + self.system.nobs, cells)
         ]
 
     @cached_property
