@@ -38,3 +38,8 @@ def for_products(matrix: Floats) -> Any:
 def square_root(root: Floats) -> Floats:
     """A triangular root (... x p x p) with the same covariance as a root of any width."""
     return np.asarray(np.linalg.qr(root.swapaxes(-1, -2), mode="r")).swapaxes(-1, -2)
+
+
+def stable_order(codes: Ints) -> Ints:
+    """The order that sorts some codes from 0, ten times as fast if they fit in 16 bits."""
+    return np.argsort(codes.astype(np.min_scalar_type(codes.max(initial=0))), kind="stable")

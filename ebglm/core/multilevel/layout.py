@@ -145,9 +145,14 @@ class Pairs:
         for known, square in tuple(self._recent):
             if np.array_equal(known, values):
                 return square
-        square = np.zeros((self.width, self.width))
-        for matrix in map(self.matrix, values):
-            matrix = matrix.toarray() if self._is_dense else matrix
-            square += matrix.T @ matrix if self._is_dense else (matrix.T @ matrix).toarray()
+        matrix = (
+            sparse.vstack(list(map(self.matrix, values)))
+            if len(values) > 1
+            else self.matrix(*values)
+        )
+        if self._is_dense:
+            square = (dense := matrix.toarray()).T @ dense
+        else:
+            square = (matrix.T @ matrix).toarray()
         self._recent.append((values, square))
         return square

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from ebglm.arrays import Floats, Ints
+from ebglm.arrays import Floats, Ints, stable_order
 from ebglm.core.multilevel.errors import Errors
 from ebglm.core.multilevel.layout import Pairs, arrange, first_field, merged
 from ebglm.core.multilevel.means import Means
@@ -215,5 +215,5 @@ class System:
     def in_order(self) -> tuple[Ints | slice, Ints]:
         """The order that brings each finest group's rows together, and where each then starts."""
         codes = self.tiers[0].codes
-        order = slice(None) if (codes[1:] >= codes[:-1]).all() else np.argsort(codes, kind="stable")
+        order = slice(None) if (codes[1:] >= codes[:-1]).all() else stable_order(codes)
         return order, np.searchsorted(codes[order], np.arange(self.tiers[0].count))

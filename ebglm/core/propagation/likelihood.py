@@ -186,7 +186,7 @@ class CountLikelihood(MixedLikelihood):
         method, changes, drift, growth = self.rows.method, [], [], []
         heights, held = self.nearby(points, method), self.at(points, method)
         for place in range(1, len(heights)):
-            moved = self.anchored([values[place] for values in points], 10 * SETTLED)
+            moved = self.anchored([values[place] for values in points], PROBE / 200)
             changes.append(moved.nearby(points, method) - heights)
             free = moved.at(points, method)
             drift.append(free.params[place] - held.params[place])

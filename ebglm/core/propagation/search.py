@@ -91,7 +91,8 @@ def highest(here: CountLikelihood) -> tuple[CountLikelihood, Peak]:
             break
     here.measure_movement()
     height = partial(here.nearby, method=here.rows.method)
-    start, peak = height(as_points(here.theta))[0], climb_from(height, here.parameters, here.theta)
+    start = height(as_points(here.theta))[0]
+    peak = climb_from(height, here.parameters, here.theta, 10 * CLOSE)
     if np.abs(here.anchor.moves(as_points(peak.theta))).max() > TRUSTED:
         peak = Peak(here.theta, start, True)
     converged = here.converged and (left < CLOSE or gain < 100 * FLAT)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebglm.arrays import Floats, Ints
+from ebglm.arrays import Floats, Ints, stable_order
 from ebglm.core.exact.panels import GroupedCounts
 from ebglm.core.exact.quadrature import hermite
 
@@ -63,7 +63,7 @@ class Batch(NamedTuple):
 
 def batches(codes: Ints) -> list[Batch]:
     """Groups of like size go together, since they need like rules."""
-    order = np.lexsort([codes, np.bincount(codes)[codes]])
+    order = stable_order(np.argsort(stable_order(np.bincount(codes)))[codes])
     is_first = np.diff(codes[order], prepend=-1) != 0
     starts = np.flatnonzero(is_first)
     cuts = starts[np.flatnonzero(np.diff(starts // BATCH_ROWS)) + 1]

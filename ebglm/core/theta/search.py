@@ -87,11 +87,13 @@ class Peak:
     converged: bool
 
 
-def climb_from(loglike: Loglike, parameters: Sequence[Parameter], start: Theta) -> Peak:
-    """The local maximum above one point."""
+def climb_from(
+    loglike: Loglike, parameters: Sequence[Parameter], start: Theta, last_step: float = 2e-4
+) -> Peak:
+    """The local maximum above one point. A step as short as the last is taken without a check."""
     if not parameters:
         return Peak([], float(loglike([])[0]), True)
-    chart, value, _, converged = climb(loglike, Chart(parameters, start), 2e-4)
+    chart, value, _, converged = climb(loglike, Chart(parameters, start), last_step)
     return Peak(_onto_boundary(loglike, parameters, chart.centre), value, converged)
 
 
