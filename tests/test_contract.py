@@ -20,6 +20,7 @@ from ebglm import plots
 ARMS = {"treated": {"events": "a", "total": "n"}, "control": {"events": "c", "total": "n"}}
 
 COUNTS = {"glm": "", "rows": " + w + (1 | unit)", "slopes": " + w + (w | unit)"}
+COUNTS["nested"] = " + w + (1 | unit) + (1 | unit:late)"
 
 # Two rows to a study, and the rows are the units.
 STUDIES = ("three levels", "mixture in studies", "replicated in studies")
@@ -63,6 +64,8 @@ def simulate(kind, k=30, seed=0):
         if kind != "glm":
             data = data.loc[data.index.repeat(4)].assign(n=lambda d: d["n"] // 4)
             data["w"] = np.tile([-1.5, -0.5, 0.5, 1.5], k)
+        if kind == "nested":
+            data["late"] = data["w"] > 0
         slopes = 0.3 + rng.normal(0, 0.3 * (kind == "slopes"), k)
         rates = special.expit(
             truth[data.index - 100] - 1.3 + slopes[data.index - 100] * data.get("w", 0)
@@ -332,7 +335,7 @@ def test_deviations_are_covered(kind):
 @every_regression
 def test_a_known_tau2(kind):
     res = fitted(kind)
-    if kind in SLOPES:
+    if kind in (*SLOPES, "nested"):
         with pytest.raises(ValueError, match="tau2= is one variance"):
             res.model.fit(tau2=1)
         return
@@ -368,6 +371,7 @@ def test_influence_is_a_refit(kind):
     data = simulate(kind, 12)[0]
     options = {"variance": {"between": True, "own_spread": True}, "rows": {"dispersion": False}}
     options |= {"random slopes": {"own_spread": True}, "slopes": {"dispersion": False}}
+    options["nested"] = options["rows"]
     options = options.get(kind, {})
     res = MODELS[kind]("x", data).fit(**options)
     found, (label, rows) = res.get_influence(), (1, [102, 103]) if kind in STUDIES else (103, 103)
@@ -459,7 +463,7 @@ def test_subgroups_and_steps_are_fits_of_their_own_rows(kind):
 def test_by_default_a_lone_study_borrows_its_variances(kind):
     data = simulate(kind, 12)[0].assign(later=lambda d: 1 * (d.index > 100 + (kind in STUDIES)))
     found = fitted(kind, "1", 12).subgroups(data["later"].to_numpy(), term="Intercept")
-    formula = "later + later:w" if kind in ("rows", "slopes") else "later"
+    formula = "later + later:w" if kind in ("rows", "slopes", "nested") else "later"
     joint = MODELS[kind](formula, data).fit().summary_frame()
     columns = ["estimate", "std_err"]
     assert_allclose(found.summary_frame().loc[0, columns], joint.loc["Intercept", columns], 0.005)
@@ -487,7 +491,11 @@ def test_unsampled_areas_are_covered_and_a_benchmark_adds_up(kind):
     table = res.area_estimates(areas)
     assert table["sampled"].tolist() == [True] * 600 + [False] * 2000
     assert_frame_equal(res.area_estimates()[columns], res.shrunken()[columns])
-    if kind in ("rows", "slopes"):  # the rate at the mean of w is not the mean of the rates
+    if kind in (
+        "rows",
+        "slopes",
+        "nested",
+    ):  # the rate at the mean of w is not the mean of the rates
         truth = special.expit(0.5 * areas["x"].to_numpy() + np.append(old_own, own) - 1)
     else:
         assert_allclose(table[columns][:600], res.shrunken()[columns], atol=1e-6)

@@ -199,7 +199,7 @@ SUBJECTS = {
         f"{kind}, levels": Subject(model(kind, levels=lambda k: k // 10), size, (3, 2))
         for kind, size in (("normal", 500), ("variance", 500), ("glm", 200))
     },
-    "glm, nested": Subject(counts("(1 | top/g)"), 500),
+    "nested": Subject(counts("(1 | top/g)"), 500),
     "glm, negative binomial": Subject(counts("(1 | g)", "negative-binomial"), 500),
     "variance, series": Subject(counts("ar1(t | g)", None), 500),
     "network": Subject(network, 2000),
