@@ -4,6 +4,7 @@ A textbook variance is made from the same data as its estimate. Units that err i
 get more weight, and the regression has a bias that adding units does not reduce.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +23,11 @@ class Makeup(NamedTuple):
     ``level_factor`` is the factor of the textbook variance that is a function of the estimate, and
     ``level_share`` the power of it that ``se`` has. ``margin_factor`` is the factor that is set by
     two arms' pooled risk or rate. ``spread`` is the factor of ``se`` that is a sample's sd, on
-    ``spread_df``; of two arms' sds, the first has ``spread_share`` of their sum.
+    ``spread_df``; of two arms' sds, the first has ``spread_share`` of their sum. ``exog`` is the
+    regression's design.
     """
 
+    exog: Floats
     estimate: Floats
     se: Floats
     level_factor: Floats
@@ -39,20 +42,41 @@ class Makeup(NamedTuple):
 
 
 def borrowed_factors(rows: Makeup, fitted: Makeup) -> Floats:
-    """What multiplies each row's variance, given the rows of the fit."""
-    factors = np.ones(len(rows.se))
+    """What multiplies each row's variance, given the rows of the fit.
+
+    What the regression explains, of the estimates and of their variances' factors, is no bias.
+    """
+    factors, trend = np.ones(len(rows.se)), _trend(fitted.exog, fitted.estimate)
+
+    def residual(some: Makeup) -> Makeup:
+        explained = trend(some.exog)  # a factor is often curved in it, as p(1 - p) is
+        exog = np.column_stack([some.exog, explained**2])
+        return some._replace(exog=exog, estimate=some.estimate - explained)
+
+    rows, fitted = residual(rows), residual(fitted)
     estimated, others = ~np.isnan(rows.spread), fitted.having(fitted.spread)
     if estimated.any() and len(others.se) > 1:
         factors[estimated] = _moderated(rows.having(rows.spread), others)
     if len((others := fitted.having(fitted.level_factor)).se):
         held = rows.level_factor ** np.nan_to_num(rows.level_share, nan=1.0)
-        common, own = np.median(others.level_factor) / held, rows.level_factor / held
+        level = _trend(others.exog, np.log(others.level_factor))
+        typical = np.median(others.level_factor / np.exp(level(others.exog)))
+        common, own = typical * np.exp(level(rows.exog)) / held, rows.level_factor / held
         departure = (rows.estimate - np.median(others.estimate)) / rows.se
         moved = toward_own(common, own, departure / np.sqrt(factors * common), len(others.se))
         factors *= np.nan_to_num(moved, nan=1.0)
     if len((others := fitted.having(fitted.margin_factor)).se) > 2:
         factors *= np.nan_to_num(_against_trend(rows, others), nan=1.0)
     return factors
+
+
+def _trend(exog: Floats, values: Floats) -> Callable[[Floats], Floats]:
+    """How far some values' least-squares line lies above their mean, within its fitted range."""
+    centre, size = exog.mean(axis=0), np.abs(exog).max(axis=0) + 1e-300
+    columns = np.column_stack([(exog - centre) / size, np.ones(len(exog))])
+    slopes = np.linalg.lstsq(columns, values, rcond=1e-10)[0][:-1] / size
+    fitted = (exog - centre) @ slopes
+    return lambda rows: np.clip((rows - centre) @ slopes, fitted.min(), fitted.max())
 
 
 def _against_trend(rows: Makeup, fitted: Makeup) -> Floats:
@@ -108,16 +132,19 @@ def _moderated(rows: Makeup, fitted: Makeup) -> Floats:
     prior = Likelihood(*observed.informative()).maximise().prior
     spreads, size_factor = observed.moderated(prior), (fitted.se / fitted.spread) ** 2
     distance = (fitted.estimate - np.median(fitted.estimate)) / unit
-    own, pooled = spreads * size_factor, spreads.mean() * size_factor
+    trend = _trend(fitted.exog, np.log(spreads))
+    relative = spreads / np.exp(trend(fitted.exog))
+    own, pooled = spreads * size_factor, relative.mean() * spreads / relative * size_factor
 
     moves = np.interp(_shift(distance, own, pooled), constants.POOLING_SHIFTS, (0, 1))
     damped, intercept = np.arcsinh(distance / np.sqrt(own)), np.ones((len(own), 1))
-    signs = spreads, np.nan_to_num(fitted.spread_share, nan=0.5)
+    signs = relative, np.nan_to_num(fitted.spread_share, nan=0.5)
     score = max(abs(level_score(damped, sign, intercept)) for sign in signs)
     evidence = np.interp(score, constants.POOLING_SCORES, (0, 1))
     pooled_df = constants.POOLED_ROWS * len(own) * (moves * evidence) ** 2
     share = pooled_df / (rows.spread_df + pooled_df)
-    blend = wanted.moderated(prior) ** (1 - share) * spreads.mean() ** share
+    common = relative.mean() * np.exp(trend(rows.exog))
+    blend = wanted.moderated(prior) ** (1 - share) * common**share
     return blend / (rows.spread / unit) ** 2
 
 

@@ -19,7 +19,7 @@ from ebglm.inference.review import SIZE
 
 DOUBT_SCORE = 2.58  # two-sided 1%: the summary speaks only on firm evidence
 ESTIMATED, APPROXIMATE = "estimated errors", "approximate errors"
-MAKEUP, BORROWED = Makeup._fields[2:], "borrowed factor"
+MAKEUP, BORROWED = Makeup._fields[3:], "borrowed factor"
 OPTIONAL = (*MAKEUP, "range_min", "range_max", SIZE)  # a first stage's columns, which may have gaps
 
 
@@ -91,7 +91,7 @@ def _makeup(design: Design) -> Makeup:
             parts[part] <= 0, design.index, f"{part!r} is not positive", "Correct it, or drop it."
         )
     parts["spread"] = np.where(np.isnan(parts["spread_df"]), np.nan, parts["spread"])
-    return Makeup(design.endog, np.sqrt(_given_variance(design)), **parts)
+    return Makeup(design.exog, design.endog, np.sqrt(_given_variance(design)), **parts)
 
 
 def doubt_about_errors(design: Design) -> str | None:

@@ -183,3 +183,24 @@ def test_extreme_tables_get_positive_errors(function, seed):
     cells = np.floor(10 ** rng.uniform(-1, rng.uniform(0.5, 12, 4), (40, 4)))
     found = function(frame(*cells), **COUNTS).query("reason == ''")
     assert len(found) > 2 and (np.isfinite(found.se) & (found.se > 0)).all()
+
+
+def test_subgroups_that_the_formula_names_keep_their_own_spread():
+    rng, sd, found = np.random.default_rng(0), np.repeat([1.0, 4.0], [30, 10]), []
+    for _ in range(20):
+        rows = (rng.normal(size=(40, 50)) + 0.5) * sd[:, None]
+        data = pd.DataFrame({"m": rows.mean(axis=1), "s": rows.std(axis=1, ddof=1), "n": 50})
+        table = ebglm.single_means(data, mean="m", sd="s", size="n").assign(wide=sd > 1)
+        model = ebglm.EBNormalRegression.from_formula("estimate ~ wide", table, se="se")
+        found.append(model.variance / (sd**2 / 50))
+    assert_allclose(np.mean(found, axis=0).reshape(4, 10).mean(axis=1), 1, atol=0.1)
+
+
+def test_subgroups_that_the_formula_names_keep_their_own_risks():
+    rng, risk = np.random.default_rng(0), np.repeat([0.05, 0.3], [30, 10])
+    data = pd.DataFrame({"x": rng.binomial(200, risk), "n": 200})
+    table = ebglm.single_proportions(data, events="x", total="n", measure="proportion")
+    model = ebglm.EBNormalRegression.from_formula(
+        "estimate ~ high", table.assign(high=risk > 0.1), se="se"
+    )
+    assert_allclose(model.variance, risk * (1 - risk) / 200, rtol=0.25)
