@@ -18,7 +18,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebglm.design.columns import align, name_rows, named_column, to_numbers, unknown_column
+from ebglm.design.columns import (
+    align,
+    name_rows,
+    named_column,
+    to_numbers,
+    unknown_column,
+)
 from ebglm.design.expressions import as_function, free_names, parse_expression
 from ebglm.design.frames import from_foreign, is_labelled
 from ebglm.design.labels import code_labels, recode
@@ -211,18 +217,28 @@ class Evaluator:
             return function(data, *args, **kwargs, state=state)
         self.check_width(self._expression.text, columns_asked(function, args, kwargs))
         known = np.flatnonzero(~data.gaps)
-        values = np.asarray(data.values)[known].astype(float)
+        values = np.asarray(data.values)[known]
+        if values.ndim == 1:  # which refuses dates and text, as for a bare column
+            values = to_numbers(values, data.source, self.frame.index[known])
+        values = values.astype(float)
+        # An infinite value would spoil a whole basis. It stays, to be refused if its row does.
+        wild = np.isinf(values.reshape(len(values), -1)).any(axis=1) if len(known) else known > 0
+        infinite, known, values = known[wild], known[~wild], values[~wild]
         if self.fitting and data.source.strip("`") in self.frame.columns and len(known):
             warn_of_codes(values, data.source, self.frame.index[known])
         values = function(values, *args, **kwargs, state=state)
         table = (pd.Series if values.ndim == 1 else pd.DataFrame)(values).set_axis(known)
-        return Vector.of(table.reindex(range(len(self.frame))).set_axis(self.frame.index))
+        table = table.reindex(range(len(self.frame)))
+        table.iloc[infinite] = np.inf
+        return Vector.of(table.set_axis(self.frame.index))
 
     def _take(self, step: Step) -> Any:
         """Run a step, and note whether it joins rows."""
         index = self.frame.index
         if not step.columns:
             value = step.call(Vector.with_gaps_shown)
+            if isinstance(value, pd.Series) and _is_reordering(value.index, index):
+                value = value.reindex(index)  # such as another fit's residuals
             if not (self.fitting and is_column(rows := by_row(value, index), index)):
                 return value
             self._notes += [_READS_ROWS, _JOINS_ROWS]  # as np.arange(len(x)) does
@@ -297,11 +313,18 @@ class Evaluator:
         for label in self.frame.columns:  # Python normalises identifiers: micro becomes mu
             if unicodedata.normalize("NFKC", str(label)) == name:
                 return named_column(self.frame, label)
-        value = from_foreign(given := self.variables.get(name))
+        if isinstance(value := from_foreign(given := self.variables.get(name)), dict):
+            return None  # its entries are paired with the rows one at a time, by their own labels
         if is_labelled(given) and len(value) == len(index):
+            if not (isinstance(value.index, pd.RangeIndex) or value.index.isin(index).any()):
+                return None  # a table to look things up in, which happens to be as long
             return align(value, index, repr(name))
         value = np.array(value) if isinstance(value, list) and np.ndim(value[:1]) == 2 else value
         return value if has_rows(value := by_row(value, index), len(index)) else None
+
+
+def _is_reordering(labels: pd.Index, index: pd.Index) -> bool:
+    return len(labels) == len(index) and index.is_unique and bool(index.isin(labels).all())
 
 
 def _joins_rows(text: str) -> ValueError:

@@ -23,26 +23,28 @@ def with_fitted_rows(new: Design, fitted: Design) -> Design:
     if not wanted.any():
         return new
     wanted |= len({term.name for term in fitted.random}) > 1  # groupings inform each other
-    wanted &= ~_given_again(_rows(fitted, places), _rows(new, [own.codes for own in ours]))
+    wanted &= ~_given_again(
+        _rows(fitted, places), _rows(new, [own.codes for own in ours]), len(ours)
+    )
     return _appended(new, fitted.take(np.flatnonzero(wanted))) if wanted.any() else new
 
 
-def _given_again(fitted: pd.MultiIndex, new: pd.MultiIndex) -> Bools:
+def _given_again(fitted: pd.MultiIndex, new: pd.MultiIndex, groupings: int) -> Bools:
     """The fitted rows that are among the new ones, by their labels and values, and so count once.
 
     Two frames may both be numbered from 0. Their labels then name different rows, which agree only
     by chance, and none is left out.
     """
-    agreeing = []
+    agreeing, values = [], list(range(1 + groupings, new.nlevels))
     for rows, others in (fitted, new), (new, fitted):
-        shared = rows.get_level_values(0).isin(others.get_level_values(0))
+        shared = rows.droplevel(values).isin(others.droplevel(values))
         agreeing.append(rows[shared].isin(others).mean() if shared.any() else 0.0)
     if 0.5 <= max(agreeing) < 1:
         raise ValueError(
-            f"Of the new rows that have a fitted row's index label, {agreeing[1]:.0%} have its "
-            "values too, so it is not clear whether they are the same rows. Give new rows labels "
-            "of their own, as in data.set_axis(data.index + len(fitted)). If they are corrections, "
-            "fit again."
+            f"Of the new rows that have a fitted row's label and groups, {agreeing[1]:.0%} have "
+            "its values too, so it is not clear whether they are the same rows. Give new rows "
+            "labels of their own, as in data.set_axis(data.index + len(fitted)). If they are "
+            "corrections, fit again."
         )
     return fitted.isin(new) & (max(agreeing) == 1)
 

@@ -116,6 +116,8 @@ def subset_mask(frame: pd.DataFrame, subset: Any) -> Bools | None:
     if subset is None:
         return None
     subset = from_foreign(subset)
+    if not (isinstance(subset, str | slice) or pd.api.types.is_list_like(subset)):
+        raise ValueError("subset takes a mask of True and False, a column of those, or row labels.")
     if isinstance(subset, slice):
         subset = frame.loc[subset].index.unique()
     if isinstance(subset, str) or pd.api.types.infer_dtype(subset) == "boolean":

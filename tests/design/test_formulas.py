@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from types import SimpleNamespace
 
 import formulaic
 import numpy as np
@@ -244,3 +245,28 @@ def test_a_file_needs_nothing_of_patsys():
     content = pickle.dumps(design)
     assert b"patsy" not in content
     assert_allclose(pickle.loads(content).new_exog(trial()[:2])[0], design.exog[:2])
+
+
+@pytest.mark.parametrize("term", ["scale(day)", "center(day)", "poly(day, 2)", "bs(day, df=3)"])
+def test_a_transform_refuses_dates_as_a_bare_term_does(term):
+    data = trial().assign(day=lambda rows: pd.date_range("2020", periods=len(rows)))
+    with pytest.raises(ValueError, match="dates or times"):
+        from_formula(f"y ~ {term}", data)
+
+
+@pytest.mark.parametrize("term", ["poly(np.log(dose), 2)", "bs(np.log(dose), df=3)"])
+def test_an_infinite_value_spoils_only_its_own_row(term):
+    data = trial().assign(dose=lambda rows: np.arange(len(rows)) % 6)
+    found = from_formula(f"y ~ {term}", data, subset=data["dose"] > 0)
+    assert_allclose(found.exog, from_formula(f"y ~ {term}", data[data["dose"] > 0]).exog)
+    with pytest.raises(ValueError, match="infinite"):
+        from_formula(f"y ~ {term}", data)
+
+
+@pytest.mark.parametrize("term", ["I(held.x)", "I(named['x'])", "label.map(table)"])
+def test_a_series_is_paired_by_its_labels_however_it_is_reached(term):
+    data = trial().reset_index(drop=True).assign(label=lambda rows: "row " + rows.index.astype(str))
+    held, named = SimpleNamespace(x=data["x"]), {"x": data["x"]}  # noqa: F841
+    table = data.set_index("label")["x"]  # noqa: F841
+    shuffled = data.sample(frac=1, random_state=0)
+    assert_allclose(from_formula(f"y ~ {term}", shuffled).exog[:, 1], shuffled["x"])

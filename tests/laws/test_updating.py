@@ -28,3 +28,10 @@ def test_new_rows_that_mostly_agree_with_fitted_ones_need_labels_of_their_own():
         res.shrunken(data=new)
     found = res.shrunken(data=new.set_axis(new.index + len(old)))["observed"]
     assert_allclose(found, pd.concat([old, new]).groupby("g")["y"].mean())
+
+
+def test_a_groups_fitted_rows_count_once_beside_new_ones_numbered_from_0():
+    old, new = halves(np.random.default_rng(0).normal(np.arange(400) % 20, 3, (2, 400)))
+    res = ebglm.EBVarianceWLS.from_formula("y ~ (1 | g)", old).fit()
+    rows = pd.concat([old[old["g"] == 3], new[new["g"] == 3].reset_index(drop=True)])
+    assert res.shrunken(data=rows)["observed"].item() == pytest.approx(rows["y"].mean())
