@@ -32,7 +32,7 @@ def group_lines(
     Parameters
     ----------
     res : results
-        Of a model with random terms.
+        Of a normal model with random terms.
     x : str, optional
         A numeric column of the data; by default the first that has a random slope.
     group : str, optional
@@ -54,18 +54,18 @@ def group_lines(
     """
     canvas.require(res, "group_lines", "random_covariance")
     design = res.model.design
-    groupings = {term.name: term.groups for term in design.random}
-    if not groupings:
-        raise ValueError("group_lines() needs a model with random terms.")
+    groupings = {term.subjects_name: term.subjects for term in design.random}
+    if not groupings or res.rate_range:
+        raise ValueError("group_lines() needs a normal model with random terms.")
     slopes = (name for term in design.random for name in term.exog_names if name != "Intercept")
     if (x := x or next(slopes, None)) is None:
         raise ValueError("The model has no random slope, so name the covariate: x=...")
     check_choice("group", group, (None, *groupings))
     groups = groupings[group or next(iter(groupings))]
     data = pd.DataFrame({"x": _covariate(design, x), "own": design.endog, "code": groups.codes})
-    data = data.assign(
-        shrunken=np.asarray(res.fittedvalues), all=design.exog @ np.asarray(res.params)
-    )
+    data["weight"] = design.numbers.get("weights", 1.0)
+    regression = res.predict(design.exog, transform=False)
+    data = data.assign(shrunken=np.asarray(res.fittedvalues), all=np.asarray(regression))
     if units is not None:
         wanted = chosen(pd.Series(range(len(groups.levels)), groups.levels), units)
         data = data[data["code"].isin(wanted)]
@@ -95,9 +95,14 @@ def _covariate(design: Design, name: str) -> Floats:
 def _segments(data: pd.DataFrame, y: str) -> Floats:
     """For each group in which x varies, the ends (2 x 2) of the least-squares line of y."""
     groups = data.groupby("code")
-    means, ends = groups[["x", y]].mean(), groups["x"].agg(["min", "max"]).to_numpy()
-    centred = data["x"] - groups["x"].transform("mean")
-    sums = pd.DataFrame({"xy": centred * data[y], "xx": centred**2}).groupby(data["code"]).sum()
+    shares = data["weight"] / groups["weight"].transform("sum")
+    means = data[["x", y]].mul(shares, axis=0).groupby(data["code"]).sum()
+    ends, centred = (
+        groups["x"].agg(["min", "max"]).to_numpy(),
+        data["x"] - data["code"].map(means["x"]),
+    )
+    products = pd.DataFrame({"xy": centred * data[y], "xx": centred**2})
+    sums = products.mul(shares, axis=0).groupby(data["code"]).sum()
     slopes = (sums["xy"] / sums["xx"].where(ends[:, 1] > ends[:, 0])).to_numpy()[:, None]
     heights = means[[y]].to_numpy() + slopes * (ends - means[["x"]].to_numpy())
     return np.stack([ends, heights], axis=-1)[~np.isnan(slopes[:, 0])]

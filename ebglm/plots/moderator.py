@@ -103,5 +103,12 @@ def _trace_variable(
         if as_factor:  # only the values that occur are sure to have a level
             grid = np.unique(np.nanquantile(values, np.linspace(0, 1, POINTS), method="nearest"))
         settings = pd.Index(grid)
-    exog = [design.new_exog(frame.assign(**{name: value}))[0].mean(axis=0) for value in settings]
+    # With empty cells, not every row can take every level, so each level keeps to its own rows.
+    own = design.coding.cells is not None and levels is not None
+    exog = [
+        design.new_exog(frame[values == place] if own else frame.assign(**{name: value}))[0].mean(
+            axis=0
+        )
+        for place, value in enumerate(settings)
+    ]
     return Trace(name, values, grid, np.array(exog), levels)

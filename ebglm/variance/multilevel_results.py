@@ -266,7 +266,9 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
         if self._link is None:
             return units
         codes = terms_of(design)[0].groups.codes
-        shift = np.bincount(codes, design.endog) / np.bincount(codes) - units.observed
+        weights = design.numbers.get("weights", np.ones(len(codes)))
+        shift = np.bincount(codes, weights * design.endog) / np.bincount(codes, weights)
+        shift -= units.observed
         return replace(units, offset=units.offset + shift, observed=units.observed + shift)
 
     def _shrunken(

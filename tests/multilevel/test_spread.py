@@ -124,3 +124,11 @@ def test_a_subgroup_has_its_own_tau2_though_the_spread_follows_it():
         for each in (None, "~ kind")
     )
     assert_allclose(spread.summary_frame(), plain.summary_frame())
+
+
+def test_a_groups_own_mean_is_weighted():
+    rows = cohort(count=20)
+    table = EBVarianceWLS.from_formula("y ~ (1 | g)", rows, weights="w").fit().shrunken()
+    means = rows.eval("y * w").groupby(rows["g"]).sum() / rows.groupby("g")["w"].sum()
+    assert_allclose(table["observed"], means)
+    assert_allclose(table.eval("fitted + weight * (observed - fitted)"), table["estimate"], 1e-6)

@@ -85,7 +85,8 @@ class Solved:
         ``error`` has the variances of the rows' errors.
         """
         design, count, holding = self.problem.design, len(groups.levels), self.holding(groups)
-        shares = 1 / np.bincount(groups.codes)[groups.codes]
+        shares = design.numbers.get("weights", np.ones(len(groups.codes)))
+        shares = shares / np.bincount(groups.codes, shares)[groups.codes]
 
         def mean(values: Floats) -> Floats:
             return totals(groups.codes, count, values * shares[:, None])
