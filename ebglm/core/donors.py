@@ -48,7 +48,7 @@ class Correlations:
         unit = np.sqrt(np.einsum("mqq->mq", mean)) + 1e-100
         units, rank = unit[:, None] * unit[..., None], np.linalg.matrix_rank(contrasts)
         change = np.linalg.solve(mean / units + 1e-9 * np.eye(len(contrasts)), slope / units)
-        variation = np.einsum("mqr,mrq->m", change, change) / rank
+        variation = np.einsum("mqr,mrq->m", change, change).clip(max=1e12) / rank
         omega = variation / (2 + 4 * variation)  # 1 / df of an inverse chi-square that varies so
         df = np.round(1 / (1 / moderated.df + omega), 2)
         variances = moderated.variances * (1 - 2 * omega)

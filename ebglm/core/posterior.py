@@ -133,8 +133,11 @@ class UnitPosterior(ABC):
             np.sqrt(block.variance + (block.mean - estimate) ** 2, out=std_err)
             np.minimum(block.lower, estimate, out=lower)
             np.maximum(block.upper, estimate, out=upper)
-            if self.far_tails and interval == "corrected":  # at most twice what the limits imply
-                np.minimum(std_err, (lower - upper) / special.ndtri(alpha / 2), out=std_err)
+        if self.far_tails and interval == "corrected":  # at most twice what the 95% limits imply
+            lower, upper = (
+                table[5:] if alpha == 0.05 else UnitPosterior.table(self, 0.05, interval)[5:]
+            )
+            np.minimum(table[4], (upper - lower) / special.ndtri(0.975), out=table[4])
         return table
 
     def difference(self, pair: Ints, alpha: float) -> tuple[float, ...]:

@@ -8,6 +8,7 @@ from ebglm.arrays import Bools, Floats, Ints
 from ebglm.design import Column, Frame, as_frame, grouping
 from ebglm.design.checks import numbers, refuse
 from ebglm.design.known import SamplingCovariance
+from ebglm.inference.multilevel.problem import MOST_DENSE
 from ebglm.memory import check_memory
 
 
@@ -76,6 +77,8 @@ def sampling_covariance(
     own = np.where(labels.codes < 0, np.nan, own if se is None else own**2)
     codes = np.maximum(labels.codes, 0)
     sizes = np.bincount(codes, ~np.isnan(own))
+    if sizes.max() > MOST_DENSE:
+        raise ValueError(f"A group has {sizes.max():,.0f} rows, past the limit of {MOST_DENSE:,}.")
     check_memory(
         float(8 * sizes @ sizes), "A covariance within such large groups", "Check groups=."
     )

@@ -167,7 +167,9 @@ def _donor_sums(
             "terms, or fit each feature with from_formula."
         )
     each = 2 * len(values) + (len(fits.basis) + 6) * (len(term.groups.levels) + 6 * len(fits.basis))
-    check_memory(len(fits.df) * (each + PER_DONOR_FEATURE), f"The term {term.written}", _FEWER)
+    shared = len(term.groups.levels) * (len(values) + 5 * len(term.groups.levels))
+    cells = shared + len(fits.df) * (each + PER_DONOR_FEATURE)
+    check_memory(cells, f"The term {term.written}", _FEWER)
     donors = DonorSums.of(fits, values.T, design.exog, weights, term.groups.codes)
     if not donors.informative.any():
         raise ValueError(

@@ -124,3 +124,9 @@ def test_the_average_rate_has_limits_within_a_new_units():
 def test_the_last_step_of_a_cumulative_odds_ratio_is_the_fit():
     res = odds("1", frame(0)[:6]).fit()
     assert_allclose(res.cumulative()[["lower", "upper"]].iloc[-1], res.conf_int().iloc[0])
+
+
+def test_an_error_does_not_depend_on_the_level_of_the_limits():
+    data = {"y": [0, 1, 0, 4], "e": [1, 2, 0.1, 3]}
+    res = ebglm.EBGLM.from_formula("y ~ 1", data, family="poisson", exposure="e").fit()
+    assert_allclose(res.shrunken(0.5)["std_err"], res.shrunken()["std_err"])
