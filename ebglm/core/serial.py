@@ -121,6 +121,14 @@ class Runs:
         )
 
 
+def pieces(series: Ints, times: Floats) -> Ints:
+    """Codes that cut series of distinct times evenly, into parts that need a run for each time."""
+    sizes = np.bincount(series)
+    counts = -(-sizes // MOST_RUNS)
+    ranks = np.argsort(np.lexsort((times, series))) - (np.cumsum(sizes) - sizes)[series]
+    return (np.cumsum(counts) - counts)[series] + ranks * counts[series] // sizes[series]
+
+
 def _gains(covariances: Floats, df: Floats, runs: Runs, patterns: Ints) -> Floats:
     """In restricted log-likelihood at each strength, given each pattern's residuals' law."""
     sizes, axes = np.linalg.eigh(covariances)
@@ -222,9 +230,10 @@ class Process:
     ) -> Floats:
         """The error variance of that model's forecasts under this process, over that under itself.
 
-        ``times`` are from the groups' centres, as the runs' are. The model learns its variance from
-        short steps, and a smooth series then strays faster than it expects.
+        The model learns its variance from short steps, and a smooth series then strays faster than
+        it expects.
         """
+        times = times - runs.centre[groups]
         cases = np.column_stack([runs.patterns[groups], times])
         _, chosen, places = np.unique(cases, axis=0, return_index=True, return_inverse=True)
         scatter, logs = runs.squares.sum() / np.maximum(runs.nobs - 2, 0).sum(), []

@@ -37,6 +37,16 @@ def _since_first(cells: pd.Index) -> Floats:
     return times - times[np.unique(series, return_index=True)[1]][series]
 
 
+def _beat_of(gaps: Floats, times: Floats) -> float:
+    """A gap of which the times are multiples, or 0: the median roughly, or a part of it closely."""
+    median = np.quantile(gaps, 0.5, method="lower")
+    for parts in range(1, 5):
+        beat = gaps.sum() / np.round(gaps * parts / median).sum()
+        if np.allclose(times / beat, np.round(times / beat), 0, 0.25 if parts == 1 else 0.02):
+            return float(beat)
+    return 0.0
+
+
 @stored("autoregression")
 @dataclass(frozen=True)
 class Autoregression:
@@ -62,10 +72,11 @@ class Autoregression:
                 f"In {written!r}, no group has two values of {cells.names[-1]!r}, so their "
                 "correlation cannot be estimated. Drop the term."
             )
-        logs, beat = np.log(gaps.clip(1e-6 * gaps.mean())), np.quantile(gaps, 0.5, method="lower")
-        is_regular = np.allclose(beats := _since_first(cells) / beat, beats.round(), 0, 0.25)
+        logs = np.log(gaps.clip(1e-6 * gaps.mean()))
         return cls(
-            float(np.exp(logs.mean())), float(np.hypot(1, logs.std())), float(beat * is_regular)
+            float(np.exp(logs.mean())),
+            float(np.hypot(1, logs.std())),
+            _beat_of(gaps, _since_first(cells)),
         )
 
     def across_step(self, shape: Floats) -> Floats:

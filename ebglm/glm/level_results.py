@@ -20,6 +20,7 @@ from ebglm.core.propagation.likelihood import CountLikelihood
 from ebglm.core.propagation.rates import GroupRates
 from ebglm.core.theta.summaries import quantiles
 from ebglm.design import Design, Labels, RandomTerm
+from ebglm.design.structures import Autoregression
 from ebglm.exceptions import check_alpha
 from ebglm.glm.data import CountData, terms_of
 from ebglm.glm.level_fitting import (
@@ -209,6 +210,12 @@ class EBGLMLevelResults(RateResults, EBMultilevelResults):
     def _add_details(self, summary: Summary, alpha: float, transform: Transform) -> None:
         super()._add_details(summary, alpha, None)
         self._note_dispersion(summary)
+        in_time = any(isinstance(term.correlation, Autoregression) for term in self._terms)
+        if in_time and self._family.name == "poisson" and np.isnan(self._counted.dispersion.ratio):
+            summary.add_note(
+                "Any variance beyond the Poisson's is taken as part of the series, and lowers rho. "
+                'family="negative-binomial" tells the two apart.'
+            )
 
 
 @stored("glm-level-results")

@@ -119,6 +119,8 @@ class ModeratedProblem:
         options, method = self.options, self.options.method
         held = options.tau2 == 0 and not data.design.random
         problem = checked_problem(tangent_design(data.design, options.link, params), held)
+        if any(term.field for term in problem.terms) or data.design.spread_names:
+            problem = problem.in_local_unit()
         if options.prior_df == np.inf or any(term.rivals_errors for term in problem.terms):
             return problem
         if not (residuals := Residuals.of(problem)).can_moderate:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ebglm.arrays import Floats
+from ebglm.arrays import Floats, Ints
 from ebglm.core.multilevel.units import MixedUnits
-from ebglm.core.serial import Autoregressive, Process, Runs, shrunken_ratios
+from ebglm.core.serial import Autoregressive, Process, Runs, pieces, shrunken_ratios
 from ebglm.design import Design, Labels
 from ebglm.design.structures import Autoregression, series_of, times_of
 from ebglm.inference import Prediction, Summary, Transform
@@ -22,26 +22,36 @@ NOTED_RATIO = 2.0  # of a typical own slope's variance
 
 
 class Series(NamedTuple):
-    """An ``ar1`` term's fitted cells, and its series with their effects left in."""
+    """An ``ar1`` term's series, with their effects left in, cut into short `pieces`."""
 
     cells: pd.Index
+    pieces: Ints
     runs: Runs
     process: Process
     model: Autoregressive
+    step: float
 
     def ratios(self, new: Labels) -> Floats:
-        """For rows in some cells, the factor on a forecast's variance; 1 outside these series."""
-        ratios, fitted = np.ones(len(new.levels) + 1), series_of(self.cells)
-        if len(new.levels) and (groups := series_of(new.levels).among(fitted.levels)).max() >= 0:
-            known, runs = np.flatnonzero(groups >= 0), self.runs
-            groups, times = groups[known], times_of(new.levels)[known]
-            # A run may stand for several rows, so a forecast is as far from it as from the last.
-            ends = pd.Series(times_of(self.cells)).groupby(fitted.codes).agg(["min", "max"])
-            beyond = times - np.clip(times, *ends.to_numpy()[groups].T)
-            span = runs.times.min(axis=1)[groups], runs.times.max(axis=1)[groups]
-            times = np.clip(times - runs.centre[groups], *span) + beyond
-            ratios[known] = self.process.autoregressive_ratios(runs, groups, times, self.model)
-        return ratios[new.codes]
+        """For rows in some cells, the factor on a forecast's variance; 1 at fitted times."""
+        logs, fitted = np.zeros(len(new.levels) + 1), series_of(self.cells)
+        if not len(new.levels):
+            return np.ones(len(new.codes))
+        series, times, known = (
+            series_of(new.levels).among(fitted.levels),
+            times_of(new.levels),
+            times_of(self.cells),
+        )
+        by_series = pd.Series(known).groupby(fitted.codes)
+        for way, ends in (1, by_series.idxmax()), (-1, by_series.idxmin()):
+            ends = ends.to_numpy()[series]
+            steps = way * (times - known[ends]) / self.step
+            if (beyond := np.flatnonzero((steps > 0) & (series >= 0))).size:
+                # Within the first step the factor is that of a whole one, taken by degrees.
+                pieces, steps = self.pieces[ends[beyond]], steps[beyond]
+                ahead = known[ends[beyond]] + way * self.step * np.maximum(steps, 1)
+                found = self.process.autoregressive_ratios(self.runs, pieces, ahead, self.model)
+                logs[beyond] = np.log(found) * np.minimum(steps, 1)
+        return np.exp(logs)[new.codes]
 
 
 class SerialResults(EBMultilevelResults):
@@ -67,14 +77,15 @@ class SerialResults(EBMultilevelResults):
             if not isinstance(structure := term.correlation, Autoregression):
                 continue
             cells, codes = term.groups.levels, term.groups.codes
-            series, times = series_of(cells), times_of(cells)
+            times = times_of(cells)
+            short = pieces(series_of(cells).codes, times)
             resid = self.resid + self._deviations(term.name, "Intercept", None).estimate[codes]
-            runs = Runs.of(series.codes[codes], len(series.levels), times[codes], resid)
+            runs = Runs.of(short[codes], short.max() + 1, times[codes], resid)
             reach = -structure.step / np.log(max(structure.across_step(shapes[i])[0], 1e-300))
             variances = self._random_covariance(term.name)[0, 0], np.mean(1 / self.weights)
             if process := Process.fit(runs):
                 model = Autoregressive(np.array([reach, 0]), *variances)
-                found[i] = Series(cells, runs, process, model)
+                found[i] = Series(cells, short, runs, process, model, structure.step)
         return found
 
     @cached_property

@@ -323,3 +323,46 @@ def test_fits_on_different_maps_are_not_nested():
     assert "Leroux" in full.methods()
     with pytest.raises(ValueError, match="must be nested"):
         full.compare_lr_test(fit("car(area)", other))
+
+
+def test_a_negative_correlation_needs_only_whole_times():
+    rows = panel(-0.8, whole=True, seed=1).query("t in (0, 1, 3, 5, 8)")
+    model = ebglm.EBNormalRegression.from_formula("y ~ x + (1 | g) + ar1(t | g)", rows, se="se")
+    assert model.fit().structure_parameters()["estimate"].item() < -0.4
+
+
+def test_a_row_that_says_nothing_changes_no_error():
+    rows = areas()
+    more = pd.concat([rows, rows[:1].assign(se=1e3)], ignore_index=True)
+    given = {"formula": "y ~ x + car(area)", "se": "se", "neighbours": NEIGHBOURS}
+    found = [
+        ebglm.EBNormalRegression.from_formula(data=each, **given).fit(tau2=0)
+        for each in (rows, more)
+    ]
+    assert_allclose(found[1].bse, found[0].bse, rtol=0.01)
+
+
+def test_a_weak_series_of_counts_is_no_less_likely_than_a_level_for_each():
+    rows = pd.DataFrame({"g": np.arange(20).repeat(4), "t": np.tile(np.arange(4), 20)})
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        rows["y"] = rng.poisson(3 * np.exp(rng.normal(0, 0.2, 20)[rows["g"]]))
+        series, level = (
+            ebglm.EBGLM.from_formula(f"y ~ {term}", rows, family="poisson").fit("ml", "plugin").llf
+            for term in ("ar1(t | g)", "(1 | g)")
+        )
+        assert series > level - 0.05, seed
+
+
+@pytest.mark.parametrize("errors", [None, "se"])
+@pytest.mark.parametrize("terms", ["ar1(t | g)", "ar1(t | g) + ar1(t)"])
+def test_levels_far_apart_leave_the_series_as_fixed_levels_do(terms, errors):
+    rows = panel(whole=True).eval("y = y + 3000 * sin(g)")
+    model = ebglm.EBNormalRegression if errors else ebglm.EBVarianceWLS
+    random, fixed = (
+        model.from_formula(f"y ~ x + {levels} + {terms}", rows, **({"se": "se"} if errors else {}))
+        .fit("reml", cov_type="plugin")
+        .structure_parameters()["estimate"]
+        for levels in ("(1 | g)", "C(g)")
+    )
+    assert_allclose(random, fixed, atol=0.01)

@@ -136,3 +136,20 @@ def test_a_true_autoregression_costs_its_forecasts_little(rho):
     rows, later, _ = panel(rho, k=100)
     default, as_written = with_ar1(rows, later)
     assert length(default, OBS) < 1.1 * length(as_written, OBS)
+
+
+def test_limits_under_ar1_are_the_models_own_at_fitted_times_and_near_them():
+    firms = ebglm.datasets.load("grunfeld")
+    res = ebglm.EBVarianceWLS.from_formula("np.log(invest) ~ year + ar1(year | firm)", firms).fit()
+    last = firms[firms["year"] == firms["year"].max()]
+    for rows in firms, last.eval("year = year + 0.01"):
+        assert (
+            res.get_prediction(rows).se_mean.max()
+            < np.log(firms["invest"]).diff().abs().median() * 2
+        )
+
+
+def test_a_long_true_autoregression_costs_its_forecasts_little():
+    rows, later, _ = panel(0.9, k=3, times=400)
+    default, as_written = with_ar1(rows, later)
+    assert length(default, OBS) < 1.1 * length(as_written, OBS)

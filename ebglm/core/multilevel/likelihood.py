@@ -189,16 +189,20 @@ class MixedLikelihood:
         return max(found, key=lambda peak: peak.value)
 
     def _equal_shares(self, shapes: Floats) -> Theta:
-        """Points at which each matrix has an equal share of the residuals, with some shapes (T)."""
-        system = self.system
+        """Points at which each matrix has an equal share of the residuals, with some shapes.
+
+        Each has a twin in which the fields and the rows have about an error's variance at most.
+        """
+        system, terms = self.system, self.system.terms[self._held :]
         share = np.mean(system.rows[-1] ** 2) / max(self._matrices, 1)
-        rows = [system.nobs / term.count / term.size for term in system.terms[self._held :]]
+        shares, local = np.repeat([[share, share], [share, min(share, 1)]], len(shapes), axis=1)
+        variances = [(local if t.field else shares) * system.nobs / t.count / t.size for t in terms]
         roots = [
-            np.tile(np.sqrt(share * each) * np.eye(parameter.size), (len(shapes), 1, 1))
-            for parameter, each in zip(self.parameters, [*rows, 1], strict=False)
+            np.sqrt(each)[:, None, None] * np.eye(parameter.size)
+            for parameter, each in zip(self.parameters, [*variances, local], strict=False)
             if isinstance(parameter, Matrix)
         ]
-        return roots + [shapes] * (len(self.parameters) - len(roots))
+        return roots + [np.tile(shapes, 2)] * (len(self.parameters) - len(roots))
 
     def profile(self, top: MixedPoints, method: str, matrix: int, direction: Floats) -> Profile:
         """That of the variance along a direction of a matrix, in units of the scale at ``top``."""

@@ -66,6 +66,20 @@ class Effects:
         """Whether it is a field whose groups have under two rows, and so look much like errors."""
         return self.field is not None and 2 * self.count > len(self.codes)
 
+    def local_variance(self, columns: Floats) -> float:
+        """Of y about X, given [X y], within groups and between a field's neighbouring groups."""
+        sizes = np.bincount(self.codes, minlength=self.count).clip(1)
+        means = totals(self.codes, self.count, columns) / sizes[:, None]
+        within = columns - means[self.codes]
+        gram = within.T @ within / len(within)
+        if self.field:
+            differences = self.field.at(np.full(1, np.inf))[0]
+            placed = np.zeros((len(gram), 1, len(self.field.blocks)))
+            placed[:, 0, self.field.sites] = means.T
+            gram += placed[:, 0] @ differences.times(placed)[:, 0].T / differences.diagonal.sum()
+        slopes = np.linalg.lstsq(gram[:-1, :-1], gram[:-1, -1], rcond=1e-6)[0]
+        return float(gram[-1, -1] - gram[-1, :-1] @ slopes)
+
     def lies_within(self, clusters: Ints) -> bool:
         """Whether the term leaves the rows of different clusters independent."""
         return parents(self.blocks, self.blocks.max() + 1, clusters) is not None

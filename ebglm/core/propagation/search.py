@@ -70,10 +70,11 @@ def _step(here: CountLikelihood, radius: float) -> _Step:
         radius = size / 4
 
 
-def highest(here: CountLikelihood) -> tuple[CountLikelihood, Peak]:
-    """The likelihood about its maximum, and that maximum.
+def _approach(here: CountLikelihood, is_hasty: bool) -> tuple[CountLikelihood, bool]:
+    """An anchor near the maximum, and whether the steps converged.
 
-    With many rows a group the sites hardly move, and their movement is needed only at the end.
+    With many rows a group the sites hardly move, and their movement is needed only at the end. A
+    hasty approach then counts on the last climb to gain as much as a step would.
     """
     before, radius, is_slow = np.inf, LONGEST_STEP, False
     for _ in rounds(MOST_ANCHORS, "Searching over the variances"):
@@ -83,19 +84,27 @@ def highest(here: CountLikelihood) -> tuple[CountLikelihood, Peak]:
         here, length, gain, radius = _step(here, min(radius, LONGEST_STEP))
         if TRUSTED > length > 0.7 * before:  # the steps swing, within the quadrature's error
             radius /= 4
-        # The next step would be shorter by the same factor, and the last climb gains that again.
-        gains = 1 if is_slow else 2
-        left = length * (length / before) ** gains if length < before < np.inf else length
+        power = 2 if is_hasty and not is_slow else 1
+        left = length * (length / before) ** power if length < before < np.inf else length
         is_slow, before = is_slow or length > before / 4, length
         if left < CLOSE or gain < FLAT or (was_vast and here.row_variances().max() > MOST_VARIANCE):
             break
     here.measure_movement()
-    height = partial(here.nearby, method=here.rows.method)
-    start = height(as_points(here.theta))[0]
-    peak = climb_from(height, here.parameters, here.theta, 10 * CLOSE)
-    if np.abs(here.anchor.moves(as_points(peak.theta))).max() > TRUSTED:
+    return here, here.converged and (left < CLOSE or gain < 100 * FLAT)
+
+
+def highest(here: CountLikelihood) -> tuple[CountLikelihood, Peak]:
+    """The likelihood about its maximum, and that maximum. A long last climb means more steps."""
+    for is_hasty in True, False, False:
+        here, converged = _approach(here, is_hasty)
+        height = partial(here.nearby, method=here.rows.method)
+        start = height(as_points(here.theta))[0]
+        peak = climb_from(height, here.parameters, here.theta, 10 * CLOSE)
+        length = np.abs(here.anchor.moves(as_points(peak.theta))).max()
+        if length < 10 * CLOSE or here.row_variances().max() > MOST_VARIANCE:
+            break
+    if length > TRUSTED:
         peak = Peak(here.theta, start, True)
-    converged = here.converged and (left < CLOSE or gain < 100 * FLAT)
     return here, Peak(peak.theta, here.evidence + peak.value - start, converged)
 
 

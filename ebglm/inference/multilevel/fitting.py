@@ -122,12 +122,8 @@ class Fitting:
         return RowScores(self.likelihood.system, self.problem.columns, self.top)
 
     def raised(self, model: Covariance) -> Covariance:
-        """Raised to the sandwich over each grouping. Correlated groups need several rows."""
-        groupings = {
-            term.subjects_name: term.subjects.codes
-            for term in self.problem.design.random
-            if term.clusters or len(term.groups.levels) < len(term.groups.codes)
-        }
+        """Raised to the sandwich over each grouping."""
+        groupings = {term.subjects_name: term.subjects.codes for term in self.problem.design.random}
         if not groupings:
             return model
         return RaisedCovariance.of(model, self.root, groupings, self.scores.by_cluster)

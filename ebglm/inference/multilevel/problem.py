@@ -54,6 +54,12 @@ class Problem:
         columns = coordinates.columns(design.endog, design.exog)
         return cls(design, coordinates, columns, coordinates.effects(terms))
 
+    def in_local_unit(self) -> "Problem":
+        """With the unit at about an error's size, however far apart the groups' levels are."""
+        variances = [term.local_variance(self.columns) for term in self.terms]
+        least = min([1.0, *(each for each in variances if each > 1e-12)])
+        return Problem.of(self.design, self.coordinates.unit * np.sqrt(least))
+
     def system(self, errors: Errors, means: Means | None = None) -> System:
         """The equations for errors in the response's own units, if they are not too large."""
         system = System(self.columns, self.terms, errors.scaled(self.coordinates.unit**-2), means)
