@@ -20,7 +20,7 @@ from ebglm.inference import Summary, Transform
 from ebglm.inference.latent import ROWS
 from ebglm.inference.multilevel.fitting import Fitting, MixedFit, check_offered
 from ebglm.inference.multilevel.problem import MOST_DENSE, Problem
-from ebglm.inference.multilevel.results import EBMultilevelResults
+from ebglm.inference.multilevel.serial import SerialResults
 from ebglm.normal.replicated import errors_of
 from ebglm.normal.results import EBNormalResultsWrapper
 from ebglm.normal.sampling import borrowing_notes, known_variance
@@ -115,14 +115,14 @@ def fit_multilevel(
     if known.system.nobs == model.exog.shape[1]:
         raise ValueError("There are as many coefficients as observations. Use fewer terms.")
     fitting = known.fitting(method, tau2)
-    errors: dict[str, Any] = known.measures() | {"absorbed": absorbed}
+    errors: dict[str, Any] = known.measures() | {"absorbed": absorbed, "serial": None}
     errors["variances"] = model._replicated and model._replicated.choice
     covariance = fitting.covariance(cov_type, groups)
     fit = fitting.record(cov_type, covariance, tau2=tau2, errors=errors, prior=prior)
     return EBNormalMultilevelResults._of(model, fitting, fit)
 
 
-class EBNormalMultilevelResults(EBMultilevelResults, KnownErrorsResults):
+class EBNormalMultilevelResults(SerialResults, KnownErrorsResults):
     """What ``EBNormalRegression.fit`` returns for random terms or ``covariance=``.
 
     The units of `shrunken` are the rows, and ``tau2`` is their own variance. The groups are in
@@ -143,6 +143,9 @@ class EBNormalMultilevelResults(EBMultilevelResults, KnownErrorsResults):
     def __init__(self, model: Any, fit: MixedFit) -> None:
         self._variance_choice = fit.errors.get("variances")
         super().__init__(model._under(self._variance_choice), fit)
+        self._kept_processes = fit.errors.get("serial", [])
+        stated = self.model.design.covariance
+        self._trusts_model = self.cov_type == "plugin" or bool(stated and not stated.is_diagonal)
 
     @property
     def _known_tau2(self) -> float | None:
@@ -160,6 +163,9 @@ class EBNormalMultilevelResults(EBMultilevelResults, KnownErrorsResults):
     @property
     def _error_variance(self) -> Floats:
         return self.model.variance
+
+    def _about_groups(self, design: Design | None = None) -> Floats:
+        return self._errors_in(design or self._design)[0] + self.tau2
 
     def _likelihood_of(self, problem: Problem) -> MixedLikelihood:
         known = None if self._fit.tau2 is None else float(self._fit.top.tau2[0])
@@ -220,7 +226,8 @@ class EBNormalMultilevelResults(EBMultilevelResults, KnownErrorsResults):
         return tuple(self.heterogeneity()[["i2", "q"]])
 
     def _fit_without_rows(self) -> MixedFit:
-        return replace(super()._fit_without_rows(), choice=self._choice_with_prior)
+        errors = self._fit.errors | {"serial": self._processes}
+        return replace(super()._fit_without_rows(), choice=self._choice_with_prior, errors=errors)
 
     def _prior_facts(self) -> dict[str, Any]:
         found = self.heterogeneity()

@@ -21,6 +21,7 @@ from ebglm.exceptions import warn
 from ebglm.inference import Summary, Transform, critical_value
 from ebglm.inference.multilevel.fitting import Fitting, MixedFit
 from ebglm.inference.multilevel.problem import Problem, effects_of
+from ebglm.inference.multilevel.serial import SerialResults
 from ebglm.inference.multilevel.targets import Solved
 from ebglm.storage import stored
 from ebglm.variance.data import GroupedData
@@ -40,7 +41,6 @@ from ebglm.variance.multilevel import (
 )
 from ebglm.variance.residuals import Residuals
 from ebglm.variance.results import EBVarianceWLSResultsWrapper
-from ebglm.variance.serial import SerialResults
 from ebglm.variance.shared import VarianceResults
 
 
@@ -73,6 +73,9 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
         self._fixed_error = LEAST_ERROR if self._tau2_has_spread else 1.0
         pooled = square * fit.top.scale[0] * (self._fixed_error + fit.top.tau2[0])
         self._prior = rule.prior if rule else Prior(np.inf, pooled * model.design.typical_weight)
+        options, self._kept_processes = self._errors.options, self._errors.serial
+        self._trusts_model = options.trusts_model or bool(options.link) or self.cov_type == "plugin"
+        self._borrowed_df = rule.adjusted.df if rule else np.inf
         self.ngroups, self.own_share = self._errors.ngroups, rule.share if rule else 0.0
         self._prior_parameters += 1 + (rule is not None and self._options.prior_df is None)
         self._prior_parameters += np.size(self._errors.slopes) * (self._errors.slopes is not None)
@@ -225,6 +228,13 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
         own = replace(found, rule=replace(found.rule, scale_df=1e15))
         return own.widening(np.ones(1), np.ones(1), 0.05) / np.sqrt(self._errors.factor)
 
+    def _relative(self, logs: Floats | None) -> Any:
+        """Rows' variances over their groups', from their `RowSpread.logs`."""
+        return self._errors.relative(logs, self._fit.top.shapes)
+
+    def _about_groups(self, design: Design | None = None) -> Any:
+        return 1 / self.weights if design is None else self._relative(design.spread_logs)
+
     @cached_property
     def weights(self) -> Floats:
         """The weight of each row's error: the reciprocal of its group's working variance."""
@@ -355,7 +365,8 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
 
     def _fit_without_rows(self) -> MixedFit:
         fit = super()._fit_without_rows()
-        return replace(fit, errors=replace(fit.errors, lack_of_fit=self._lack_of_fit()))
+        kept = {"lack_of_fit": self._lack_of_fit(), "serial": self._processes}
+        return replace(fit, errors=replace(fit.errors, **kept))
 
     # The summary.
 

@@ -64,6 +64,13 @@ def forecasts(data, rng):
         later = some[some["t"] == time]
         limits = (res.get_prediction(later).conf_int(obs=True).T for res in both)
         yield name, [scores(later["y"].to_numpy(), *each) for each in limits]
+    (own,), past = rng.spawn(1), some[some["t"] <= origin].dropna()
+    se = both[1].prior_scale ** 0.5 / 2 * own.lognormal(0, 0.3, len(past))
+    noisy = past.assign(y=own.normal(past["y"], se), se=se)
+    model = ebglm.EBNormalRegression.from_formula(FORMULA, noisy, se="se")
+    both = model.fit(), model.fit("reml", "plugin")
+    limits = (res.get_prediction(later).conf_int(obs=True).T for res in both)
+    yield "last period, with se", [scores(later["y"].to_numpy(), *each) for each in limits]
 
 
 def trends(data, rng):

@@ -153,3 +153,30 @@ def test_a_long_true_autoregression_costs_its_forecasts_little():
     rows, later, _ = panel(0.9, k=3, times=400)
     default, as_written = with_ar1(rows, later)
     assert length(default, OBS) < 1.1 * length(as_written, OBS)
+
+
+def with_known_errors(data, **options):
+    rng = np.random.default_rng(1)
+    se = rng.uniform(0.1, 0.4, len(data))
+    rows = data.assign(y=rng.normal(data["y"], se), se=se)
+    return ebglm.EBNormalRegression.from_formula(FORMULA, rows, se="se").fit(**options)
+
+
+def test_estimates_with_known_errors_get_the_allowance_too():
+    data, later, slopes = panel(0.8)
+    res, trusting = with_known_errors(data), with_known_errors(data, cov_type="plugin")
+    blup = own_slopes(trusting, interval="blup")
+    assert covered(blup, slopes) < 0.8 < 0.92 < covered(own_slopes(res), slopes)
+    hits = [covered(r.get_prediction(later).summary_frame(), later.y, OBS) for r in (trusting, res)]
+    assert hits[0] < 0.85 < 0.92 < hits[1]
+    new = data[data["g"] < 5].assign(se=0.2, g=lambda rows: -1 - rows["g"])
+    before = own_slopes(res, data=new)
+    res.remove_data()
+    assert_allclose(own_slopes(pickle.loads(pickle.dumps(res)), data=new), before)
+
+
+def test_independent_true_values_pay_little_for_it():
+    data, later, _ = panel(0.0)
+    fits = with_known_errors(data), with_known_errors(data, cov_type="plugin")
+    default, plugin = (length(res.get_prediction(later).summary_frame(), OBS) for res in fits)
+    assert default < 1.05 * plugin

@@ -14,9 +14,7 @@ from ebglm.core.serial import Autoregressive, Process, Runs, pieces, shrunken_ra
 from ebglm.design import Design, Labels
 from ebglm.design.structures import Autoregression, series_of, times_of
 from ebglm.inference import Prediction, Summary, Transform
-from ebglm.inference.multilevel.fitting import MixedFit
 from ebglm.inference.multilevel.results import EBMultilevelResults
-from ebglm.variance.moderated_errors import ModeratedErrors
 
 NOTED_RATIO = 2.0  # of a typical own slope's variance
 
@@ -55,19 +53,15 @@ class Series(NamedTuple):
 
 
 class SerialResults(EBMultilevelResults):
-    """A part of `EBVarianceMultilevelResults`: longer limits for own slopes and for predictions."""
+    """A part of the normal models' results: longer limits for own slopes and for predictions."""
 
-    _errors: ModeratedErrors
-    weights: Any
+    _trusts_model: bool
+    _kept_processes: list[Process | None] | None  # once the rows have gone
+    _borrowed_df = np.inf  # those of the prior on a group's variance
 
-    def _relative(self, logs: Floats | None) -> Any:
-        """Rows' variances over their groups', from their `RowSpread.logs`."""
-        return self._errors.relative(logs, self._fit.top.shapes)
-
-    @property
-    def _trusts_model(self) -> bool:
-        options = self._errors.options
-        return options.trusts_model or options.link is not None or self.cov_type == "plugin"
+    def _about_groups(self, design: Design | None = None) -> Any:
+        """Rows' variances about their groups' effects; a design's may lack a group's factor."""
+        raise NotImplementedError
 
     @cached_property
     def _series(self) -> dict[int, "Series"]:
@@ -82,7 +76,7 @@ class SerialResults(EBMultilevelResults):
             resid = self.resid + self._deviations(term.name, "Intercept", None).estimate[codes]
             runs = Runs.of(short[codes], short.max() + 1, times[codes], resid)
             reach = -structure.step / np.log(max(structure.across_step(shapes[i])[0], 1e-300))
-            variances = self._random_covariance(term.name)[0, 0], np.mean(1 / self.weights)
+            variances = self._random_covariance(term.name)[0, 0], np.mean(self._about_groups())
             if process := Process.fit(runs):
                 model = Autoregressive(np.array([reach, 0]), *variances)
                 found[i] = Series(cells, short, runs, process, model, structure.step)
@@ -100,7 +94,7 @@ class SerialResults(EBMultilevelResults):
 
     def _runs_of(self, design: Design, resid: Floats) -> list[Runs]:
         slopes = ((design.random[i].groups, design.random[i].exog[:, j]) for i, j in self._slopes)
-        resid = resid / np.sqrt(self._relative(design.spread_logs))
+        resid = resid / np.sqrt(self._about_groups(design))
         return [Runs.of(g.codes, len(g.levels), times, resid) for g, times in slopes]
 
     @cached_property
@@ -109,10 +103,9 @@ class SerialResults(EBMultilevelResults):
 
     @cached_property
     def _processes(self) -> list[Process | None]:
-        if self._errors.serial is not None:
-            return self._errors.serial
-        prior_df = self._errors.rule.adjusted.df if self._errors.rule else np.inf
-        return [Process.fit(runs, prior_df) for runs in self._runs]
+        if self._kept_processes is not None:
+            return self._kept_processes
+        return [Process.fit(runs, self._borrowed_df) for runs in self._runs]
 
     def _along(self, new: Design | None = None) -> Iterator[tuple[int, int, Process, Runs]]:
         """Each slope that has a process, with the runs of the fitted rows or of new ones."""
@@ -193,7 +186,3 @@ class SerialResults(EBMultilevelResults):
                     f"ar1({name} | {group}) would carry the errors forward in forecasts."
                 )
         super()._add_details(summary, alpha, transform)
-
-    def _fit_without_rows(self) -> MixedFit:
-        errors = replace(self._errors, serial=self._processes)
-        return replace(super()._fit_without_rows(), errors=errors)
