@@ -366,3 +366,14 @@ def test_levels_far_apart_leave_the_series_as_fixed_levels_do(terms, errors):
         for levels in ("(1 | g)", "C(g)")
     )
     assert_allclose(random, fixed, atol=0.01)
+
+
+def test_levels_far_apart_leave_a_map_as_fixed_levels_do():
+    rows = areas(repeats=3).eval("g = state + 3 * (area % 2)").eval("y = y + 1000 * sin(g)")
+    random, fixed = (
+        ebglm.EBVarianceWLS.from_formula(
+            f"y ~ x + {levels} + car(area)", rows, neighbours=NEIGHBOURS
+        ).fit("reml", cov_type="plugin", prior_df=np.inf)
+        for levels in ("(1 | g)", "C(g)")
+    )
+    assert_allclose(random.conf_int().loc["x"], fixed.conf_int().loc["x"], atol=5e-3)

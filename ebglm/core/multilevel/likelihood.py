@@ -76,16 +76,16 @@ class Generalised:
     """The generalised least-squares fit at each node, from the sums of an `Elimination`."""
 
     def __init__(self, log_det: Floats, gram: Floats, plain: Floats) -> None:
-        self.log_det = log_det
         # Rounding in the elimination is relative to the sums that it started from.
-        diagonal = plain.diagonal(0, 1, 2) + 1e-200
+        self.log_det, diagonal = log_det, np.abs(plain.diagonal(0, 1, 2)) + 1e-200
         jitter = diagonal[:, None] * np.eye(diagonal.shape[1])
-        for size in 10.0 ** np.arange(-15, 2, 2):
-            try:
-                self._lower = np.linalg.cholesky(gram + size * jitter)
-                break
-            except np.linalg.LinAlgError:
-                continue
+        try:
+            self._lower = np.linalg.cholesky(gram + 1e-15 * jitter)
+        except np.linalg.LinAlgError:
+            scaled = gram / np.sqrt(diagonal)[:, None] / np.sqrt(diagonal)[..., None]
+            deficit = np.maximum(-np.linalg.eigvalsh(np.nan_to_num(scaled))[:, 0], 0)
+            self._lower = np.linalg.cholesky(gram + (2 * deficit + 1e-13)[:, None, None] * jitter)
+            self.log_det = np.where(deficit > 1e-3, np.inf, log_det)  # all digits were lost
         pivots = self._lower.diagonal(0, 1, 2)
         self.rss, self.log_det_exog = pivots[:, -1] ** 2, 2 * np.log(pivots[:, :-1]).sum(axis=1)
 
