@@ -56,7 +56,8 @@ class OwnMeanResults:
     ) -> pd.DataFrame:
         """Each group's own mean, with limits from its moderated variance.
 
-        The variances come from the spread about each group's own mean, whatever the formula.
+        The variances come from the spread about each group's own mean, whatever the formula. A
+        group's rows count alike here, whatever their ``weights``.
 
         Parameters
         ----------

@@ -25,6 +25,7 @@ LONGEST_STEP = 1.5
 MAX_STEPS = 200
 PATIENCE, FLAT = 40, 1e-6  # after so many steps along a ridge, such a gain in height is not sought
 MOST_CLIMBS, RIVAL_DEPTH = 6, 3.0  # for each scan; in log-likelihood for each parameter
+SAME_PEAK = 0.5  # how far below a maximum its height can be foreseen
 SCANNED_SD = 15.0  # about the largest in a scan of size 1
 
 
@@ -46,12 +47,17 @@ def derivatives(values: Floats, d: int, step: float) -> tuple[Floats, Floats]:
 
 
 def climb(
-    height: Loglike, chart: Chart, tolerance: float, difference: float = DIFFERENCE
+    height: Loglike,
+    chart: Chart,
+    tolerance: float,
+    difference: float = DIFFERENCE,
+    known: float = np.inf,
 ) -> tuple[Chart, float, Floats, bool]:
     """Newton's method in a trust region, until a step is below ``tolerance``.
 
     Returns the chart at the local maximum, the height and the information there, and whether it
     converged. Where the surface curves upward it takes a full step, and so leaves any saddle.
+    It gives up once it foresees a maximum of just the height that is ``known`` from another climb.
     """
     d, radius = dimension(chart.parameters), LONGEST_STEP
     values = height(chart.at(difference * stencil(d)))
@@ -69,6 +75,8 @@ def climb(
             # A region that has shrunk to nothing shows noise, which matters if the slope is large.
             settled = radius > tolerance or np.sum(along**2 / (np.abs(bends) + 1)) < 1e-3
             return chart.moved(axes @ moves), float(values[0] + gain), information, bool(settled)
+        if bends[0] > 0 and size < radius and 20 * abs(values[0] + gain - known) < gain < SAME_PEAK:
+            return chart, -np.inf, information, False
         trial = chart.moved(axes @ moves)
         found = height(trial.at(difference * stencil(d)))
         if found[0] > values[0] and np.isfinite(found).all():
@@ -88,12 +96,16 @@ class Peak:
 
 
 def climb_from(
-    loglike: Loglike, parameters: Sequence[Parameter], start: Theta, last_step: float = 2e-4
+    loglike: Loglike,
+    parameters: Sequence[Parameter],
+    start: Theta,
+    last_step: float = 2e-4,
+    known: float = np.inf,
 ) -> Peak:
     """The local maximum above one point. A step as short as the last is taken without a check."""
     if not parameters:
         return Peak([], float(loglike([])[0]), True)
-    chart, value, _, converged = climb(loglike, Chart(parameters, start), last_step)
+    chart, value, _, converged = climb(loglike, Chart(parameters, start), last_step, known=known)
     return Peak(_onto_boundary(loglike, parameters, chart.centre), value, converged)
 
 
@@ -157,9 +169,11 @@ def highest_theta(loglike: Loglike, parameters: Sequence[Parameter], thorough: b
     def climb_scan(count: int, sizes: Floats, most: int) -> Peak:
         starts = _peaks_of_scan(loglike, parameters, count, sizes)[:most]
         floor = max(starts[0].value, best.value) - RIVAL_DEPTH * d
-        rivals = [start.theta for start in starts if start.value >= floor]
-        found = [climb_from(loglike, parameters, start) for start in rivals]
-        return max([*found, best], key=lambda peak: peak.value)
+        top = best
+        for start in (start.theta for start in starts if start.value >= floor):
+            found = climb_from(loglike, parameters, start, known=top.value)
+            top = max(found, top, key=lambda peak: peak.value)
+        return top
 
     count, most = (min(32 * d, 256), MOST_CLIMBS) if thorough else (8, 1)
     best = climb_scan(count, np.ones(len(parameters)), most)
