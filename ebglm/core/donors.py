@@ -19,7 +19,7 @@ from ebglm.core.variances.testing import Moderated
 from ebglm.progress import progress
 from ebglm.storage import stored
 
-MOST_ODDS = 1e4
+LEAST_WITHIN = 1e-10  # of the sum of squares; with less, a feature is constant within donors
 # limma's consensus: the share trimmed from each end, and how far a correlation keeps from its ends.
 TRIM, MARGIN = 0.15, 0.01
 
@@ -107,9 +107,15 @@ class DonorSums:
     def at(self, odds: Floats) -> tuple[Floats, Floats]:
         """At one value or m, the sum of squares for the whole variance, and the log determinant."""
         explained = np.einsum("mb,mb,mb->m", self.sums, self.sums, self.levels(odds))
-        squares = np.maximum(self.fits.squares - explained, 1e-12 * self.fits.squares) * (1 + odds)
+        squares = np.maximum(self.fits.squares - explained, 1e-14 * self.fits.squares) * (1 + odds)
         spread = np.log1p(odds[..., None] * self.sizes).sum(axis=1)
         return squares, spread - self.fits.df * np.log1p(odds)
+
+    def within_shares(self) -> Floats:
+        """Each sum of squares' share that lies within donors, or 1 if it has no such part."""
+        between = np.sum(self.sums**2 / np.where(self.sizes > 0, self.sizes, 1), axis=1)
+        has_part = (np.count_nonzero(self.sizes, axis=1) < self.fits.df) & (self.fits.squares > 0)
+        return np.where(has_part, 1 - between / (self.fits.squares + 1e-300), 1)
 
     def averaged(self, odds: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """Sums over K nodes, with weights (K x m), of the levels' variances and the covariance."""
@@ -160,9 +166,14 @@ def at_consensus(donors: DonorSums, moderate: Moderate) -> DonorFit:
 
 def under_prior(donors: DonorSums, moderate: Moderate) -> DonorFit:
     """Each feature's fit, averaged over the posterior of its correlation on K nodes."""
-    fits, count = donors.fits, donors.sizes.shape[1]
+    fits, count, shares = donors.fits, donors.sizes.shape[1], donors.within_shares()
+    is_constant = shares < LEAST_WITHIN  # its samples are copies, and only its donors count
+    df = np.where(is_constant, np.count_nonzero(donors.sizes, axis=1), fits.df)
+    fits = replace(fits, df=df, squares=fits.squares * (1 - is_constant * shares))
+    donors, most_odds = replace(donors, fits=fits), 100 / shares[~is_constant].min(initial=0.01)
     # The log of the ratio of mean squares moves by at most its standard error from node to node.
-    logs = np.arange(0, np.log1p(donors.largest * MOST_ODDS), min(np.sqrt(2 / count), 0.3))
+    step = min(np.sqrt(2 / count), 0.3)
+    logs = np.arange(0, np.log1p(donors.largest * most_odds), step)
     odds = np.expm1(logs) / donors.largest
     rho, widths = odds / (1 + odds), np.gradient(odds / (1 + odds))
     squares, determinants = np.array([donors.at(node) for node in odds]).swapaxes(0, 1)
@@ -171,6 +182,7 @@ def under_prior(donors: DonorSums, moderate: Moderate) -> DonorFit:
     def posterior(loglike: Floats) -> Floats:
         """Under the likeliest prior on the nodes, which is drawn toward a uniform one."""
         likelihoods = special.softmax(loglike * donors.informative, axis=0)
+        likelihoods[:, is_constant] = (odds == odds[-1])[:, None]
         pseudo = VARIANCE_MIXTURE_UNITS * widths / widths.sum()
         joint = fit_weights(likelihoods, np.ones(len(fits.df)), pseudo)[:, None] * likelihoods
         return joint / joint.sum(axis=0)

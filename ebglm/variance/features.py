@@ -23,7 +23,7 @@ from ebglm.memory import check_memory
 from ebglm.variance.feature_results import EBVarianceBatchResults
 from ebglm.variance.moderated import moderate_by, read_covariate
 
-PER_CELL, PER_FEATURE, PER_DONOR_FEATURE = 3, 30, 600  # numbers held at the peak
+PER_CELL, PER_FEATURE, PER_DONOR_FEATURE = 3, 30, 1500  # numbers held at the peak
 _FEWER = "Fit some of the features at a time."
 
 

@@ -107,3 +107,13 @@ def test_raw_counts_are_told_what_to_do_and_scores_are_not():
     logs = eval(str(caught[0].message).split(": ")[1].removesuffix("."))
     assert np.isfinite(fit(logs, "~ arm").pvalues).all(axis=None)
     assert np.isfinite(fit(rng.integers(0, 101, (18, 200)), "~ arm").pvalues).all(axis=None)
+
+
+@pytest.mark.parametrize("noise", [1e-2, 1e-3, 0])
+def test_donors_far_apart_give_the_test_on_their_means(noise):
+    rng, donor = np.random.default_rng(0), np.arange(8).repeat(3)
+    samples = pd.DataFrame({"donor": donor, "arm": donor % 2})
+    values = rng.normal(size=(8, 1000))[donor] + noise * rng.normal(size=(24, 1000))
+    res = ebglm.EBVarianceWLS.fit_many(values, "~ arm + (1 | donor)", data=samples)
+    assert res.bse["arm"].median() == pytest.approx(0.5**0.5, rel=0.1)
+    assert 0.03 < np.mean(res.pvalues["arm"] < 0.05) < 0.07
