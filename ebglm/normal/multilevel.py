@@ -144,8 +144,9 @@ class EBNormalMultilevelResults(SerialResults, KnownErrorsResults):
         self._variance_choice = fit.errors.get("variances")
         super().__init__(model._under(self._variance_choice), fit)
         self._kept_processes = fit.errors.get("serial", [])
-        stated = self.model.design.covariance
+        stated, choice = self.model.design.covariance, self._variance_choice
         self._trusts_model = self.cov_type == "plugin" or bool(stated and not stated.is_diagonal)
+        self._trusts_model |= bool(choice and choice.own_spread is True)
 
     @property
     def _known_tau2(self) -> float | None:

@@ -119,6 +119,7 @@ class ModeratedProblem:
         options, method = self.options, self.options.method
         held = options.tau2 == 0 and not data.design.random
         problem = checked_problem(tangent_design(data.design, options.link, params), held)
+        square = problem.coordinates.unit**2 * data.design.typical_weight
         if any(term.field for term in problem.terms) or data.design.spread_names:
             problem = problem.in_local_unit()
         if options.prior_df == np.inf or any(term.rivals_errors for term in problem.terms):
@@ -133,11 +134,11 @@ class ModeratedProblem:
         spread = residuals.spread().about(guard.relative_variances(data.mean_exog))
         prior = None if method in LIKELIHOODS else estimate_prior(spread, method)
         moderation = moderate(spread, method, prior, guard.share, options.prior_df)
-        square = problem.coordinates.unit**2 * data.design.typical_weight
         between = max(square - np.mean(spread.trend * spread.pooled), 0)
         self._adopt(guard, moderation, data.replicates.nobs / problem.terms[0].size, between)
         self.errors = replace(self.errors, slopes=slopes, slopes_covariance=covariance)
-        return problem
+        typical = moderation.prior.scale / data.design.typical_weight
+        return problem.with_unit_variance(typical / problem.coordinates.unit**2)
 
 
 class ModeratedFitting(ModeratedProblem):

@@ -315,7 +315,7 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
         """As in `shrunken`, an area's mean leaves out its rows' errors, finer and crossed terms."""
         (exog, _, random), solved = self._rows_of(areas, True), self._whole
         units, labels = solved.problem.design.random[0], Labels(np.arange(len(areas)), areas.index)
-        holding, terms = solved.holding(units.groups), []
+        holding, terms = [*solved.holding(units.groups), *solved.series_holding(units.groups)], []
         for i, term in enumerate(random):
             groups = labels if term.name == units.name else term.groups
             terms.append(replace(term, groups=groups, exog=term.exog * (i in holding)))

@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from ebglm import EBNormalRegression, EBVarianceWLS
+from ebglm import EBNormalRegression, EBVarianceWLS, datasets
 from tests.laws import dense
 from tests.support import peer
 
@@ -132,3 +132,10 @@ def test_a_groups_own_mean_is_weighted():
     means = rows.eval("y * w").groupby(rows["g"]).sum() / rows.groupby("g")["w"].sum()
     assert_allclose(table["observed"], means)
     assert_allclose(table.eval("fitted + weight * (observed - fitted)"), table["estimate"], 1e-6)
+
+
+def test_a_known_tau2_leaves_the_spread_to_be_fitted():
+    aids = datasets.load("aids")
+    model = EBNormalRegression.from_formula("rate ~ 1", aids, se="se", spread="~ ivdu")
+    free = model.fit()
+    assert_allclose(model.fit(tau2=free.tau2).params, free.params, rtol=1e-4)

@@ -25,13 +25,15 @@ class Combinations:
 
     ``rows`` (w + p + 1 x n) has their multipliers for the chain, and their [X y]. ``codes`` has
     their group in each tier, or -1, and ``border`` (n x m, sparse) their other multipliers.
-    ``field`` has their groups and multipliers in the system's first field, if they have any.
+    ``field`` has their groups and multipliers in the system's first field, if they have any. With
+    a ``blend`` (sparse), those groups are its rows, each a weighted sum of the field's own.
     """
 
     rows: Floats
     codes: list[Ints]
     border: Any
     field: Effects | None = None
+    blend: Any = None
 
     @classmethod
     def of_rows(cls, system: System) -> "Combinations":
@@ -45,13 +47,14 @@ class Combinations:
     ) -> "Combinations":
         """From working rows of X and, for some terms, groups (-1 for none) and multipliers.
 
-        A border term in ``blends`` has groups of its own, each a weighted sum of the system's.
+        A term in ``blends``, which is not of the chain, has weighted sums of its groups as groups.
         """
         rows, start = np.zeros((len(system.rows), len(exog))), 0
         rows[system.depth : -1] = exog.T
         codes, held = [], np.full(len(exog), -1)
-        field = None if system.field is None else parts.get(system.field)
-        if field and system.tiers:
+        first = -1 if system.field is None else system.field
+        field, blend = parts.get(first), blends.get(first)
+        if field and blend is None and system.tiers:
             held = np.where(field.codes < 0, -1, system.holders_of_field[field.codes])
         for tier in system.tiers:
             for term in tier.terms:
@@ -79,12 +82,13 @@ class Combinations:
             return parts[term].matrix @ sparse.kron(blends[term], np.eye(own.size))
 
         border = [columns(term) for term in system.border_terms]
-        return cls(rows, codes, sparse.csr_array(sparse.hstack(border)) if border else None, field)
+        stacked = sparse.csr_array(sparse.hstack(border)) if border else None
+        return cls(rows, codes, stacked, field, blend)
 
     def take(self, part: Ints | slice) -> "Combinations":
         border = None if self.border is None else self.border[part]
         codes, field = [codes[part] for codes in self.codes], self.field and self.field.take(part)
-        return Combinations(self.rows[:, part], codes, border, field)
+        return Combinations(self.rows[:, part], codes, border, field, self.blend)
 
 
 class Loading(NamedTuple):
@@ -246,12 +250,13 @@ class Elimination:
             border = np.repeat(targets.border.toarray()[None], len(self.tau2), axis=0)
         if self.field and (own := targets.field):
             reach = own.exog[:, 0] * (own.codes >= 0)
-            effects = reach * self.field.effects(own.codes)
+            field = self.field if targets.blend is None else self.field.averaged(targets.blend)
+            effects = reach * field.effects(own.codes)
             left -= effects[:, : len(system.rows)]
             if system.width:
                 border -= effects[:, len(system.rows) :].swapaxes(1, 2)
             if errors:
-                sd, normals = self.field.errors(own.codes)
+                sd, normals = field.errors(own.codes)
                 loadings.append(Loading((reach * sd)[:, None], normals))
         left, chain = self.through_chain(left, targets.codes)
         loadings += map(Loading, chain, targets.codes)

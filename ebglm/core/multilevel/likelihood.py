@@ -1,7 +1,7 @@
 """The likelihood of a mixed model's variance parameters, its maximum, and nodes over it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,10 +13,11 @@ from ebglm.arrays import Bools, Floats, blocks
 from ebglm.core import rules
 from ebglm.core.gaussian import stacked
 from ebglm.core.multilevel.elimination import Elimination
+from ebglm.core.multilevel.markov import Timeline
 from ebglm.core.multilevel.system import System
 from ebglm.core.theta.hyperprior import TARGETS
 from ebglm.core.theta.nodes import place_theta_nodes
-from ebglm.core.theta.parameters import Matrix, Parameter, Real, Theta
+from ebglm.core.theta.parameters import Matrix, Parameter, Real, Theta, as_points
 from ebglm.core.theta.search import Peak, climb_from, highest_theta
 from ebglm.core.theta.summaries import Profile
 from ebglm.storage import stored
@@ -25,6 +26,7 @@ BATCH = 2**19  # numbers held at once by the nodes of a batch
 THOROUGH_BELOW = 50_000  # of work at a node
 NODES_WORK, FEWEST_NODES = 2**23, 32
 STARTING_SHAPES = np.array([-1.0, 0.2, 0.7, 2.0])
+SERIES_SHAPES = np.linspace(-1, 2, 25)
 
 
 @stored("mixed-points")
@@ -80,7 +82,7 @@ class Generalised:
         self.log_det, diagonal = log_det, np.abs(plain.diagonal(0, 1, 2)) + 1e-200
         jitter = diagonal[:, None] * np.eye(diagonal.shape[1])
         try:
-            self._lower = np.linalg.cholesky(gram + 1e-15 * jitter)
+            self._lower: Any = np.linalg.cholesky(gram + 1e-15 * jitter)
         except np.linalg.LinAlgError:
             scaled = gram / np.sqrt(diagonal)[:, None] / np.sqrt(diagonal)[..., None]
             deficit = np.maximum(-np.linalg.eigvalsh(np.nan_to_num(scaled))[:, 0], 0)
@@ -186,7 +188,21 @@ class MixedLikelihood:
         best = np.argmax(loglike(starts))
         found = [climb_from(loglike, self.parameters, [each[best] for each in starts])]
         found += [highest_theta(loglike, self.parameters)] if thorough else []
-        return max(found, key=lambda peak: peak.value)
+        top = max(found, key=lambda peak: peak.value)
+        for line in self._along_series(top.theta):
+            if (heights := loglike(line)).max() > top.value:
+                top = climb_from(
+                    loglike, self.parameters, [each[heights.argmax()] for each in line]
+                )
+        return top
+
+    def _along_series(self, theta: Theta) -> Iterator[Theta]:
+        """For each series, points that move its shape alone. Each size of gap may have a peak."""
+        places = np.arange(self._matrices, len(theta))
+        for term, own in zip(self.system.terms, self.system.by_term(places), strict=False):
+            if isinstance(term.field, Timeline):
+                line = [np.repeat(each, len(SERIES_SHAPES), axis=0) for each in as_points(theta)]
+                yield [*line[: own[0]], SERIES_SHAPES, *line[own[0] + 1 :]]
 
     def _equal_shares(self, shapes: Floats) -> Theta:
         """Points at which each matrix has an equal share of the residuals, with some shapes.

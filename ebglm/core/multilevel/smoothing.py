@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from ebglm.arrays import Floats, Ints
 from ebglm.core.multilevel.layout import merged
@@ -28,6 +30,7 @@ class Smoothing:
         self, term: Effects, columns: Floats, weights: Floats, root: Floats, shape: Floats
     ) -> None:
         assert term.field is not None
+        self._blocks, self._averages = term.field.blocks, dict[int, "Averages"]()
         self._sites, self._root = term.field.sites, np.abs(root)[:, None]
         self._columns, self._weights, self._reach = columns, weights, term.exog[:, 0]
         sites, count = self._sites[term.codes], len(term.field.blocks)
@@ -74,3 +77,48 @@ class Smoothing:
             return draws[:, sites] / self._sd[node, sites]
 
         return self._root * self._sd[:, sites], normals
+
+    def averaged(self, blend: Any) -> "Averages":
+        """The same for weighted sums of the groups, which are kept for the next call."""
+        if id(blend) not in self._averages:
+            self._averages = {id(blend): Averages(self, blend)}
+        return self._averages[id(blend)]
+
+
+class Averages:
+    """Weighted sums of a field's groups (n x K, sparse), each of which lies in one block."""
+
+    def __init__(self, field: Smoothing, blend: Any) -> None:
+        self._field, self._blend = field, blend
+        places = blend.data, field._sites[blend.indices], blend.indptr
+        self._weights = sparse.csr_array(places, (blend.shape[0], len(field._blocks)))
+        self._effects = self._sums((field._means - field._left).swapaxes(0, 1))
+
+    def _sums(self, values: Floats) -> Floats:
+        flat = values.reshape(-1, values.shape[-1])
+        return (self._weights @ flat.T).T.reshape(*values.shape[:-1], -1)
+
+    def effects(self, sums: Ints) -> Floats:
+        return self._effects[..., sums]
+
+    @cached_property
+    def _sd(self) -> Floats:
+        """Blocks are independent, so one solution serves a sum from each."""
+        weights, posterior = self._weights, self._field._posterior
+        blocks = self._field._blocks[weights.indices[weights.indptr[:-1]]]
+        order = np.argsort(blocks, kind="stable")
+        turns = np.arange(len(blocks)) - np.searchsorted(blocks[order], blocks[order])
+        variances = np.empty((len(posterior.diagonal), len(blocks)))
+        for turn in range(turns.max() + 1):
+            own = weights[chosen := order[turns == turn]]
+            solved = posterior.solve(np.tile(own.sum(axis=0), (1, len(variances), 1)))[0][0]
+            variances[:, chosen] = (own @ solved.T).T
+        return np.sqrt(variances)
+
+    def errors(self, sums: Ints) -> tuple[Floats, Normals]:
+        def normals(node: int, size: int, rng: np.random.Generator) -> Floats:
+            noise = rng.standard_normal((size, self._weights.shape[1]))
+            draws = self._field._posterior.draws(node, noise)
+            return (self._weights[sums] @ draws.T).T / self._sd[node, sums]
+
+        return self._field._root * self._sd[:, sums], normals

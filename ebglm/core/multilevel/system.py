@@ -97,7 +97,7 @@ class System:
         found[self.terms[self.field].blocks] = self.tiers[0].codes
         return found[field.blocks[field.sites]]
 
-    def by_term(self, shapes: Floats) -> list[Floats]:
+    def by_term(self, shapes: Floats | Ints) -> list[Any]:
         """Each term's own shapes, along the last axis, and then any that are left."""
         counts = [len(term.structure.shapes) if term.structure else 0 for term in self.terms]
         return np.split(shapes, np.cumsum(counts, dtype=int), axis=-1)

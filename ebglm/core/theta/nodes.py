@@ -149,6 +149,8 @@ def _within_reach(steps: Floats, log_density: Floats) -> tuple[Floats, Floats]:
 
 def _tail_df(restricted: Loglike, roots: Theta, others: Theta) -> list[float]:
     """How many groups inform each matrix: the rate at which the likelihood falls as it grows."""
+    if not roots:
+        return []
     scales = np.ones((len(roots), len(roots), 2))
     scales[np.arange(len(roots)), np.arange(len(roots))] = 10, 30
     grown = [own.reshape(-1, 1, 1) * root for own, root in zip(scales, roots, strict=True)]

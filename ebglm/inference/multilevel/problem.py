@@ -1,6 +1,6 @@
 """From a design with random terms to the engine's arrays, and the checks of its structure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -57,8 +57,14 @@ class Problem:
     def in_local_unit(self) -> "Problem":
         """With the unit at about an error's size, however far apart the groups' levels are."""
         variances = [term.local_variance(self.columns) for term in self.terms]
-        least = min([1.0, *(each for each in variances if each > 1e-12)])
-        return Problem.of(self.design, self.coordinates.unit * np.sqrt(least))
+        return self.with_unit_variance(min([1.0, *(each for each in variances if each > 1e-12)]))
+
+    def with_unit_variance(self, variance: float) -> "Problem":
+        """In the unit in which a variance, now in working units, is 1."""
+        columns, sd = self.columns.copy(order="K"), float(np.sqrt(variance))
+        columns[:, -1] /= sd
+        coordinates = replace(self.coordinates, unit=self.coordinates.unit * sd)
+        return replace(self, coordinates=coordinates, columns=columns)
 
     def system(self, errors: Errors, means: Means | None = None) -> System:
         """The equations for errors in the response's own units, if they are not too large."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
+from scipy import linalg, sparse
 
 from ebglm.arrays import Bools, Floats, Ints
 from ebglm.core.multilevel.elimination import Combinations
@@ -14,7 +14,7 @@ from ebglm.core.multilevel.terms import Effects, parents, totals
 from ebglm.core.multilevel.units import Fresh, MixedUnits, Solution
 from ebglm.design import Labels, RandomTerm
 from ebglm.design.known import KnownCorrelation
-from ebglm.design.structures import Markov
+from ebglm.design.structures import Autoregression, Markov
 from ebglm.inference.multilevel.problem import Problem
 
 
@@ -64,6 +64,16 @@ class Solved:
         found = (parents(groups.codes, len(groups.levels), t.codes) for t in self.problem.terms)
         return {term: codes for term, codes in enumerate(found) if codes is not None}
 
+    def series_holding(self, groups: Labels) -> list[int]:
+        """The ``ar1`` terms in which each of these groups has several times of one series."""
+        return [
+            i
+            for i, term in enumerate(self.problem.terms)
+            if isinstance(self.problem.design.random[i].correlation, Autoregression)
+            and i not in self.holding(groups)
+            and parents(groups.codes, len(groups.levels), term.blocks) is not None
+        ]
+
     def _ratios(self, groups: Labels) -> Floats | None:
         if self.ratio is None:
             return None
@@ -82,7 +92,8 @@ class Solved:
     def group_means(self, groups: Labels, error: Floats) -> MixedUnits:
         """Each group's true mean over its rows, which leaves out finer and crossed effects.
 
-        ``error`` has the variances of the rows' errors.
+        A series that holds the group is averaged over those rows, since a slow one cannot be told
+        from a level. ``error`` has the variances of the rows' errors.
         """
         design, count, holding = self.problem.design, len(groups.levels), self.holding(groups)
         shares = design.numbers.get("weights", np.ones(len(groups.codes)))
@@ -96,11 +107,19 @@ class Solved:
             for i, term in enumerate(self.problem.terms)
             if i in holding
         }
-        others = [i for i in range(len(self.problem.terms)) if i not in holding]
+        blends, prior = {}, Fresh({i: part.exog for i, part in parts.items()})
+        for i in self.series_holding(groups):
+            term = self.problem.terms[i]
+            parts[i] = Effects(np.arange(count), count, np.ones((count, 1)))
+            places = groups.codes, term.codes
+            blends[i] = sparse.csr_array((shares * term.exog[:, 0], places), (count, term.count))
+        others = [i for i in range(len(self.problem.terms)) if i not in parts]
         observed, own = mean(np.column_stack([design.endog, error * shares])).T
         own = own + self.variance_of_sums(groups, shares, others)
-        ratio = self._ratios(groups)
-        return self.units(mean(design.exog), parts, ratio=ratio, observed=observed, variance=own)
+        options = {"ratio": self._ratios(groups), "observed": observed, "variance": own}
+        square = self.solution.top.scale[0] * self.problem.coordinates.unit**2
+        prior = replace(prior, error=self.variance_of_sums(groups, shares, blends) / square)
+        return replace(self.units(mean(design.exog), parts, blends, **options), prior=prior)
 
     def variance_of_sums(self, groups: Labels, weights: Floats, terms: Any) -> Floats:
         """What some terms add to the variance of each group's weighted sum of rows."""
