@@ -69,6 +69,11 @@ class RandomTerm:
     def subjects_name(self) -> str:
         return _name(self.by[:-1]) if self.correlation and self.clusters else self.name
 
+    def holds_in_series(self, groups: Labels) -> bool:
+        """Whether it is an ``ar1`` term, and each of some groups of its rows lies in one series."""
+        is_serial = isinstance(self.correlation, Autoregression)
+        return is_serial and (self.clusters is None or groups.determines(self.clusters))
+
     def take(self, rows: Ints | slice) -> "RandomTerm":
         """The term for some rows, without the groups that none of them is in."""
         return replace(self, groups=self.groups.take(rows), exog=self.exog[rows])

@@ -157,17 +157,15 @@ class EBGLMLevelResults(RateResults, EBMultilevelResults):
         eta = exog @ self.params + counts.offset
         fitted = self._family.average(eta, np.sum((data.random @ self._factor) ** 2, axis=1))
         owners = np.repeat(np.arange(len(data.sizes)), data.sizes)
-        others = np.sum((data.random @ self._factor[:, ~np.isin(owners, [*holding])]) ** 2, axis=1)
+        series = {i: solved.problem.terms[i] for i in solved.series_holding(groups)}
+        is_other = ~np.isin(owners, [*holding, *series])
+        others = np.sum((data.random @ self._factor[:, is_other]) ** 2, axis=1)
+        eta += solved.units(0 * exog, series).estimate if series else 0
         for i in holding:
             for column, way in zip(data.terms[i].exog.T, np.eye(data.sizes[i]), strict=True):
                 effects = solved.by_group(groups, 0 * self.params, {i: way}).estimate
                 eta += column * effects[groups.codes]
-        weights, terms = counts.size * self._family.mean_slope(eta), solved.problem.terms
-        parts = {
-            i: replace(terms[i], codes=codes, exog=counts.means(terms[i].exog, weights))
-            for i, codes in holding.items()
-        }
-        levels = solved.units(counts.means(exog, weights), parts)
+        levels = solved.averaged(groups, counts.size * self._family.mean_slope(eta))
         fitted = counts.means(fitted[:, None], counts.size)[:, 0]
         return GroupRates(counts, fitted, levels, eta, others)
 

@@ -115,7 +115,8 @@ class RateResults(FamiliarRates, ReviewResults, AreaResults):
         places = self._data.index.get_indexer(areas.index)
         if (rows.units[(places >= 0) & (self._unit_sizes[places] > 0)] < 0).any():
             raise ValueError("areas= needs a formula that names a column, as '(1 | area)' does.")
-        holds = [self._unit_of_rows.determines(term.groups) for term in self._data.terms]
+        units = self._unit_of_rows
+        holds = [units.determines(t.groups) or t.holds_in_series(units) for t in self._data.terms]
         pairs = list(zip(rows.terms, holds, strict=True))
         averaged = replace(rows, terms=tuple(t if own else t.ungrouped(t.exog) for t, own in pairs))
         inner = replace(rows, terms=tuple(replace(t, exog=t.exog * own) for t, own in pairs))

@@ -77,3 +77,40 @@ def test_moderated_errors_may_be_minute_beside_the_effects(terms):
     moderated, pooled = (model.fit(**given) for given in ({}, {"prior_df": np.inf}))
     largest = [res.variance_components()["variance"].max() for res in (moderated, pooled)]
     assert largest[0] == pytest.approx(largest[1], rel=0.01)
+
+
+def counts(terms, rows):
+    return ebglm.EBGLM.from_formula(f"y ~ x + {terms}", rows, family="poisson").fit()
+
+
+@pytest.mark.parametrize("seed", [2, 7])
+def test_rates_are_kept_where_a_slow_series_could_stand_for_their_levels(seed):
+    rows, rng = visits(12, np.arange(8), seed)
+    rows["y"] = rng.poisson(np.exp(2 + rng.normal(size=12)[rows["g"]]))
+    found, plain = (counts(f"(1 | g) {term}", rows).shrunken() for term in ("+ ar1(t | g)", ""))
+    assert_allclose(found["estimate"], plain["estimate"], rtol=0.05)
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_counts_a_minute_apart_have_the_same_rho(seed):
+    rows, rng = visits(15, np.add.outer(np.arange(4), np.arange(3) / 525_600).ravel(), seed)
+    rows["y"] = rng.poisson(np.exp(2 + drawn(serial(0.6, rows, rows), rng)))
+    exact, rounded = (
+        counts("ar1(t | g)", each).structure_parameters()["estimate"]
+        for each in (rows, rows.round({"t": 0}))
+    )
+    assert_allclose(exact, rounded, atol=0.01)
+
+
+def test_rho_does_not_depend_on_how_far_apart_the_slopes_are():
+    rows, rng = visits(12, np.arange(12))
+    y, lines = drawn(serial(0.6, rows, rows), rng), rng.normal(size=12)[rows["g"]] * rows["t"]
+    near, far = (
+        ebglm.EBVarianceWLS.from_formula(
+            "y ~ t + (t | g) + ar1(t | g)", rows.assign(y=y + size * lines)
+        )
+        .fit()
+        .structure_parameters()["estimate"]
+        for size in (30, 1000)
+    )
+    assert_allclose(near, far, atol=0.01)

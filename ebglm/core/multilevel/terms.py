@@ -68,14 +68,16 @@ class Effects:
 
     def local_variance(self, columns: Floats) -> float:
         """Of y about X, given [X y], within groups and between a field's neighbouring groups."""
-        sizes = np.bincount(self.codes, minlength=self.count).clip(1)
-        means = totals(self.codes, self.count, columns) / sizes[:, None]
-        within = columns - means[self.codes]
+        within = np.column_stack([self.exog, columns])
+        for _ in range(self.size):  # each group's own effects are taken out in turn
+            sums = totals(self.codes, self.count, within[:, :1] * within)
+            effects = sums[:, 1:] / (sums[:, :1] + 1e-200)
+            within = within[:, 1:] - within[:, :1] * effects[self.codes]
         gram = within.T @ within / len(within)
         if self.field:
             differences = self.field.at(np.full(1, np.inf))[0]
             placed = np.zeros((len(gram), 1, len(self.field.blocks)))
-            placed[:, 0, self.field.sites] = means.T
+            placed[:, 0, self.field.sites] = effects.T * self.exog[0, 0]
             gram += placed[:, 0] @ differences.times(placed)[:, 0].T / differences.diagonal.sum()
         slopes = np.linalg.lstsq(gram[:-1, :-1], gram[:-1, -1], rcond=1e-6)[0]
         return float(gram[-1, -1] - gram[-1, :-1] @ slopes)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ebglm.arrays import Floats
-from ebglm.core.multilevel.likelihood import STARTING_SHAPES, MixedLikelihood
+from ebglm.core.multilevel.likelihood import SERIES_SHAPES, STARTING_SHAPES, MixedLikelihood
+from ebglm.core.multilevel.markov import Timeline
 from ebglm.core.multilevel.system import System
 from ebglm.core.propagation.likelihood import MOST_VARIANCE, SETTLED, CountLikelihood, CountRows
 from ebglm.core.theta.parameters import Chart, Matrix, Theta, as_points, dimension
@@ -32,8 +33,10 @@ def first_anchor(rows: CountRows, system: System) -> CountLikelihood:
     if not any(term.field for term in system.terms):
         return first
     # A field's likelihood can be flat in its shape at 0, so the best of a few is taken.
-    starts = [np.repeat(value, len(STARTING_SHAPES), axis=0) for value in as_points(theta)]
-    starts[len(sds) : len(parameters)] = [STARTING_SHAPES] * (len(parameters) - len(sds))
+    in_time = any(isinstance(term.field, Timeline) for term in system.terms)
+    shapes = SERIES_SHAPES if in_time else STARTING_SHAPES
+    starts = [np.repeat(value, len(shapes), axis=0) for value in as_points(theta)]
+    starts[len(sds) : len(parameters)] = [shapes] * (len(parameters) - len(sds))
     best = np.argmax(first.nearby(starts, rows.method))
     return first.anchored([values[best] for values in starts], ROUGH)
 

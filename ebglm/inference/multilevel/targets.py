@@ -14,7 +14,7 @@ from ebglm.core.multilevel.terms import Effects, parents, totals
 from ebglm.core.multilevel.units import Fresh, MixedUnits, Solution
 from ebglm.design import Labels, RandomTerm
 from ebglm.design.known import KnownCorrelation
-from ebglm.design.structures import Autoregression, Markov
+from ebglm.design.structures import Markov
 from ebglm.inference.multilevel.problem import Problem
 
 
@@ -66,13 +66,8 @@ class Solved:
 
     def series_holding(self, groups: Labels) -> list[int]:
         """The ``ar1`` terms in which each of these groups has several times of one series."""
-        return [
-            i
-            for i, term in enumerate(self.problem.terms)
-            if isinstance(self.problem.design.random[i].correlation, Autoregression)
-            and i not in self.holding(groups)
-            and parents(groups.codes, len(groups.levels), term.blocks) is not None
-        ]
+        terms = enumerate(self.problem.design.random)
+        return [i for i, t in terms if t.holds_in_series(groups) and i not in self.holding(groups)]
 
     def _ratios(self, groups: Labels) -> Floats | None:
         if self.ratio is None:
@@ -89,37 +84,40 @@ class Solved:
             parts[term] = replace(self.problem.terms[term], codes=holding[term], exog=rows)
         return self.units(np.tile(fixed, (count, 1)), parts, ratio=self._ratios(groups))
 
-    def group_means(self, groups: Labels, error: Floats) -> MixedUnits:
-        """Each group's true mean over its rows, which leaves out finer and crossed effects.
+    def averaged(self, groups: Labels, weights: Floats, **options: Any) -> MixedUnits:
+        """Each group's weighted mean over its rows, which leaves out finer and crossed effects.
 
-        A series that holds the group is averaged over those rows, since a slow one cannot be told
-        from a level. ``error`` has the variances of the rows' errors.
+        A series that holds the group is kept in, since a slow one cannot be told from a level.
         """
-        design, count, holding = self.problem.design, len(groups.levels), self.holding(groups)
-        shares = design.numbers.get("weights", np.ones(len(groups.codes)))
-        shares = shares / np.bincount(groups.codes, shares)[groups.codes]
+        count, terms, shares = len(groups.levels), self.problem.terms, _shares(groups, weights)
 
         def mean(values: Floats) -> Floats:
             return totals(groups.codes, count, values * shares[:, None])
 
         parts = {
-            i: replace(term, codes=holding[i], exog=mean(term.exog))
-            for i, term in enumerate(self.problem.terms)
-            if i in holding
+            i: replace(terms[i], codes=codes, exog=mean(terms[i].exog))
+            for i, codes in self.holding(groups).items()
         }
-        blends, prior = {}, Fresh({i: part.exog for i, part in parts.items()})
+        levels, blends = {i: part.exog for i, part in parts.items()}, {}
         for i in self.series_holding(groups):
-            term = self.problem.terms[i]
             parts[i] = Effects(np.arange(count), count, np.ones((count, 1)))
-            places = groups.codes, term.codes
-            blends[i] = sparse.csr_array((shares * term.exog[:, 0], places), (count, term.count))
-        others = [i for i in range(len(self.problem.terms)) if i not in parts]
-        observed, own = mean(np.column_stack([design.endog, error * shares])).T
-        own = own + self.variance_of_sums(groups, shares, others)
-        options = {"ratio": self._ratios(groups), "observed": observed, "variance": own}
+            entries = shares * terms[i].exog[:, 0], (groups.codes, terms[i].codes)
+            blends[i] = sparse.csr_array(entries, (count, terms[i].count))
         square = self.solution.top.scale[0] * self.problem.coordinates.unit**2
-        prior = replace(prior, error=self.variance_of_sums(groups, shares, blends) / square)
-        return replace(self.units(mean(design.exog), parts, blends, **options), prior=prior)
+        prior = Fresh(levels, self.variance_of_sums(groups, shares, blends) / square)
+        units = self.units(mean(self.problem.design.exog), parts, blends, **options)
+        return replace(units, prior=prior)
+
+    def group_means(self, groups: Labels, error: Floats) -> MixedUnits:
+        """Those means, beside the observed ones. ``error`` has the rows' errors' variances."""
+        design, kept = self.problem.design, [*self.holding(groups), *self.series_holding(groups)]
+        shares = _shares(groups, design.numbers.get("weights", np.ones(len(groups.codes))))
+        others = [i for i in range(len(self.problem.terms)) if i not in kept]
+        observed = np.bincount(groups.codes, shares * design.endog)
+        own = self.variance_of_sums(groups, shares, others)
+        own += np.bincount(groups.codes, shares**2 * error)
+        ratio = self._ratios(groups)
+        return self.averaged(groups, shares, ratio=ratio, observed=observed, variance=own)
 
     def variance_of_sums(self, groups: Labels, weights: Floats, terms: Any) -> Floats:
         """What some terms add to the variance of each group's weighted sum of rows."""
@@ -173,6 +171,12 @@ class Solved:
                 parts[i], left = Effects(codes, len(used), rows), 1 - explained[codes]
             fresh[i] = rows * np.sqrt(np.maximum(left, 0))[:, None]
         return solved.units(exog, parts, blends, fresh=Fresh(fresh), **options)
+
+
+def _shares(groups: Labels, weights: Floats) -> Floats:
+    """Each row's share of its group's weight; equal ones if the group has none."""
+    weights = np.where(np.bincount(groups.codes, weights)[groups.codes] > 0, weights, 1)
+    return weights / np.bincount(groups.codes, weights)[groups.codes]
 
 
 def known_groups(new: RandomTerm, old: RandomTerm) -> Ints:
