@@ -42,7 +42,7 @@ def _beat_of(gaps: Floats, times: Floats) -> float:
     median = np.quantile(gaps, 0.5, method="lower")
     for parts in range(1, 5):
         beat = gaps.sum() / np.round(gaps * parts / median).sum()
-        if np.allclose(times / beat, np.round(times / beat), 0, 0.25 if parts == 1 else 0.02):
+        if np.allclose(times / beat, np.round(times / beat), 0, 0.1 if parts == 1 else 0.02):
             return float(beat)
     return 0.0
 

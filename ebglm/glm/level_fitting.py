@@ -83,6 +83,9 @@ class CountFitting(Fitting):
         problem = count_problem(data)
         self._refuse_hidden(problem)
         noise = 1 / data.counts.events.mean() if family.is_count else LEAST_EXCESS
+        # A field with about a site for each row blurs the rows' own excess, as noise does.
+        rivals = [t.local_variance(problem.columns) for t in problem.terms if t.rivals_errors]
+        noise += family.has_shape * problem.coordinates.unit**2 * min(rivals, default=0) / 2
         start = search.first_anchor(*rough_start(data, problem, noise, method))
         self.likelihood, self.peak = search.highest(start)
         self._refuse_unbounded()
@@ -110,7 +113,8 @@ class CountFitting(Fitting):
                 )
 
     def _refuse_unbounded(self) -> None:
-        if not self.data.family.is_count and self.likelihood.family.excess < LEAST_EXCESS:
+        spread = max(self.likelihood.family.excess, self.likelihood.rows.noise / 2)
+        if not self.data.family.is_count and spread < LEAST_EXCESS:
             raise ValueError(
                 f"The shape has no finite estimate: the terms fit {self.data.design.endog_name!r} "
                 "exactly. Use fewer of them."

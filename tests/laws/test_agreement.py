@@ -130,3 +130,15 @@ def test_an_error_does_not_depend_on_the_level_of_the_limits():
     data = {"y": [0, 1, 0, 4], "e": [1, 2, 0.1, 3]}
     res = ebglm.EBGLM.from_formula("y ~ 1", data, family="poisson", exposure="e").fit()
     assert_allclose(res.shrunken(0.5)["std_err"], res.shrunken()["std_err"])
+
+
+@pytest.mark.parametrize("kinds", [3, 4, 6])
+def test_a_groups_mean_is_no_less_sure_than_its_parts_beside_a_small_crossed_term(kinds):
+    rng, (g, kind) = np.random.default_rng(0), np.divmod(np.arange(9 * kinds), kinds)
+    y = rng.normal(2 * rng.normal(size=9)[g] + 2 * rng.normal(size=kinds)[kind])
+    rows = {"y": y, "g": g, "kind": kind}
+    res = ebglm.EBVarianceWLS.from_formula("y ~ (1 | g) + (1 | kind)", rows).fit(prior_df=np.inf)
+    table, parts = res.shrunken(), (res.conf_int(), res.deviations("g")[["lower", "upper"]])
+    assert (np.diff(table[["lower", "upper"]]) < sum(map(np.diff, parts))).all()
+    share = table.eval("(estimate - fitted) / (observed - fitted)")
+    assert_allclose(table["weight"], share, atol=0.15)

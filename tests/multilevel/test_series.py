@@ -114,3 +114,17 @@ def test_rho_does_not_depend_on_how_far_apart_the_slopes_are():
         for size in (30, 1000)
     )
     assert_allclose(near, far, atol=0.01)
+
+
+def test_precise_amounts_leave_room_for_noise_beside_their_series():
+    """The normal model of the logs is all but the same model."""
+    firms, terms = ebglm.datasets.load("grunfeld"), "year + (1 | firm) + ar1(year | firm)"
+    gamma = ebglm.EBGLM.from_formula(f"invest ~ {terms}", firms, family="gamma").fit()
+    normal = ebglm.EBVarianceWLS.from_formula(f"np.log(invest) ~ {terms}", firms).fit()
+    lengths = (
+        np.diff(np.log(gamma.shrunken()[["lower", "upper"]])),
+        np.diff(normal.shrunken()[["lower", "upper"]]),
+    )
+    assert_allclose(*lengths, rtol=0.4)
+    assert gamma.llf == pytest.approx(normal.llf - np.log(firms["invest"]).sum(), abs=0.1)
+    assert 50 < gamma.heterogeneity()["shape_lower"] < 500

@@ -281,9 +281,8 @@ class MixedLikelihood:
             return self.at([], "reml")
         most = max(NODES_WORK // (self.system.work + self.system.nobs), FEWEST_NODES)
         theta, noise = self.theta_at(top), self.noise(top)[self._held :]
-        placed = place_theta_nodes(
-            self.loglike, self.parameters, theta, noise, most, bool(odds_of_none), self._ranks()
-        )
+        options = most, bool(odds_of_none), self._ranks(), self.system.is_crossed
+        placed = place_theta_nodes(self.loglike, self.parameters, theta, noise, *options)
         points, weights, inflation = self.at(placed.theta, "reml"), {}, dict[str, float]()
         for target in TARGETS:
             # The hyperprior is meant for the variances themselves, and not for their ratios to the

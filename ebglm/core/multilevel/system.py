@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,12 @@ class System:
         found = np.full(field.blocks.max() + 1, -1)
         found[self.terms[self.field].blocks] = self.tiers[0].codes
         return found[field.blocks[field.sites]]
+
+    @property
+    def is_crossed(self) -> bool:
+        """Whether some two terms' groups are not nested, either way."""
+        pairs = combinations(self.terms if self.width else (), 2)
+        return not all(a.lies_in(b) or b.lies_in(a) for a, b in pairs)
 
     def by_term(self, shapes: Floats | Ints) -> list[Any]:
         """Each term's own shapes, along the last axis, and then any that are left."""

@@ -82,6 +82,10 @@ class Effects:
         slopes = np.linalg.lstsq(gram[:-1, :-1], gram[:-1, -1], rcond=1e-6)[0]
         return float(gram[-1, -1] - gram[-1, :-1] @ slopes)
 
+    def lies_in(self, other: "Effects") -> bool:
+        """Whether each of its groups lies within one of another term's."""
+        return parents(self.codes, self.codes.max() + 1, other.codes) is not None
+
     def lies_within(self, clusters: Ints) -> bool:
         """Whether the term leaves the rows of different clusters independent."""
         return parents(self.blocks, self.blocks.max() + 1, clusters) is not None

@@ -108,6 +108,7 @@ class MixedUnits(UnitPosterior):
     ----------
     prior : the units' effects as fresh ones, which gives their variance before any data.
     ratio : for each unit, by how much the error of its own data may exceed the working one.
+    crossed : whether the ``variance`` of what was ``observed`` holds effects that units share.
     """
 
     intervals, far_tails = ("corrected", "plugin", "blup"), True
@@ -123,6 +124,7 @@ class MixedUnits(UnitPosterior):
     observed: Any = np.nan
     variance: Any = np.inf
     factor: Floats | float = 1.0
+    crossed: bool = False
 
     def __post_init__(self) -> None:
         top, exog = self.solution.top, self.targets.rows[self.solution.system.depth : -1]
@@ -218,7 +220,8 @@ class MixedUnits(UnitPosterior):
     def estimates(self, interval: str) -> tuple[Floats, Floats]:
         if np.all(np.isinf(self.variance)):
             return np.zeros(len(self.offset)), self.estimate
-        return np.minimum(self._plugin_variance / self.variance, 1), self.estimate
+        share = self.own_share if self.crossed else self._plugin_variance / self.variance
+        return np.minimum(share, 1), self.estimate
 
     def _weights(self, interval: str) -> Floats:
         return self.solution.points(interval).weights[self.target]

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from ebglm.arrays import Floats
+from ebglm.arrays import Floats, Ints
 from ebglm.core.exact.family import CountFamily
 from ebglm.core.exact.panels import GroupedCounts
 from ebglm.core.multilevel.elimination import Elimination
-from ebglm.core.multilevel.errors import Errors
+from ebglm.core.multilevel.errors import Errors, relative_variances
 from ebglm.core.multilevel.likelihood import (
     Generalised,
     MixedLikelihood,
@@ -34,6 +34,7 @@ from ebglm.progress import rounds
 SETTLED, MOST_SWEEPS = 1e-5, 100  # see `Posteriors.distance`
 LONGEST = 3.0  # move of a linear predictor that is trusted to the sites
 MOST_VARIANCE = 100.0  # past which nearly every group has no events, or nothing but events
+NEARLY_NORMAL = 5.0  # the precision of a row, past which its skewness says little of the shape
 PROBE = 0.05  # the small step, in the log of a variance plus its noise
 
 
@@ -56,6 +57,20 @@ class CountRows:
         if not family.has_shape:
             return family
         return replace(family, excess=excess_at(theta[-1], self.noise))
+
+
+@dataclass(frozen=True)
+class ShapedErrors(Errors):
+    """Sites whose variances follow the family's excess, from that at which they were matched.
+
+    ``logs`` has the log of each one's slope in the excess.
+    """
+
+    excess: float = 0.0
+    noise: float = 1.0
+
+    def added(self, tau2: Floats, shapes: Floats, rows: Ints | slice = slice(None)) -> Floats:
+        return super().added(excess_at(shapes[:, -1], self.noise) - self.excess, shapes, rows)
 
 
 class SiteMovement(NamedTuple):
@@ -98,7 +113,29 @@ class CountLikelihood(MixedLikelihood):
         self.movement: SiteMovement | None = None
         self._forms: dict[str, tuple[Floats, Floats]] = {}
         self.rate: float = max(near.rate, 0.03) if near else 1.0
+        if isinstance(errors := system.errors, ShapedErrors):
+            variance = errors.variance + errors.added(*self._split(as_points(theta))[1:])[0]
+            self.system = system.reweighted(system.rows[-1], Errors(variance))
         self.converged = self._settle(tolerance, top, near.posteriors.mean if near else None)
+        has_rival = self.family.has_shape and any(term.rivals_errors for term in system.terms)
+        if has_rival and np.median(self.sites.precision) > NEARLY_NORMAL:
+            self._follow_shape()
+
+    def _follow_shape(self) -> None:
+        """Beside a field, precise rows tell their excess by correlation, as normal ones do."""
+        counts, excess, noise = self.rows.counts, self.family.excess, self.rows.noise
+        here, beyond = (
+            replace(self.family, excess=each).information(
+                counts.size, counts.offset + self.posteriors.mean
+            )
+            for each in (excess, excess + noise)
+        )
+        variance = self.system.errors.variance
+        slopes = variance * ((here + 1e-300) / (beyond + 1e-300) - 1) / noise
+        errors = ShapedErrors(
+            variance, None, None, np.log(slopes.clip(1e-40))[:, None], excess, noise
+        )
+        self.system = self.system.reweighted(self.system.rows[-1], errors)
 
     @property
     def sites(self) -> Sites:
@@ -164,15 +201,29 @@ class CountLikelihood(MixedLikelihood):
 
     @cached_property
     def _shape_curve(self) -> tuple[float, float]:
-        """The slope and minus the curvature along the shape, with each group's prior held."""
-        counts, step = self.rows.counts, 0.002
+        """The slope and minus the curvature along the shape, with each group's prior held.
+
+        Sites that follow the shape have the curvature in their own model, and most of the slope.
+        """
+        counts, errors, step = self.rows.counts, self.system.errors, 0.002
+        if follows := isinstance(errors, ShapedErrors):  # no site may move by more than the step
+            reach = self.family.excess + self.rows.noise
+            step /= max(
+                reach * np.max(relative_variances(errors.logs, np.empty((1, 0))) / errors.variance),
+                1,
+            )
+            if step < 1e-6:  # such sharp sites are normal
+                return 0.0, 0.0
         values = [self._log_ratio + self.family.shape_constant(counts.events, counts.size)]
         for shape in self.anchor.grown(np.outer([step, 2 * step], self._axes[-1]))[-1]:
             family = self.rows.family_at([shape])
             log_ratio = self.posteriors.match(replace(counts, family=family), self.rows.groups)[1]
             values.append(log_ratio + family.shape_constant(counts.events, counts.size))
+        if follows:
+            points = self.anchor.grown(np.outer([0, step, 2 * step], self._axes[-1]))
+            values = list(values - MixedLikelihood.loglike(self, points, self.rows.method))
         near, far = np.diff(values) / step
-        return (3 * near - far) / 2, max((near - far) / step, 1.0)
+        return (3 * near - far) / 2, 0.0 if follows else max((near - far) / step, 1.0)
 
     @property
     def _axes(self) -> Floats:

@@ -18,19 +18,27 @@ Target = Literal["units", "new units", "coefficients"]
 TARGETS: tuple[Target, ...] = ("units", "new units", "coefficients")
 
 
-def tail(target: Target, df: ArrayLike, q: int = 1) -> Floats:
+def tail(target: Target, df: ArrayLike, q: int = 1, crossed: bool = False) -> Floats:
     """The power of |S + U| that multiplies Jeffreys' density, if ``df`` groups inform S.
 
-    It is never so large as to leave the posterior less than one degree of freedom.
+    It is never so large as to leave the posterior less than one degree of freedom. Where
+    terms are ``crossed``, a unit's mean has the error of the others' averages. So it is then not
+    positive unless it leaves five, which give that error a finite kurtosis.
     """
-    return np.minimum(1.0 * (target == "units"), np.subtract(df, q) / 2)
+    room = np.subtract(df, q) / 2
+    return np.minimum(np.clip(room - 2, 0, 1) if crossed else 1.0, room).clip(max=target == "units")
 
 
 def log_hyperprior(
-    target: Target, log_det: Floats, log_total: Floats, df: ArrayLike, q: int = 1
+    target: Target,
+    log_det: Floats,
+    log_total: Floats,
+    df: ArrayLike,
+    q: int = 1,
+    crossed: bool = False,
 ) -> Floats:
     """The log density, up to a constant, from the log determinants of S and of S + U."""
-    density = (tail(target, df, q) - (q + 1) / 2) * log_total
+    density = (tail(target, df, q, crossed) - (q + 1) / 2) * log_total
     if target != "coefficients":
         return density
     kept = JEFFREYS_DF / np.maximum(df, JEFFREYS_DF)

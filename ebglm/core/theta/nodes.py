@@ -43,11 +43,14 @@ class Hyperprior:
     parameters: Sequence[Parameter]
     noise: list[Floats]
     df: list[float]
+    crossed: bool = False
 
     def degree(self, target: Target) -> float:
         """The power of a common standard deviation by which `log_density` grows, far from zero."""
         pairs = zip(self.noise, self.df, strict=True)
-        return float(sum(2 * len(noise) * tail(target, df, len(noise)) for noise, df in pairs))
+        return float(
+            sum(2 * len(noise) * tail(target, df, len(noise), self.crossed) for noise, df in pairs)
+        )
 
     def log_density(self, target: Target, theta: Theta) -> Floats:
         """For the matrices, against the measure that no change of basis alters."""
@@ -55,7 +58,8 @@ class Hyperprior:
         for root, noise, df in zip(theta, self.noise, self.df, strict=False):
             log_det, q = 2 * np.linalg.slogdet(root)[1], len(noise)
             log_total = np.linalg.slogdet(root @ root.swapaxes(1, 2) + noise)[1]
-            total += log_hyperprior(target, log_det, log_total, df, q) + (q + 1) / 2 * log_det
+            total += log_hyperprior(target, log_det, log_total, df, q, self.crossed)
+            total += (q + 1) / 2 * log_det
         for parameter, value in zip(self.parameters, theta, strict=True):
             if isinstance(parameter, Real):
                 total -= (value / parameter.sd) ** 2 / 2
@@ -84,6 +88,7 @@ def place_theta_nodes(
     most: int = 1024,
     with_zero: bool = False,
     ranks: Sequence[int] | None = None,
+    crossed: bool = False,
 ) -> ThetaNodes:
     """Nodes for a likelihood with the coefficients integrated out, given a point near its maximum.
 
@@ -97,7 +102,7 @@ def place_theta_nodes(
     others = top[len(noise) :]
     totals = [root @ root.T + own for root, own in zip(top, noise, strict=False)]
     df = _tail_df(restricted, [of_eigenvalues(np.sqrt, total) for total in totals], others)
-    prior = Hyperprior(parameters, noise, df)
+    prior = Hyperprior(parameters, noise, df, crossed)
 
     def log_prior(theta: Theta) -> Floats:  # between the targets', so that the nodes serve all
         return (prior.log_density("units", theta) + prior.log_density("coefficients", theta)) / 2

@@ -116,8 +116,9 @@ class Solved:
         observed = np.bincount(groups.codes, shares * design.endog)
         own = self.variance_of_sums(groups, shares, others)
         own += np.bincount(groups.codes, shares**2 * error)
-        ratio = self._ratios(groups)
-        return self.averaged(groups, shares, ratio=ratio, observed=observed, variance=own)
+        crossed = not all(self.problem.terms[i].lies_within(groups.codes) for i in others)
+        options = {"ratio": self._ratios(groups), "variance": own, "crossed": crossed}
+        return self.averaged(groups, shares, observed=observed, **options)
 
     def variance_of_sums(self, groups: Labels, weights: Floats, terms: Any) -> Floats:
         """What some terms add to the variance of each group's weighted sum of rows."""
