@@ -237,3 +237,17 @@ def test_levels_under_a_link_score_new_rows_as_release_0_2_did():
     found = res.shrunken(data=pupils).loc["School A", ["estimate", "lower", "upper"]]
     assert_allclose(found, [39.8, 38.5, 41.1], atol=0.05)
     assert res.deviations(data=pupils).loc["School A", "estimate"] == pytest.approx(-2.4, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [
+        ("scaled-effects", [5.346593, 4.221159, 6.553366]),
+        ("scaled-effects-levels", [5.346542, 4.221280, 6.553221]),
+    ],
+)
+def test_a_file_that_did_not_store_its_mixture_keeps_the_one_it_had(name, first):
+    res = storage.Saveable.load(saved.FOLDER / f"format-3/meanings/{name}.pickle")
+    for each in res, pickle.loads(pickle.dumps(res)):
+        assert each.prior_shape()["power"] == 0.86
+        assert_allclose(each.shrunken().loc[0, ["estimate", "lower", "upper"]], first, atol=2e-6)

@@ -10,8 +10,8 @@ JEFFREYS_DF = 2
 UNITS_TAPER, NEW_UNITS_TAPER = 9.0, 100.0
 # With random slopes all of them do, past this mean variance of the effects.
 SLOPES_TAPER = 25.0
-# Study "glm": EBGLM allows for half the dispersion within units at this p-value, and for none at
-# twice it. A first stage allows for it below this, if it multiplies the variance by the second.
+# Study "glm": half the dispersion within units is allowed for at this p-value, none at twice it.
+# A first stage allows for none up to the second factor on the variance, and for all at its square.
 DISPERSION_LEVEL, LEAST_DISPERSION = 0.15, 1.05
 # From simulated survival data: units' estimates stop following their sizes once a rate falls as the
 # size to this power. The fit that follows them then has this share in the units' limits.
@@ -87,7 +87,7 @@ ASYMMETRY_PENALTY = 3.0
 # For error rates, components within this many standard errors of the centre are left out, and so
 # many clear effects are discounted.
 LEAST_VISIBLE_EFFECT, DISCOUNTED_EFFECTS = 0.9, 1.5
-# The gain that it takes to scale the effects by their standard errors: a one-sided test at 2.3%.
+# The gain at which the effects are scaled by half the likeliest power of their standard errors.
 SCALED_EFFECTS_GAIN = 2.0
 # Studies "mixture" and "real": prior="auto" needs so many residual df, and so many a coefficient.
 LEAST_MIXTURE_DF, MIXTURE_DF_PER_COEFFICIENT = 50, 10
@@ -102,10 +102,10 @@ APPROXIMATE_ERROR_GAIN = 0.04
 
 # Study "features": a column of the variances' trend must gain this in twice the log-likelihood.
 CURVE_PENALTY = 4.0
-# The trend follows the means only if their quartiles are this many standard errors apart.
+# Half of a trend along the means is kept if their quartiles are this many standard errors apart.
 LEVELS_RANGE = 5.0
-# A mixture replaces the variances' conjugate prior if it gains this in log-likelihood, and this
-# for each kernel in use. It is drawn toward that prior by so many pseudo-groups.
+# A mixture half replaces the variances' conjugate prior if it gains this in log-likelihood, and
+# this for each kernel in use. It is drawn toward that prior by so many pseudo-groups.
 VARIANCE_MIXTURE_GAIN, KERNEL_GAIN, VARIANCE_MIXTURE_UNITS = 0.5, 0.5, 5.0
 # Under it, a sample variance counts in a test as at least this share of the median one.
 LEAST_TESTED_VARIANCE = 0.02

@@ -13,7 +13,7 @@ from ebglm.core.serial import Process, Runs
 from ebglm.core.variances.curves import follow
 from ebglm.core.variances.guard import read_switch
 from ebglm.core.variances.prior import Spread
-from ebglm.core.variances.testing import are_levels, moderate_robustly
+from ebglm.core.variances.testing import moderate_robustly, share_as_levels
 from ebglm.design import Column, Design, Frame, Labels, as_frame, from_formula
 from ebglm.design.checks import check_counts, refuse
 from ebglm.design.mask import subset_mask
@@ -258,8 +258,7 @@ def _moderated_tests(
     spread = Spread.of_variances(np.nan_to_num(own), df)
     nobs = np.bincount(rows.codes, minlength=rows.groups).astype(float)
     means = np.bincount(rows.codes, rows.endog, rows.groups) / np.maximum(nobs, 1)
-    if are_levels(means, spread, nobs):
-        spread = spread.about(follow(spread, means))
+    spread = spread.about(follow(spread, means, share_as_levels(means, spread, nobs)))
     found = moderate_robustly(spread, adjusted=True)
     ratio = np.sqrt(found.variances / scale)
     return {"df": found.df, "pvalue": found.pvalues(squares), "se_ratio": ratio}

@@ -5,6 +5,7 @@ from scipy import special
 
 from ebglm.arrays import Floats
 from ebglm.core import constants
+from ebglm.core.exact.dispersion import share_allowed
 from ebglm.core.variances.guard import guard_estimates
 from ebglm.core.variances.likelihood import Likelihood
 from ebglm.core.variances.moderation import rough_tau2, unbiasing_factor
@@ -45,12 +46,13 @@ def count_scales(
     if overdispersion != "auto":
         return np.fmax(own, 1) if overdispersion else ones, ""
     total, total_df = chi2[df > 0].sum(), df.sum()
-    slight = total <= constants.LEAST_DISPERSION * total_df
-    if slight or special.chdtrc(total_df, total) >= constants.DISPERSION_LEVEL:
+    least = constants.LEAST_DISPERSION
+    kept = np.interp(total / (total_df or np.inf), (least, least**2), (0, 1))
+    if not (kept := kept and kept * share_allowed(special.chdtrc(total_df, total))):
         return ones, ""
     moderated, _ = free_scales(estimates, ones, own, df, own_spread=True)
     note = f"The counts vary {total / total_df:.3g} times as much as their family allows."
-    return np.maximum(moderated, 1), f"{note} se allows for it."
+    return 1 + kept * np.maximum(moderated - 1, 0), f"{note} se allows for it."
 
 
 def _widening(df: Floats) -> Floats:

@@ -328,6 +328,10 @@ class EBResults(FitResults, HypothesisResults):
                 * int(raised.sum() > 1)
             )
 
+    @property
+    def _stored_fit(self) -> Any:
+        return self._fit
+
     def _fit_without_rows(self) -> Any:
         return dataclasses.replace(self._fit, covariance=self._fit.covariance.without_rows())
 

@@ -70,7 +70,7 @@ class EBResultsWrapper(Saveable, LikelihoodResultsWrapper):
         return pd.DataFrame(matrix, names, names.copy(), copy=True)
 
     def _to_record(self) -> dict[str, Any]:
-        return {"design": self._results.model.design, "fit": self._results._fit}
+        return {"design": self._results.model.design, "fit": self._results._stored_fit}
 
     @classmethod
     def _from_record(cls, design: Design, fit: Fit) -> Self:

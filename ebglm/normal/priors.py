@@ -85,13 +85,12 @@ class PriorChoice:
             text += f". As asked, the units' estimates come from the {self.asked} prior"
         text += f", under which {self.prior.zero:.0%} of the effects are zero or close to it"
         if self.prior.power:
-            text += (
-                f", and their spread grows as the standard error to the power {self.prior.power}"
-            )
+            text += ", and their spread grows as the standard error to the power "
+            text += f"{self.prior.power:.2f}"
         return f"{text}. tau2 and the coefficients are the normal fit's."
 
 
-def choose_prior(asked: str, stage: NormalStage, doubt: str | None, stepped: bool) -> PriorChoice:
+def choose_prior(asked: str, stage: NormalStage, doubt: str | None) -> PriorChoice:
     """Test the normal prior, and fit another if that is asked for or called for."""
     k, pvalue = len(stage.total), normality.normality_pvalue(stage)
     rejected = pvalue < normality.rejection_level(k)
@@ -101,15 +100,21 @@ def choose_prior(asked: str, stage: NormalStage, doubt: str | None, stepped: boo
         return PriorChoice(asked, pvalue, rejected, doubted=doubt)
     if not rejected:
         return PriorChoice(asked, pvalue, rejected)
-    trust = normality.trust_in_errors(stage)
-    if trust < constants.LEAST_MIXTURE_SHARE:
+    if normality.trust_in_errors(stage) < constants.LEAST_MIXTURE_SHARE:
         return PriorChoice(asked, pvalue, rejected, doubted="skewed")
     mixture = MixturePrior.fit(stage)
-    gain = mixture.gain - (doubt == APPROXIMATE) * constants.APPROXIMATE_ERROR_GAIN * k
-    share = trust * normality.evidence_share(gain, k)
-    if stepped:
-        share = round(share, 3) * (round(share, 3) >= constants.LEAST_MIXTURE_SHARE)
-    else:  # it starts from 0 at each of the tests above, so that none of them makes a jump
-        share *= min(2 * (1 - pvalue / normality.rejection_level(k)), 1)
-        share = float(np.interp(share, (constants.LEAST_MIXTURE_SHARE, 0.9995), (0, 1)))
+    share = faded(earned_share(mixture, stage, doubt), pvalue, k)
     return PriorChoice(asked, pvalue, rejected, share, mixture, doubt)
+
+
+def earned_share(mixture: MixturePrior, stage: NormalStage, doubt: str | None) -> float:
+    """By the mixture's gain in likelihood, as far as the errors cannot account for it."""
+    k = len(stage.total)
+    gain = mixture.gain - (doubt == APPROXIMATE) * constants.APPROXIMATE_ERROR_GAIN * k
+    return normality.trust_in_errors(stage) * normality.evidence_share(gain, k)
+
+
+def faded(share: float, pvalue: float, k: int) -> float:
+    """The share, made to start from 0 at each test in `choose_prior`, so that none makes a jump."""
+    share *= min(2 * (1 - pvalue / normality.rejection_level(k)), 1)
+    return float(np.interp(share, (constants.LEAST_MIXTURE_SHARE, 0.9995), (0, 1)))

@@ -21,6 +21,7 @@ from ebglm.exceptions import check_choice
 from ebglm.inference import Covariance, EBResultsWrapper, Summary, Transform
 from ebglm.inference.pooling import MEASURES
 from ebglm.normal import checks
+from ebglm.normal.earlier_prior import EarlierPrior
 from ebglm.normal.heterogeneity import Heterogeneity, heterogeneity, i2_and_q
 from ebglm.normal.priors import PriorChoice
 from ebglm.normal.replicated import Replicated, VarianceChoice, errors_of
@@ -38,8 +39,8 @@ SUSPECTS = 5  # the number of largest residuals that it tests
 class NormalFit:
     """A fit. ``variances`` is None if they are known.
 
-    ``heterogeneity``, ``beliefs`` and the ``choice`` of prior are worked out when the data that
-    they need are removed.
+    ``heterogeneity`` and ``beliefs`` are worked out when the data that they need are removed, and
+    the ``choice`` of prior when the fit is stored.
     """
 
     method: str
@@ -54,8 +55,7 @@ class NormalFit:
     tau2_given: bool = False
     variances: VarianceChoice | None = None
     prior: str = "normal"
-    choice: PriorChoice | None = None
-    stepped_share: bool = False  # in files of format 2, whose units keep their estimates
+    choice: PriorChoice | EarlierPrior | None = None
 
     converged = True  # every search is bracketed
 
@@ -79,7 +79,7 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
     _fit: NormalFit
 
     def __init__(self, model: Any, fit: NormalFit) -> None:
-        self._variance_choice, self._stepped_share = fit.variances, fit.stepped_share
+        self._variance_choice = fit.variances
         super().__init__(model._under(fit.variances), fit)
         self._prior_parameters = int(not fit.tau2_given)
 

@@ -23,18 +23,21 @@ TYPICAL_UNITS = 200  # over which the prior's density is averaged
 class PriorShapeResults(ShrinkageResults):
     """A subclass supplies `_stage`. The prior is chosen when the units are first asked for."""
 
-    _stepped_share = False
-
     def _stage(self, new: Design | None = None) -> NormalStage:
         raise NotImplementedError
 
     @cached_property
     def _choice(self) -> PriorChoice | None:
         """None if the prior was normal from the start."""
-        if self._fit.prior == "normal" or self._fit.choice:
-            return self._fit.choice
-        doubt = doubt_about_errors(self._design)
-        return choose_prior(self._fit.prior, self._stage(), doubt, self._stepped_share)
+        kept = self._fit.choice
+        if self._fit.prior == "normal" or isinstance(kept, PriorChoice):
+            return kept
+        choose = kept.choose if kept else choose_prior
+        return choose(self._fit.prior, self._stage(), doubt_about_errors(self._design))
+
+    @property
+    def _stored_fit(self) -> Any:
+        return dataclasses.replace(self._fit, choice=self._choice)
 
     @cached_property
     def _choice_with_prior(self) -> PriorChoice | None:

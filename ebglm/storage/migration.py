@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ebglm.design.expressions import Expression, parse_expression
+from ebglm.normal.earlier_prior import EarlierPrior
 from ebglm.storage import flatten, foreign, format_2, format_2_fits, map_records
 
 Fields = dict[str, Any]
@@ -32,8 +33,19 @@ def _upgraded(changes: dict[str, _Upgrade], value: Any) -> Any:
     return map_records(value, lambda tag, fields: {"@": tag, **changes.get(tag, dict)(fields)})
 
 
-# Format 4 adds records, and fields with defaults. These ones keep the limits that a file had.
-_FORMAT_3: dict[str, _Upgrade] = {"moderated-errors": lambda fields: fields | {"serial": []}}
+def _with_earlier_prior(fields: Fields) -> Fields:
+    earlier = EarlierPrior(fields.pop("stepped_share", False))
+    if fields.get("prior", "normal") == "normal" or fields.get("choice"):
+        return fields
+    return fields | {"choice": earlier}
+
+
+# Format 4 adds records, and fields with defaults. These ones keep the answers that a file had.
+_FORMAT_3: dict[str, _Upgrade] = {
+    "moderated-errors": lambda fields: fields | {"serial": []},
+    "normal-fit": _with_earlier_prior,
+    "mixed-fit": _with_earlier_prior,
+}
 
 # MIGRATIONS[n] turns a plain value of format n into one of format n + 1.
 MIGRATIONS: dict[int, Callable[[Any], Any]] = {

@@ -11,7 +11,7 @@ from ebglm.arrays import Floats
 from ebglm.core.donors import DonorSums, at_consensus, under_prior
 from ebglm.core.features import FeatureFits, fit_features
 from ebglm.core.variances.prior import Spread
-from ebglm.core.variances.testing import Moderated, are_levels
+from ebglm.core.variances.testing import Moderated, share_as_levels
 from ebglm.design import Column, Design, Frame
 from ebglm.design.checks import refuse
 from ebglm.design.frames import from_foreign, is_labelled
@@ -135,12 +135,13 @@ def fit_many(
     precision = _mean_precision(values, weights, fits)
     if design.random:  # at worst a donor is worth one sample
         precision = precision * len(design.random[0].groups.levels) / len(values)
-    if not surely and not are_levels(fits.means, _spread(fits), precision):
+    share = None if surely else share_as_levels(fits.means, _spread(fits), precision)
+    if share == 0:
         covariate = None
     robust = method != "limma" if robust == "auto" else robust
 
     def moderate(fits: FeatureFits) -> Moderated:
-        return moderate_by(method, _spread(fits), covariate, bool(robust), surely)
+        return moderate_by(method, _spread(fits), covariate, bool(robust), share)
 
     if design.random:
         estimator = at_consensus if method == "limma" else under_prior

@@ -24,13 +24,13 @@ from ebglm.variance.posterior import limits_around
 
 
 def moderate_by(
-    method: str, spread: Spread, covariate: Floats | None, robust: bool, surely: bool = True
+    method: str, spread: Spread, covariate: Floats | None, robust: bool, share: float | None = None
 ) -> Moderated:
-    """Fit the prior by any method. Unless ``surely``, a trend is followed only if it shows."""
+    """Fit the prior by any method. Given a ``share``, so much is kept of a trend, if one shows."""
     if method == "limma":
         return limma.squeeze(spread, covariate, robust)
     if covariate is not None:
-        spread = spread.about(follow(spread, covariate, surely))
+        spread = spread.about(follow(spread, covariate, share))
     if not robust:
         return Moderated.under(estimate_prior(spread, method), spread)
     if method not in LIKELIHOODS:

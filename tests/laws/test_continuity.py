@@ -1,8 +1,10 @@
-"""The coefficients' limits make no step as the data move."""
+"""Limits make no step as the data move."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
+from statsmodels.genmod import families
 
 import ebglm
 from tests.laws.models import frame, model
@@ -14,11 +16,12 @@ def largest_step(fit, start, end, points=7, halvings=7):
     """The change in the limits, over their width, across a very short part of a path.
 
     That part is found by halving where the path bends most. A step keeps its size under halving,
-    and a slope does not.
+    and a slope does not. ``fit`` gives results, for their coefficients, or a table with limits.
     """
 
     def limits(at):
-        return fit(at).conf_int().to_numpy()
+        found = fit(at)
+        return np.asarray(found[["lower", "upper"]] if hasattr(found, "loc") else found.conf_int())
 
     grid = np.linspace(start, end, points)
     values = np.array([limits(at) for at in grid])
@@ -90,3 +93,62 @@ def test_as_counts_come_to_vary_more_than_their_family_allows(family, varying):
         ).fit()
 
     assert largest_step(fit, 0, 0.6) < SMALL
+
+
+@pytest.mark.parametrize("change", ["scaling", "tails", "outlier"])
+def test_as_effects_leave_the_normal_prior(change):
+    rng, k = np.random.default_rng(1), 150
+    se = rng.lognormal(0, 0.6, k)
+    noise, effects, is_large = rng.normal(0, se), rng.normal(size=k), rng.random(k) < 0.2
+
+    def fit(at):
+        means = {
+            "scaling": 3 * is_large * effects * se**at,
+            "tails": effects * np.where(is_large, 1 + 4 * at, 1),
+            "outlier": 3 * is_large * effects + 30 * at * (np.arange(k) == 0),
+        }
+        return ebglm.EBNormalRegression(means[change] + noise, se=se).fit().shrunken()
+
+    assert largest_step(fit, 0, 1, points=21, halvings=12) < SMALL
+
+
+def features(change, at):
+    rng, m = np.random.default_rng(1), 200
+    noise, levels = rng.normal(size=(6, m)), rng.normal(size=m)
+    noise, is_wild = noise * np.sqrt(8 / rng.chisquare(8, m)), rng.random(m) < 0.04
+    values = {
+        "trend": 10 * levels + noise * np.exp(0.3 * at * levels),
+        "levels": 4 * at * levels + noise * np.exp(0.4 * levels),
+        "outliers": 10 * levels + noise * (1 + 9 * at * is_wild),
+    }
+    return ebglm.EBVarianceWLS.fit_many(values[change], np.c_[np.ones(6), np.arange(6) > 2])
+
+
+@pytest.mark.parametrize("change", ["trend", "levels", "outliers"])
+def test_as_features_variances_leave_their_prior(change):
+    def fit(at):
+        return features(change, at).t_test([0, 1])
+
+    assert largest_step(fit, 0, 1, points=21, halvings=12) < SMALL
+
+
+def test_limits_and_pvalues_agree_on_the_way_to_a_mixture_of_variances():
+    fits = [features("outliers", at) for at in np.linspace(0, 1, 41)]
+    between = [res for res in fits if 0.1 < res.moderated.share < 0.9]
+    assert between
+    for res in between:
+        for feature, upper in res.t_test([0, 1])["upper"][:20].items():
+            assert res.t_test(([0, 1], upper))["pvalue"][feature] < 0.0501
+
+
+def test_as_a_first_stages_counts_come_to_vary_more_than_their_family_allows():
+    rng, g = np.random.default_rng(2), np.repeat(np.arange(12), 8)
+    data = pd.DataFrame({"g": g, "x": rng.normal(size=96), "y": rng.poisson(30, 96)})
+    scatter = rng.normal(size=96)
+
+    def fit(sd):
+        options = {"groups": "g", "term": "x", "family": families.Poisson()}
+        table = ebglm.group_coefficients("y ~ x", data, offset=sd * scatter, **options)
+        return table.eval("lower = -se \n upper = se")
+
+    assert largest_step(fit, 0, 0.3, points=21) < SMALL

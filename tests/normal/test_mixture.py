@@ -242,7 +242,7 @@ def test_bad_choices_are_refused():
 
 
 def test_the_choice_survives_saving():
-    data = simulate("t", 100, seed=1)
+    data = simulate("t", 100, seed=4)
     res = fit(data)
     assert 0 < res.prior_shape()["share"] < 1
     expected = res.shrunken()

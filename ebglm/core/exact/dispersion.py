@@ -148,7 +148,7 @@ def find_dispersion(
         weights = np.sqrt(df) / fitted
         found = optimize.nnls(columns * weights[:, None], (square / df - 1) * weights)[0]
         fitted = np.sqrt(fitted * (1 + columns @ found))
-    kept = 1.0 if forced else max(1 - pvalue / (2 * DISPERSION_LEVEL), 0)
+    kept = 1.0 if forced else share_allowed(pvalue)
     # Both allow for their own error as Student's t would. A wandering rate also moves its unit's
     # own fit, which hides some of it.
     widening = (special.stdtrit(max(df @ sees, 2), 0.975) / special.ndtri(0.975)) ** 2
@@ -156,6 +156,11 @@ def find_dispersion(
     excess = min(found[1] / (1 - min(found[1] * leverage, 0.5)), _MOST_EXCESS)
     scale, excess = 1 + kept * (widening * scale - 1), kept * widening * excess
     return Dispersion(float(scale), float(excess), float(ratio), pvalue)
+
+
+def share_allowed(pvalue: float) -> float:
+    """How much of the counts' excess variance is allowed for, by the p-value of having none."""
+    return max(1 - pvalue / (2 * DISPERSION_LEVEL), 0)
 
 
 def _pvalue(square: Floats, df: Floats, weights: Floats) -> float:

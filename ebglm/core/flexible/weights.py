@@ -6,7 +6,7 @@ from scipy.linalg import lapack
 
 from ebglm.arrays import Floats, Ints
 
-MOST_FITTED = 4000
+MOST_FITTED, LEAST_STEP = 4000, 1e-3
 BANDS = 12  # of like scores, in the median size of one
 
 
@@ -39,6 +39,22 @@ def fit_weights(
 def _advance(values: Floats, step: Floats) -> Floats:
     """Take a step, or as much of it as keeps every value positive."""
     return values + step * (0.95 / max(0.95, -(step / values).min()))
+
+
+def ladder(low: float, high: float, ratio: float, most: int) -> Floats:
+    """Scales that rise by a ratio and stop at ``high``, and the share of a step that each took.
+
+    A new scale starts as a copy of the last, with no share, so a mixture of them makes no jump.
+    """
+    span = np.log(high / low)
+    step = max(np.log(ratio), span / (most - 1))
+    steps = np.minimum(np.arange(np.ceil(span / step - LEAST_STEP) + 1), span / step)
+    return np.array([low * np.exp(step * steps), np.diff(steps, prepend=-1)])
+
+
+def share_of_gain(excess: float) -> float:
+    """A richer prior's share: half where its gain in log-likelihood just pays its penalty."""
+    return float(np.clip((1 + excess) / 2, 0, 1))
 
 
 def representatives(scores: Floats, variance: Floats) -> tuple[Ints, Floats]:

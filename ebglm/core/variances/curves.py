@@ -24,14 +24,16 @@ def natural_spline(x: Floats, among: Floats, columns: int) -> Floats:
     return np.column_stack([np.ones(len(x)), x, slopes[:, :-1] - slopes[:, -1:]])
 
 
-def follow(spread: Spread, covariate: Floats, surely: bool = False) -> Floats | float:
+def follow(spread: Spread, covariate: Floats, share: float | None = None) -> Floats | float:
     """Each group's variance relative to a typical one's; 1 unless the data show a trend.
 
-    The logs are averaged in bins, and the spline that is best after a penalty on its columns is
-    fitted to those. A second pass, with the residuals Winsorized, resists outliers. ``surely``
-    rules out the constant.
+    The logs are averaged in bins, and the splines that are best or nearly so, after a penalty on
+    their columns, are fitted to those and averaged. A second pass, with the residuals Winsorized,
+    resists outliers. A ``share`` of the curve is kept; without one, the constant is ruled out.
     """
-    order = np.argsort(covariate)
+    if share == 0:
+        return 1.0
+    order, surely = np.argsort(covariate), share is None
     used = order[((spread.df > 0) & ~spread.tied)[order]]
     if (
         len(used) < (4 if surely else 2 * GROUPS_PER_COLUMN)
@@ -58,7 +60,7 @@ def follow(spread: Spread, covariate: Floats, surely: bool = False) -> Floats | 
             fits.append(basis @ np.linalg.lstsq(basis * roots[:, None], means * roots, 1e-10)[0])
             squares = within + total @ (means - fits[-1]) ** 2 + 1e-12
             losses.append(len(x) * np.log(squares) + constants.CURVE_PENALTY * basis.shape[1])
-        return fits[np.argmin(losses)]
+        return np.average(fits, 0, np.maximum(1 - (losses - np.min(losses)) / 2, 0))
 
     first = best_curve(logs).repeat(counts)
     resid = logs - first
@@ -67,4 +69,4 @@ def follow(spread: Spread, covariate: Floats, surely: bool = False) -> Floats | 
         return 1.0
     trend = np.empty(len(order))
     trend[order] = np.interp(covariate[order], centres, curve - total @ curve / total.sum())
-    return np.exp(trend)
+    return np.exp(trend * (share or 1))

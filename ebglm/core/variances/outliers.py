@@ -9,13 +9,14 @@ and compound chi-square decisions", arXiv:2303.02887.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Self
 
 import numpy as np
 from scipy import special
 
 from ebglm.arrays import Floats, Ints
 from ebglm.core import constants
-from ebglm.core.flexible.weights import fit_weights
+from ebglm.core.flexible.weights import fit_weights, ladder, share_of_gain
 from ebglm.core.variances.prior import Prior
 from ebglm.storage import stored
 
@@ -56,7 +57,7 @@ def _log_density(logs: Floats, prior_df: float) -> Floats:
 @stored("variance-mixture")
 @dataclass(frozen=True)
 class VarianceMixture:
-    """Narrow conjugate priors with evenly spaced ``log_scales``, and their ``weights``.
+    """Narrow conjugate priors with rising ``log_scales``, and their ``weights``.
 
     In a test, a sample variance counts as at least ``floor``: a near-tie proves nothing.
     """
@@ -66,33 +67,33 @@ class VarianceMixture:
     floor: float
 
     @classmethod
-    def if_called_for(cls, variances: Floats, df: Floats, one: Prior) -> "VarianceMixture | None":
-        """The fit to positive variances, if it is clearly more likely than the ``one`` prior."""
+    def fit(cls, variances: Floats, df: Floats, one: Prior) -> tuple[Self, float]:
+        """The fit to positive variances, and the share that it earns beside the ``one`` prior."""
         logs = np.log(variances)
         nodes, node_df, counts = _binned(logs, df)
-        order = np.argsort(nodes)
-        ranks = np.searchsorted(np.cumsum(counts[order]), len(df) * np.array([0.002, 0.5]))
-        low, median = nodes[order][ranks]
-        low, high = max(low, median - 12), nodes.max() + 3
-        log_scales = np.linspace(low, high, min(int((high - low) / SPACING) + 2, MOST_KERNELS))
-        sample, scales = np.exp(nodes), np.exp(log_scales)[:, None]
-        each = _log_marginal(sample, node_df, KERNEL_DF, scales)
+        low, median = np.quantile(logs, [0.002, 0.5])
+        low, high = np.exp([max(low, median - 12), logs.max() + 3])
+        scales, steps = ladder(low, high, np.exp(SPACING), MOST_KERNELS)
+        sample, log_scales = np.exp(nodes), np.log(scales)
+        each = _log_marginal(sample, node_df, KERNEL_DF, scales[:, None])
         most = each.max(axis=0)
         likelihoods = np.exp(each - most)
         shape = special.softmax(
             _log_density(log_scales - np.log(one.scale), min(one.df, KERNEL_DF))
         )
-        weights = fit_weights(likelihoods, counts, constants.VARIANCE_MIXTURE_UNITS * shape + 1e-4)
+        pseudo = steps * (constants.VARIANCE_MIXTURE_UNITS * shape + 1e-4)
+        weights = fit_weights(likelihoods, counts, pseudo)
         gains = (
             np.log(weights @ likelihoods) + most - _log_marginal(sample, node_df, one.df, one.scale)
         )
-        in_use = np.sum(weights * len(df) > 1)
-        if counts @ gains < constants.VARIANCE_MIXTURE_GAIN + constants.KERNEL_GAIN * in_use:
-            return None
+        in_use = np.clip(weights * len(df) - 0.5, 0, 1).sum()
+        penalty = constants.VARIANCE_MIXTURE_GAIN + constants.KERNEL_GAIN * in_use
         # The few largest variances would vouch for themselves, so the prior is made flat there.
-        sparse = np.cumsum(weights[::-1])[::-1] * len(df) < min(FLAT_TAIL, len(df) / 10)
-        weights[sparse] = weights[sparse].sum() / max(sparse.sum(), 1)
-        return cls(log_scales, weights, constants.LEAST_TESTED_VARIANCE * float(np.exp(median)))
+        beyond, tail = np.cumsum(weights[::-1])[::-1] - weights, min(FLAT_TAIL / len(df), 0.1)
+        inside = np.clip((tail - beyond) / weights, 0, 1)  # how much of each kernel is in the tail
+        weights += inside * (tail * steps / (inside @ steps) - weights)
+        floor = constants.LEAST_TESTED_VARIANCE * float(np.exp(median))
+        return cls(log_scales, weights, floor), share_of_gain(counts @ gains - penalty)
 
     @cached_property
     def _tabulated(self) -> tuple[Floats, Floats]:

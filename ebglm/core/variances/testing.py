@@ -7,6 +7,7 @@ from scipy import interpolate, special
 
 from ebglm.arrays import Floats
 from ebglm.core import constants
+from ebglm.core.roots import solve
 from ebglm.core.variances.likelihood import Likelihood
 from ebglm.core.variances.moderation import Moderation, VarianceRule
 from ebglm.core.variances.outliers import VarianceMixture
@@ -22,7 +23,8 @@ MANY = 4000  # groups, among which the prior's error is negligible and a spline 
 class Moderated:
     """Moderated ``variances`` on ``df``, from a ``spread`` about its trend.
 
-    ``robust`` says that outliers were allowed for, so that ``prior`` is only the bulk's.
+    ``robust`` says that outliers were allowed for, so that ``prior`` is only the bulk's. The exact
+    test under a ``mixture`` has this ``share`` in the log p-values, and the t test the rest.
     """
 
     prior: Prior
@@ -32,6 +34,7 @@ class Moderated:
     robust: bool = False
     mixture: VarianceMixture | None = None
     t_limits: bool = False  # in files of format 2, whose features keep their limits
+    share: float = 1.0
 
     @classmethod
     def under(cls, prior: Prior, spread: Spread) -> "Moderated":
@@ -48,18 +51,30 @@ class Moderated:
         if self.mixture is None or self.t_limits:
             return np.zeros(len(self.df))
         reach = self.mixture.reach(alpha, *_own(self.spread, self.prior))
-        return reach * np.sqrt(self.spread.trend / self.variances)
+        exact = reach * np.sqrt(self.spread.trend / self.variances)
+        if self.share == 1:
+            return exact
+
+        def excess(statistics: Floats) -> Floats:
+            return np.log(self.pvalues(statistics**2 * self.variances) / alpha)
+
+        def with_slope(statistics: Floats) -> tuple[Floats, Floats]:
+            here = excess(statistics)
+            return here, (excess(statistics + 1e-3) - here) / 1e-3
+
+        low, high = np.sort([exact, -special.stdtrit(self.df, alpha / 2)], axis=0)
+        return solve(with_slope, (low + high) / 2, 0.99 * low, 1.01 * high, 1e-3)
 
     def pvalues(self, squares: Floats, count: int = 1) -> Floats:
         """For sums of squares that are the true variance times chi-square on ``count`` df."""
         known = ~np.isnan(squares)
-        squares = np.where(known, squares, 0)
-        if self.mixture is None:
+        squares, found = np.where(known, squares, 0), np.ones(len(squares))
+        if self.mixture is None or self.share < 1:
             found = f_tail(squares / (count * self.variances), count, self.df)
-        else:
-            found = self.mixture.pvalues(
-                squares / self.spread.trend, count, *_own(self.spread, self.prior)
-            )
+        if self.mixture is not None:
+            own = _own(self.spread, self.prior)
+            exact = self.mixture.pvalues(squares / self.spread.trend, count, *own)
+            found = exact**self.share * found ** (1 - self.share)
         return np.where(known, found, np.nan)
 
 
@@ -91,7 +106,7 @@ def f_tail(statistics: Floats, count: float, df: Floats) -> Floats:
 
 
 def moderate_robustly(spread: Spread, adjusted: bool) -> Moderated:
-    """Under the likeliest conjugate prior, or a mixture of them if that is clearly likelier.
+    """Under the likeliest conjugate prior, and a mixture of them as far as that is likelier.
 
     Groups with no spread say nothing of the prior, and are left out of its fit.
     """
@@ -99,21 +114,24 @@ def moderate_robustly(spread: Spread, adjusted: bool) -> Moderated:
     squares, df = (values if used.all() else values[used] for values in (spread.squares, spread.df))
     likelihood = Likelihood(squares, df)
     prior = likelihood.maximise(adjusted).prior
-    mixture = len(df) >= FEWEST_ROBUST and VarianceMixture.if_called_for(squares / df, df, prior)
-    if not mixture and len(df) >= MANY:
-        return Moderated.under(prior, spread)
-    if not mixture:  # the df then allow for the error in the prior
+    one = Moderated.under(prior, spread)
+    if len(df) < MANY:  # the df then allow for the error in the prior
         rule = VarianceRule(prior, prior, 1.0, spread.pooled, *likelihood.dfs(prior.omega))
         noise = Moderation(rule, spread).noise
-        return Moderated(prior, spread, noise.variances, noise.df)
-    variances, total = mixture.moderated(*_own(spread, bulk := mixture.bulk))
-    return Moderated(
-        bulk, spread, spread.trend * variances, np.minimum(total, df.sum()), True, mixture
-    )
+        one = Moderated(prior, spread, noise.variances, noise.df)
+    if len(df) < FEWEST_ROBUST:
+        return one
+    mixture, share = VarianceMixture.fit(squares / df, df, prior)
+    if not share:
+        return one
+    variances, total = mixture.moderated(*_own(spread, mixture.bulk))
+    variances = share * spread.trend * variances + (1 - share) * one.variances
+    total = 1 / (share / np.minimum(total, df.sum()) + (1 - share) / one.df)
+    return Moderated(mixture.bulk, spread, variances, total.round(2), True, mixture, share=share)
 
 
-def are_levels(means: Floats, spread: Spread, nobs: Floats) -> bool:
-    """Whether the groups' means differ by so much that they can serve as a covariate.
+def share_as_levels(means: Floats, spread: Spread, nobs: Floats) -> float:
+    """The share that is kept of a trend along the groups' means, which grows as they differ more.
 
     If they are mostly noise, as those of log ratios are, a large one is a sign of a large variance
     that the test would then count twice.
@@ -122,4 +140,5 @@ def are_levels(means: Floats, spread: Spread, nobs: Floats) -> bool:
     used = used[:: len(used) // 2000 + 1]
     low, high = np.quantile(means[used], [0.25, 0.75])
     noise = np.median(spread.squares[used] / (spread.df[used] * nobs[used]))
-    return bool(high - low > constants.LEVELS_RANGE * np.sqrt(noise))
+    apart = (high - low) / (np.sqrt(noise) + 1e-300)
+    return float(np.clip((1 + apart - constants.LEVELS_RANGE) / 2, 0, 1))
