@@ -86,6 +86,14 @@ class SizedUnits(HiddenCovariateUnits):
         priors = super()._priors
         return priors._replace(error=priors.error + self._unseen)
 
+    def with_beliefs(self, beliefs: Mixture) -> "SizedUnits":
+        """They replace those of the fit without the size, whose slope has no error."""
+        nodes = self.beliefs()
+        weights = nodes.weights * nodes.root[..., -1, :].any(axis=-1)
+        share = weights.sum()
+        blend = _blend(beliefs, replace(nodes, weights=weights / share), share)
+        return replace(self, tau2=self.tau2 - float(self.params[-1]) ** 2, beliefs=lambda: blend)
+
     def _split(self, part: slice) -> Split:
         split = super()._split(part)
         return split._replace(left=split.left + self._unseen[part])

@@ -32,22 +32,32 @@ def own_mean_noise(moderation: Moderation, own: Replicates, guard: Guard) -> Noi
     closeness = abs(guard.level_score or 0) / math.sqrt(groups) + guard.tied / groups
     doubt = np.where(own.tied, 1.0, min(closeness / constants.CLOSE_RELATION, 1.0))
     doubt *= constants.DOUBTED_DF / (constants.DOUBTED_DF + own.nobs - 1)
+    doubt *= min(2 * (1 - guard.share), 1)
     shortfall = np.maximum(_pooled_nearby(own, noise.variances) - noise.variances, 0)
     return replace(noise, variances=noise.variances + doubt * shortfall)
 
 
 def _pooled_nearby(own: Replicates, variances: Floats) -> Floats:
-    """For each group, the variance pooled over the groups that could well have given its mean."""
+    """For each group, the variance pooled over the groups that could well have given its mean.
+
+    Another group counts in full up to half its reach from that mean, and not past one and a half.
+    """
     reach = constants.NEIGHBOURHOOD * np.sqrt(variances / own.nobs)
-    amounts = np.array([own.squares, own.nobs - 1])
+    means = (own.mean - own.mean[reach.argmin()]).astype(np.longdouble)  # the sums cancel
+    slopes = np.array([own.squares, own.nobs - 1], np.longdouble) / reach
 
-    def total_below(ends: Floats) -> Floats:
-        order = np.argsort(ends)
-        running = np.pad(np.cumsum(amounts[:, order], axis=1), [(0, 0), (1, 0)])
-        return running[:, np.searchsorted(ends[order], own.mean)]
+    def ramps_from(starts: Floats) -> Floats:
+        """At each mean, the sum of lines with those slopes that rise from 0 at the starts."""
+        order = np.argsort(starts)
+        running = np.pad(
+            np.cumsum(np.vstack([slopes, slopes * starts])[:, order], 1), [(0, 0), (1, 0)]
+        )
+        slope, offset = np.split(running[:, np.searchsorted(starts[order], means)], 2)
+        return slope * means - offset
 
-    squares, df = total_below(own.mean - reach) - total_below(own.mean + reach)
-    return squares / np.maximum(df, 1)
+    corners = (-1.5, 1), (-0.5, -1), (0.5, -1), (1.5, 1)
+    squares, df = np.sum([sign * ramps_from(means + at * reach) for at, sign in corners], axis=0)
+    return (squares / np.maximum(df, 1)).astype(float)
 
 
 def scales_without_each(spread: Spread, omega: float) -> Floats:

@@ -152,3 +152,25 @@ def test_as_a_first_stages_counts_come_to_vary_more_than_their_family_allows():
         return table.eval("lower = -se \n upper = se")
 
     assert largest_step(fit, 0, 0.3, points=21) < SMALL
+
+
+def test_own_means_as_spread_comes_to_go_with_level():
+    rng, g = np.random.default_rng(1), np.repeat(np.arange(20), 5)
+    levels, noise = rng.normal(size=20)[g], rng.normal(size=100)
+
+    def fit(at):
+        data = pd.DataFrame({"g": g, "y": levels + noise * np.exp(at * levels)})
+        return ebglm.EBVarianceWLS.from_formula("y ~ 1", data, groups="g").fit().group_means()
+
+    assert largest_step(fit, 0, 1, points=21, halvings=12) < SMALL
+
+
+def test_deviations_as_rates_come_to_go_with_size():
+    data = frame(1)
+    levels = np.random.default_rng(4).normal(size=12)[data["g"]]
+
+    def fit(at):
+        longer = data.assign(time=data["time"] * np.exp(at * levels))
+        return model("poisson intercepts", longer, "x").fit().deviations()
+
+    assert largest_step(fit, 0, 1, points=15, halvings=12) < SMALL
