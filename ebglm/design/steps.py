@@ -29,6 +29,7 @@ _FILLS_FROM_OTHERS = {"interpolate", "shift", "diff", "lag"}
 # These act on each row by itself, as ufuncs do, if each argument is a column or a single value.
 _ELEMENTWISE = ARITHMETIC | ORDERINGS | _LOGICAL | _PRODUCTS | _CHOICES | {"Eq", "NotEq"}
 _ELEMENTWISE |= {"identity", "astype", "round", "clip", "abs", "map", "apply", "add", "sub", "mod"}
+_ELEMENTWISE |= {"log"}
 
 OWN = "the user's"  # the name of any function whose ways we do not know
 

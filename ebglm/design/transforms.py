@@ -26,6 +26,11 @@ def identity(data: Any) -> Any:
     return data
 
 
+def log(x: Any, base: Any = None) -> Any:
+    """R's. NumPy's would take the base for a place to write in."""
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
 def _sum_contrasts(omit: Any = None) -> Any:
     """formulaic's lacks patsy's choice of the level to leave out."""
     return SumContrasts() if omit is None else patsy.Sum(omit)
@@ -45,6 +50,7 @@ TRANSFORMS: dict[str, Any] = {
     "Sum": _sum_contrasts,
     **{name: getattr(bases, name) for name in _LEARNERS},
     "cs": bases.cr,
+    "log": log,
     "sqrt": np.sqrt,
     "exp10": lambda x: 10.0**x,  # formulaic's is x ** 10
 }

@@ -96,7 +96,8 @@ def fit_intercepts(
 
 
 def slope_likelihood(data: CountData) -> SlopeLikelihood:
-    return SlopeLikelihood(data.counts, data.design.exog, data.random, data.sizes)
+    names = [term.exog_names for term in data.terms]
+    return SlopeLikelihood(data.counts, data.design.exog, data.random, names)
 
 
 def slope_peak(likelihood: SlopeLikelihood, method: str, start: Any = None) -> Peak:

@@ -42,7 +42,7 @@ def _pooled_nearby(own: Replicates, variances: Floats) -> Floats:
 
     Another group counts in full up to half its reach from that mean, and not past one and a half.
     """
-    reach = constants.NEIGHBOURHOOD * np.sqrt(variances / own.nobs)
+    reach = constants.NEIGHBOURHOOD * np.sqrt(variances / own.precision)
     means = (own.mean - own.mean[reach.argmin()]).astype(np.longdouble)  # the sums cancel
     slopes = np.array([own.squares, own.nobs - 1], np.longdouble) / reach
 

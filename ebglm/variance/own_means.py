@@ -11,6 +11,7 @@ from scipy import special
 from ebglm.arrays import Floats
 from ebglm.core.variances.guard import guard_estimates
 from ebglm.core.variances.moderation import Moderation, Noise, moderate
+from ebglm.core.variances.replicates import Replicates
 from ebglm.design import Column, check_finite, to_numbers
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import Transform, critical_value, make_table
@@ -25,16 +26,24 @@ class OwnMeanResults:
 
     method: str
     _options: Any
+    _design: Any
     _replicates: Any
     _group_index: Any
     _ties: Any
 
     @cached_property
+    def _own_rows(self) -> Replicates:
+        design = self._design
+        if (weights := design.numbers.get("weights")) is None:
+            return self._replicates
+        return Replicates.of(design.endog, design.labels["groups"].codes, weights / weights.mean())
+
+    @cached_property
     def _own_means(self) -> Moderation:
         """The model in which each group has its own mean."""
-        spread, method = self._replicates.spread(), self.method
+        spread, method = self._own_rows.spread(), self.method
         if not self._ties:  # or the fit has said so
-            warn_of_ties(int(self._replicates.tied.sum()), method)
+            warn_of_ties(int(self._own_rows.tied.sum()), method)
         return moderate(
             spread, method, None if method in LIKELIHOODS else estimate_prior(spread, method)
         )
@@ -42,9 +51,9 @@ class OwnMeanResults:
     @cached_property
     def _own_mean_noise(self) -> Noise:
         guard = guard_estimates(
-            self._options.own_spread, self._replicates.mean, self._own_means.spread
+            self._options.own_spread, self._own_rows.mean, self._own_means.spread
         )
-        return means.own_mean_noise(self._own_means, self._replicates, guard)
+        return means.own_mean_noise(self._own_means, self._own_rows, guard)
 
     def _plugin_variances(self) -> tuple[Floats, Floats]:
         """Each group's moderated variance and its df, if the prior counts as known."""
@@ -56,8 +65,8 @@ class OwnMeanResults:
     ) -> pd.DataFrame:
         """Each group's own mean, with limits from its moderated variance.
 
-        The variances come from the spread about each group's own mean, whatever the formula. A
-        group's rows count alike here, whatever their ``weights``.
+        The variances come from the spread about each group's own mean, whatever the formula. Rows
+        count by their ``weights``.
 
         Parameters
         ----------
@@ -73,7 +82,7 @@ class OwnMeanResults:
             By group: ``estimate``, ``std_err``, ``df``, ``lower`` and ``upper``.
         """
         check_choice("interval", interval, ("corrected", "plugin", "cox"))
-        own, solution = self._replicates, self._own_means
+        own, solution = self._own_rows, self._own_means
         variances, df = self._plugin_variances()
         if interval == "corrected":
             noise = self._own_mean_noise
@@ -82,7 +91,7 @@ class OwnMeanResults:
             variances, critical = means.cox_interval(solution.spread, solution.prior, alpha)
         else:
             critical = critical_value(alpha, df)
-        std_err = np.sqrt(variances / own.nobs)
+        std_err = np.sqrt(variances / own.precision)
         columns = with_limits(own.mean, critical * std_err, std_err=std_err, df=df)
         return make_table(columns, self._group_index, transform, ("std_err", "df"))
 
@@ -109,18 +118,18 @@ class OwnMeanResults:
         check_alpha(alpha)
         check_choice("interval", interval, ("corrected", "cumulants"))
         matrix, index = _contrast_matrix(weights, self._group_index)
-        own = self._replicates
+        own = self._own_rows
         estimate = matrix @ own.mean
         if interval == "corrected":
             noise = self._own_mean_noise
-            terms = matrix**2 * (noise.variances / own.nobs)
+            terms = matrix**2 * (noise.variances / own.precision)
             std_err = np.sqrt(terms.sum(axis=1))
             df = noise.df_of(terms / terms.sum(axis=1, keepdims=True))
             pvalue = 2 * special.stdtr(df, -np.abs(estimate) / std_err)
             half = critical_value(alpha, df) * std_err
         else:
             variances, own_df = self._plugin_variances()
-            terms = matrix**2 * (variances / own.nobs)
+            terms = matrix**2 * (variances / own.precision)
             found = [
                 means.cumulant_interval(value, row[row > 0], own_df[row > 0], alpha)
                 for value, row in zip(estimate, terms, strict=True)

@@ -270,3 +270,11 @@ def test_a_series_is_paired_by_its_labels_however_it_is_reached(term):
     table = data.set_index("label")["x"]  # noqa: F841
     shuffled = data.sample(frac=1, random_state=0)
     assert_allclose(from_formula(f"y ~ {term}", shuffled).exog[:, 1], shuffled["x"])
+
+
+@pytest.mark.parametrize("term", ["log(v, 2)", "log(v, base=2)"])
+def test_log_takes_a_base_as_in_r(term):
+    data = trial()
+    res = ebglm.EBNormalRegression.from_formula(f"y ~ {term}", data, se="v").fit()
+    assert_allclose(res.model.exog[:, 1], np.log2(data["v"]))
+    assert_allclose(pickle.loads(pickle.dumps(res)).predict(data[:3]), res.fittedvalues[:3])

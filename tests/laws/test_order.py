@@ -1,5 +1,6 @@
 """No answer depends on the order of rows, terms or levels, on a coding, or on units and origins."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -8,6 +9,7 @@ from tests.laws.models import (
     answers,
     assert_same,
     binomial,
+    coefficients,
     fitted,
     fitted_answers,
     frame,
@@ -82,3 +84,12 @@ def test_the_order_of_random_terms(kind):
 def test_the_order_of_rows_with_random_slopes():
     fits = (poisson("x + (x | g)", frame(0).sample(frac=1, random_state=s)).fit() for s in (0, 3))
     assert_same(*map(answers, fits))
+
+
+@pytest.mark.parametrize("bar", ["|", "||"])
+@pytest.mark.parametrize("kind", ["normal", "variance slopes", "poisson"])
+def test_the_order_of_random_slopes(kind, bar):
+    data = frame(5, k=6)
+    data["u"] = np.random.default_rng(5).normal(size=len(data))
+    fits = (MODELS[kind][0](f"x + u + ({s} {bar} g)", data).fit() for s in ("x + u", "u + x"))
+    assert_same(*({"coefficients": coefficients(res)} for res in fits), tolerance=1e-3)

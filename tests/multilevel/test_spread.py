@@ -139,3 +139,15 @@ def test_a_known_tau2_leaves_the_spread_to_be_fitted():
     model = EBNormalRegression.from_formula("rate ~ 1", aids, se="se", spread="~ ivdu")
     free = model.fit()
     assert_allclose(model.fit(tau2=free.tau2).params, free.params, rtol=1e-4)
+
+
+def test_own_means_are_weighted_and_cover():
+    rng, k = np.random.default_rng(0), 1500
+    g, truth, w = np.repeat(np.arange(k), 4), rng.normal(size=k), rng.lognormal(0, 1.5, 4 * k)
+    data = pd.DataFrame({"g": g, "w": w, "y": rng.normal(truth[g], w**-0.5)})
+    res = EBVarianceWLS.from_formula("y ~ 1", data, groups="g", weights="w").fit()
+    means = res.group_means()
+    assert means.loc[0, "estimate"] == pytest.approx(np.average(data["y"][:4], weights=w[:4]))
+    held = (means["lower"] < truth) & (truth < means["upper"])
+    is_light = np.bincount(g, w) < np.median(np.bincount(g, w))
+    assert_allclose(held.groupby(is_light).mean(), 0.95, atol=0.02)

@@ -2,6 +2,7 @@
 
 from functools import cached_property, partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -15,6 +16,7 @@ from ebglm.core.exact.panels import GroupedCounts
 from ebglm.core.exact.placement import product_size
 from ebglm.core.exact.profile import FAIR, FINE, ExactProfile
 from ebglm.core.mixture import Mixture
+from ebglm.core.multilevel.terms import by_name
 from ebglm.core.theta.hyperprior import Target
 from ebglm.core.theta.nodes import ThetaNodes, place_theta_nodes
 from ebglm.core.theta.parameters import Matrix, Theta, as_points, dimension
@@ -31,16 +33,25 @@ _MANY_UNITS = 30  # past which one climb finds the peak
 _WELL_KNOWN = 60  # units' worth of information on each variance, past which few nodes will do
 
 
+def _whitening(columns: Floats, order: Ints) -> Floats:
+    """The basis that makes some columns orthonormal, by taking them in this order."""
+    basis: Any = np.linalg.inv(square_root(columns[:, order].T)).T
+    basis *= np.sign(basis.diagonal())  # QR takes its signs from the first rows
+    return basis[np.argsort(order)]
+
+
 class SlopeLikelihood:
-    """Counts whose units have effects on ``random`` (n x q), independent in blocks of ``sizes``.
+    """Counts whose units have effects on ``random`` (n x q), independent in blocks of ``names``.
 
     Theta and the factors here are for the columns times ``noise``, in which the error in a typical
     unit's own effects has the covariance I.
     """
 
     def __init__(
-        self, counts: GroupedCounts, exog: Floats, random: Floats, sizes: list[int]
+        self, counts: GroupedCounts, exog: Floats, random: Floats, names: list[list[str]]
     ) -> None:
+        sizes, blocks = list(map(len, names)), list(map(sorted, names))
+        self._ranks = [sorted(blocks).index(block) for block in blocks]
         self.counts, self.sizes = counts, sizes
         self.parameters = [Matrix(size) for size in sizes]
         self.basis = Basis.of(exog * (counts.size > 0)[:, None])
@@ -48,8 +59,7 @@ class SlopeLikelihood:
         eta = self.basis.columns @ self._latest[0] + counts.offset
         weighted = random * np.sqrt(counts.information(eta) / counts.k)[:, None]
         parts = np.split(weighted, np.cumsum(sizes)[:-1], axis=1)
-        self.noise = linalg.block_diag(*(np.linalg.inv(square_root(part.T)).T for part in parts))
-        self.noise *= np.sign(self.noise.diagonal())  # QR takes its signs from the first rows
+        self.noise = linalg.block_diag(*map(_whitening, parts, map(by_name, names)))
         self.random = random @ self.noise
         self.regression = GroupedRegression(
             counts, self.basis.columns, self.random, RULES[sum(sizes)][0]
@@ -178,7 +188,7 @@ class SlopeLikelihood:
             return latest[0].restricted - taper - self.counts.k * np.log(excess)
 
         nodes = place_theta_nodes(
-            restricted, self.parameters, peak.theta, most=self._node_count(peak)
+            restricted, self.parameters, peak.theta, most=self._node_count(peak), ranks=self._ranks
         )
         self.regression.nodes = finest
         return SlopePosterior(self, nodes, latest[0])

@@ -267,7 +267,10 @@ class MixedLikelihood:
     def _ranks(self) -> list[int]:
         """An order of the parameters in which the finest groups come first, however written."""
         terms = self.system.terms[self._held :]
-        keys = [(-t.count, -t.size, int(np.sum(np.bincount(t.codes) ** 2))) for t in terms]
+        keys = [
+            (-t.count, -t.size, int(np.sum(np.bincount(t.codes) ** 2)), sorted(t.names))
+            for t in terms
+        ]
         ranks = [sorted(keys).index(key) for key in keys]
         return ranks + list(range(len(terms), len(self.parameters)))
 

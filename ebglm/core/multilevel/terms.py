@@ -1,6 +1,6 @@
 """A mixed model's arrays, and the coordinates in which they are well conditioned."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -31,7 +31,8 @@ class Effects:
     """One random term: each row's group, of ``count``, and its columns (n x q).
 
     ``correlation`` (count x count) is that between the groups, if they are not independent.
-    With a ``structure``, it is that at one value of the shapes.
+    With a ``structure``, it is that at one value of the shapes. The columns' ``names`` put them in
+    one order, however they were written.
     """
 
     codes: Ints
@@ -39,10 +40,16 @@ class Effects:
     exog: Floats
     correlation: Any = None
     structure: Structure | None = None
+    names: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
         return self.exog.shape[1]
+
+    def basis(self) -> Floats:
+        """That in which the columns have unit information in the average group."""
+        order = by_name(self.names or ("",) * self.size)
+        return _orthonormalising(self.exog[:, order])[np.argsort(order)] * np.sqrt(self.count)
 
     @property
     def field(self) -> Field | None:
@@ -112,6 +119,11 @@ class Effects:
         return replace(self, codes=self.codes[rows], exog=self.exog[rows])
 
 
+def by_name(names: Sequence[str]) -> Ints:
+    """The places of some columns in the order of their names, after any intercept."""
+    return np.argsort(["" if name == "Intercept" else name for name in names], kind="stable")
+
+
 def parents(fine: Ints, count: int, coarse: Ints) -> Ints | None:
     """For each of ``count`` fine groups the coarse one that holds it, if they are nested."""
     found = np.zeros(count, dtype=np.intp)
@@ -166,8 +178,7 @@ class Coordinates:
         origin += basis @ ((endog - exog @ origin) @ columns)
         if unit is None:
             unit = float(np.sqrt(np.mean((endog - exog @ origin) ** 2)))
-        bases = [_orthonormalising(term.exog) * np.sqrt(term.count) for term in terms]
-        return cls(origin, basis, unit, bases)
+        return cls(origin, basis, unit, [term.basis() for term in terms])
 
     def columns(self, endog: Floats, exog: Floats) -> Floats:
         """The working [X y] (n x p + 1)."""

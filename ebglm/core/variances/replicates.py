@@ -12,20 +12,33 @@ EPS = float(np.finfo(float).eps)
 
 @dataclass(frozen=True)
 class Replicates:
-    """The response by group: the count, the mean and the sum of squares about it."""
+    """The response by group: the count, the mean and the sum of squares about it.
+
+    If the rows have weights, ``weight`` is their total.
+    """
 
     nobs: Floats
     mean: Floats
     squares: Floats
+    weight: Floats | None = None
 
     @classmethod
-    def of(cls, endog: Floats, codes: Ints) -> "Replicates":
+    def of(cls, endog: Floats, codes: Ints, weights: Floats | None = None) -> "Replicates":
+        def sums(values: Floats) -> Floats:
+            return np.bincount(codes, values if weights is None else weights * values).astype(float)
+
         nobs = np.bincount(codes).astype(float)
-        mean = np.bincount(codes, endog) / nobs
+        total = nobs if weights is None else np.bincount(codes, weights).astype(float)
+        mean = sums(endog) / total
         deviations = endog - mean[codes]
-        rounding = np.bincount(codes, deviations) / nobs
+        rounding = sums(deviations) / total
         deviations -= rounding[codes]
-        return cls(nobs, mean + rounding, np.bincount(codes, deviations**2).astype(float))
+        return cls(nobs, mean + rounding, sums(deviations**2), total)
+
+    @property
+    def precision(self) -> Floats:
+        """A row's variance, at a weight of 1, over that of its group's mean."""
+        return self.nobs if self.weight is None else self.weight
 
     @property
     def tied(self) -> Bools:

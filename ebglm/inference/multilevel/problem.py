@@ -23,16 +23,17 @@ MOST_DENSE = 5000  # effects outside the chain of nested terms
 
 def effects_of(term: RandomTerm) -> Effects:
     levels, known = term.groups.levels, term.correlation
+    plain = Effects(term.groups.codes, len(levels), term.exog, names=tuple(term.exog_names))
     if known is None:
-        return Effects(term.groups.codes, len(levels), term.exog)
+        return plain
     if isinstance(known, Markov):
         field = known.field(levels)
         structure = Structure(list(known.shapes.values()), partial(Correlation, field), field)
         typical = structure.correlation(np.ones(1))  # at 0 it could not be told from the errors
-        return Effects(term.groups.codes, len(levels), term.exog, typical, structure)
+        return replace(plain, correlation=typical, structure=structure)
     structure = Structure(list(known.shapes.values()), lambda at: known.at(at).between(levels))
     varying = structure if known.shapes else None
-    return Effects(term.groups.codes, len(levels), term.exog, known.between(levels), varying)
+    return replace(plain, correlation=known.between(levels), structure=varying)
 
 
 @dataclass(frozen=True)
