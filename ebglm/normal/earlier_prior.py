@@ -19,6 +19,10 @@ def _evenly(low: float, high: float, ratio: float) -> Floats:
 
 
 class _SteppedUnits(FittedUnits):
+    @staticmethod
+    def places(stage: NormalStage, scores: Floats) -> Floats:
+        return stage.errors.variance / (stage.errors.variance + np.median(stage.errors.variance))
+
     def centred(self) -> Components:
         turn = min(self.reach, self.widest)
         close, far = _evenly(2 * NARROWEST, turn, np.sqrt(2)), _evenly(turn, self.widest, 2.5)

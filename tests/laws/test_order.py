@@ -93,3 +93,11 @@ def test_the_order_of_random_slopes(kind, bar):
     data["u"] = np.random.default_rng(5).normal(size=len(data))
     fits = (MODELS[kind][0](f"x + u + ({s} {bar} g)", data).fit() for s in ("x + u", "u + x"))
     assert_same(*({"coefficients": coefficients(res)} for res in fits), tolerance=1e-3)
+
+
+def test_the_order_of_rows_in_a_mixture_that_is_fitted_to_a_sample():
+    rng, k = np.random.default_rng(3), 6000
+    x, is_real = rng.normal(size=k), rng.random(k) < 0.2
+    data = pd.DataFrame({"x": x, "y": rng.normal(is_real * rng.normal(x, 3)), "se": 1.0})
+    fits = (normal("x", rows).fit() for rows in (data, data.sample(frac=1, random_state=0)))
+    assert_same(*({"shrunken": res.shrunken().sort_index()} for res in fits))

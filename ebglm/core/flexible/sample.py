@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import interpolate
+from scipy import interpolate, special
 
 from ebglm.arrays import Floats
 from ebglm.core import constants
@@ -20,7 +20,7 @@ from ebglm.core.flexible.weights import (
 )
 
 NARROWEST = 0.15  # widths are in units of a precise unit's standard error
-MOST_WIDTHS = 20
+MOST_WIDTHS, VARIANCE_CLASSES = 20, 5
 PLACES_APART = 1.5  # the off-centre components, in their widths
 PLACES = PLACES_APART * np.array([-3, -2, -1, 1, 2, 3])
 TRIED_POWERS = np.linspace(0, 1, 5)
@@ -52,9 +52,8 @@ class FittedUnits:
 
     @classmethod
     def of(cls, stage: NormalStage) -> Self:
-        kept, runs = representatives(
-            (stage.observed - stage.fitted) / np.sqrt(stage.total), stage.errors.variance
-        )
+        scores = (stage.observed - stage.fitted) / np.sqrt(stage.total)
+        kept, runs = representatives(scores, cls.places(stage, scores))
         unit = float(np.sqrt(np.quantile(stage.errors.variance[kept], 0.2)))
         # A unit that fixes its own fitted value says nothing of the prior.
         leverage = stage.regression_variance[kept] / stage.total[kept]
@@ -67,6 +66,15 @@ class FittedUnits:
             unit,
             float(np.sqrt(runs.mean())),
         )
+
+    @staticmethod
+    def places(stage: NormalStage, scores: Floats) -> Floats:
+        """An order by class of variance, fitted value, variance and score, and not by row."""
+        variance, centred = stage.errors.variance, stage.fitted - stage.fitted.mean()
+        by_variance = variance / (variance + np.median(variance))
+        by_fitted = special.expit(centred / np.sqrt(centred.var() + 1e-9 * stage.total.min()))
+        finer = 0.99 * by_fitted + 1e-3 * by_variance + 1e-7 * special.expit(scores)
+        return (np.floor(VARIANCE_CLASSES * by_variance) + finer) / VARIANCE_CLASSES
 
     @cached_property
     def scale(self) -> Floats:

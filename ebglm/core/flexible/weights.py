@@ -57,12 +57,12 @@ def share_of_gain(excess: float) -> float:
     return float(np.clip((1 + excess) / 2, 0, 1))
 
 
-def representatives(scores: Floats, variance: Floats) -> tuple[Ints, Floats]:
+def representatives(scores: Floats, places: Floats) -> tuple[Ints, Floats]:
     """At most `MOST_FITTED` units that stand for all, and how many each stands for.
 
-    The units are sorted by score, and by variance among like scores. They are then cut into runs,
-    and each run's middle one is kept. The runs are single units at both ends, where each matters,
-    and lengthen toward the crowded centre.
+    The units are sorted by score, and by ``places``, from 0 to 1, among like scores. They are then
+    cut into runs, and each run's middle one is kept. The runs are single units at both ends, where
+    each matters, and lengthen toward the crowded centre.
     """
     k = len(scores)
     if k <= MOST_FITTED:
@@ -72,5 +72,5 @@ def representatives(scores: Floats, variance: Floats) -> tuple[Ints, Floats]:
     lower_half = np.round(shares * (k // 2)).astype(np.intp)
     cuts = np.union1d(lower_half, k - lower_half)
     bands = np.floor(BANDS * np.arcsinh(scores / (np.median(np.abs(scores)) or 1)))
-    order = np.argsort(bands + variance / (variance + np.median(variance)))
+    order = np.argsort(bands + places)
     return order[(cuts[:-1] + cuts[1:]) // 2], np.diff(cuts).astype(float)
