@@ -136,8 +136,7 @@ def share_as_levels(means: Floats, spread: Spread, nobs: Floats) -> float:
     If they are mostly noise, as those of log ratios are, a large one is a sign of a large variance
     that the test would then count twice.
     """
-    used = np.flatnonzero(spread.df > 0)
-    used = used[:: len(used) // 2000 + 1]
+    used = spread.df > 0
     low, high = np.quantile(means[used], [0.25, 0.75])
     noise = np.median(spread.squares[used] / (spread.df[used] * nobs[used]))
     apart = (high - low) / (np.sqrt(noise) + 1e-300)
