@@ -173,10 +173,12 @@ def answers(name, res):
 
 
 def _plain(found):
-    return {
+    """The tables as JSON gives them back, with lists for the labels of several levels."""
+    tables = {
         part: {"rows": table.index.tolist(), "values": table.to_numpy(dtype=float).tolist()}
         for part, table in found.items()
     }
+    return json.loads(json.dumps(tables))
 
 
 if __name__ == "__main__":
