@@ -116,7 +116,7 @@ class EBGLMLevelResults(RateResults, EBMultilevelResults):
     def _factors(self, points: MixedPoints) -> Floats:
         """Those of the covariance of all the terms' effects (T x q x q)."""
         pairs = (self._matrix(points, term) for term in range(len(self._terms)))
-        spreads = (self._over_map.get(term.name, 1.0) ** 0.5 for term in self._terms)
+        spreads = (self._map_factor(term) ** 0.5 for term in range(len(self._terms)))
         scaled = (
             spread * basis @ roots for spread, (roots, basis) in zip(spreads, pairs, strict=True)
         )

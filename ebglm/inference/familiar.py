@@ -57,9 +57,14 @@ class FamiliarResults(LatentResults):
     def _effect_loadings(self) -> list[tuple[RandomTerm, Floats]]:
         return list(self._loadings(self._terms))
 
+    def _effect_variances(self) -> Iterator[tuple[str, Floats]]:
+        """Each term's grouping, and the variance that the term gives each row."""
+        for term, rows in self._effect_loadings():
+            yield term.name, np.sum(rows**2, axis=1) * self._over_map.get(term.name, 1)
+
     def _own_variance(self) -> Floats:
         """That of each row's own true effect, about the effects of its groups."""
-        shared = sum(np.sum(rows**2, axis=1) for _, rows in self._effect_loadings())
+        shared = sum(variance for _, variance in self._effect_variances())
         return np.maximum(1 / self.row_weights - self._row_errors().diagonal - shared, 0)
 
     @cached_property
@@ -79,8 +84,8 @@ class FamiliarResults(LatentResults):
         """The variances of the regression, of each level's effects, and of the errors."""
         fixed, own, error = self._other_variances()
         levels = pd.Series(0.0, list(self._effect_names))
-        for term, rows in self._effect_loadings():
-            levels[term.name] += np.mean(np.sum(rows**2, axis=1)) * self._over_map.get(term.name, 1)
+        for name, variance in self._effect_variances():
+            levels[name] += variance.mean()
         if ROWS in levels:
             return fixed, levels + own * (levels.index == ROWS), error
         return fixed, levels, own + error

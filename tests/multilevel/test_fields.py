@@ -377,3 +377,25 @@ def test_levels_far_apart_leave_a_map_as_fixed_levels_do():
         for levels in ("(1 | g)", "C(g)")
     )
     assert_allclose(random.conf_int().loc["x"], fixed.conf_int().loc["x"], atol=5e-3)
+
+
+@pytest.mark.parametrize("model", ["se", "rows", "counts"])
+def test_an_unnamed_area_varies_as_the_whole_map_does(model):
+    """Along a river, areas differ far more from each other than from their neighbours."""
+    rng, count = np.random.default_rng(5), 200
+    truth = np.cumsum(rng.normal(0, 0.1, count))
+    river = {"neighbours": {area: [area + 1] for area in range(count - 1)}}
+    rows = pd.DataFrame({"area": np.repeat(range(count), 3 if model == "rows" else 1), "se": 0.05})
+    rows["y"] = truth[rows["area"]] + rng.normal(0, 0.05, len(rows))
+    rows["events"] = rng.poisson(400 * np.exp(truth[rows["area"]]))
+    if model == "counts":
+        res = ebglm.EBGLM.from_formula("events ~ car(area)", rows, family="poisson", **river).fit()
+    elif model == "rows":
+        res = ebglm.EBVarianceWLS.from_formula("y ~ car(area)", rows, **river).fit()
+    else:
+        res = ebglm.EBNormalRegression.from_formula("y ~ car(area)", rows, se="se", **river).fit()
+    unnamed = res.get_prediction(rows[["se"]][:1]).conf_int(obs=True)
+    lower, upper = np.ravel(np.log(unnamed / 400) if model == "counts" else unnamed)
+    assert np.mean((lower < truth) & (truth < upper)) >= 0.95
+    if model != "counts":
+        assert_allclose(res.unshrunken()["prior_sd"], truth.std(), rtol=0.05)

@@ -60,13 +60,15 @@ class Fresh:
     """A part of each unit that no data inform: new groups' effects, and a new row's own term.
 
     ``terms`` has, by term, the multipliers (n x q). ``error`` (n) is a variance, to which tau2 is
-    added if the unit is a ``row``: by the `relative_variances` of any ``logs``.
+    added if the unit is a ``row``: by the `relative_variances` of any ``logs``. ``on_map`` gives a
+    term's factor on its variance: that of a map is only one given the neighbours.
     """
 
     terms: dict[int, Floats] = field(default_factory=dict)
     error: Floats | None = None
     row: bool = False
     logs: Floats | None = None
+    on_map: Callable[[int], float] = lambda term: 1.0
 
     def variance(
         self, roots: list[Floats], tau2: Floats, units: Ints | slice, shapes: Any = None
@@ -75,7 +77,7 @@ class Fresh:
         own = self.row * tau2[:, None] * relative_variances(self.logs, shapes, units)
         total = own + (0 if self.error is None else self.error[units])
         for term, rows in self.terms.items():
-            total = total + np.sum((rows[units] @ roots[term]) ** 2, axis=2)
+            total = total + self.on_map(term) * np.sum((rows[units] @ roots[term]) ** 2, axis=2)
         return total
 
     def at(self, top: MixedPoints) -> Any:

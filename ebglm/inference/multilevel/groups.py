@@ -77,11 +77,14 @@ class GroupResults(LatentResults):
             found[name] = float(square / (self._random_covariance(name)[0, 0] or np.inf)) or 1.0
         return found
 
+    def _map_factor(self, term: int) -> float:
+        return self._over_map.get(self._terms[term].name, 1.0)
+
     def _solve(
         self, problem: Problem, likelihood: MixedLikelihood, ratio: Floats | None = None
     ) -> Solved:
         solution = Solution(likelihood.system, self._fit.top, lambda: self._nodes)
-        return Solved(problem, solution, ratio)
+        return Solved(problem, solution, ratio, self._map_factor)
 
     @cached_property
     def _whole(self) -> Solved:

@@ -65,7 +65,7 @@ class EBMultilevelResults(GroupResults):
         """Rows' effects, were all their groups new."""
         bases = zip(random, self._fit.coordinates.bases, strict=True)
         terms = {i: term.exog @ basis for i, (term, basis) in enumerate(bases)}
-        return Fresh(terms, error, True, logs if self._tau2_has_spread else None)
+        return Fresh(terms, error, True, logs if self._tau2_has_spread else None, self._map_factor)
 
     def _new_logs(self, data: Any) -> Floats | None:
         """The `RowSpread.logs` of rows to be predicted. A bare design's rows are typical ones."""
@@ -167,7 +167,7 @@ class EBMultilevelResults(GroupResults):
         values = self._known_means(matrix, random, rows, ratio)
         means = replace(values, fresh=Fresh())
         own, logs = (None if each is None else each[rows] for each in (error, fresh.logs))
-        values = replace(values, fresh=Fresh(values.fresh.terms, own, True, logs))
+        values = replace(values, fresh=replace(values.fresh, error=own, row=True, logs=logs))
 
         def merged(everywhere: Any, known: Floats | float) -> Floats:
             found = np.array(everywhere, dtype=float)

@@ -1,5 +1,6 @@
 """The quantities that a multilevel fit reports, as combinations of its coefficients and effects."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,12 +24,13 @@ class Solved:
     """Fitted rows, or newly observed ones, under a fitted prior.
 
     ``ratio`` has, for each group of the design's "groups", how far its errors may exceed the
-    working ones; None if the errors' variances are known.
+    working ones; None if the errors' variances are known. ``on_map`` is that of `Fresh`.
     """
 
     problem: Problem
     solution: Solution
-    ratio: Floats | None = None
+    ratio: Floats | None
+    on_map: Callable[[int], float]
 
     def units(
         self, exog: Floats, parts: dict[int, Effects], blends: Any = None, **options: Any
@@ -36,7 +38,7 @@ class Solved:
         """From rows of the caller's design, and groups and working multipliers for some terms."""
         coordinates, system = self.problem.coordinates, self.solution.system
         targets = Combinations.of(system, exog @ coordinates.basis, parts, blends or {})
-        prior = Fresh({term: part.exog for term, part in parts.items()})
+        prior = Fresh({term: part.exog for term, part in parts.items()}, on_map=self.on_map)
         offset = exog @ coordinates.origin
         return MixedUnits(self.solution, targets, offset, coordinates.unit, prior, **options)
 
@@ -49,7 +51,7 @@ class Solved:
             Combinations.of_rows(self.solution.system),
             design.exog @ coordinates.origin,
             coordinates.unit,
-            Fresh(terms, row=True, logs=self.solution.system.errors.logs),
+            Fresh(terms, row=True, logs=self.solution.system.errors.logs, on_map=self.on_map),
             observed=design.endog,
             variance=variance,
         )
@@ -104,7 +106,8 @@ class Solved:
             entries = shares * terms[i].exog[:, 0], (groups.codes, terms[i].codes)
             blends[i] = sparse.csr_array(entries, (count, terms[i].count))
         square = self.solution.top.scale[0] * self.problem.coordinates.unit**2
-        prior = Fresh(levels, self.variance_of_sums(groups, shares, blends) / square)
+        of_series = self.variance_of_sums(groups, shares, blends) / square
+        prior = Fresh(levels, of_series, on_map=self.on_map)
         units = self.units(mean(self.problem.design.exog), parts, blends, **options)
         return replace(units, prior=prior)
 
@@ -171,7 +174,7 @@ class Solved:
                 blends[i], explained = _kriging(known.at(shapes[i]), old.groups.levels, used)
                 parts[i], left = Effects(codes, len(used), rows), 1 - explained[codes]
             fresh[i] = rows * np.sqrt(np.maximum(left, 0))[:, None]
-        return solved.units(exog, parts, blends, fresh=Fresh(fresh), **options)
+        return solved.units(exog, parts, blends, fresh=Fresh(fresh, on_map=self.on_map), **options)
 
 
 def _shares(groups: Labels, weights: Floats) -> Floats:
