@@ -10,7 +10,7 @@ from scipy import special
 
 from ebglm.exceptions import check_alpha
 from ebglm.inference import critical_value
-from ebglm.plots import canvas
+from ebglm.plots import canvas, skewness
 from ebglm.plots.canvas import BAND, BLUE, FIT, GREY, ORANGE
 from ebglm.variance.diagnostics import expected_scores
 
@@ -82,9 +82,9 @@ def normal_scores(
 ) -> Figure:
     """The units' standardised residuals against a normal sample's, as a check of the prior.
 
-    Each residual is divided by ``sqrt(variance + tau2)``. A bend suggests a skewed prior, and stray
-    ends outliers. The log odds ratios of sparse tables are far from normal even if the model is
-    right.
+    Each residual is divided by ``sqrt(variance + tau2)``, and a rate's is rid of the skewness that
+    the model gives it. A bend suggests a skewed prior, and stray ends outliers. Sparse counts and
+    tables are far from normal even if the model is right.
 
     Parameters
     ----------
@@ -109,8 +109,9 @@ def normal_scores(
     """
     canvas.require(res, "normal_scores", "deviations")
     own = res.unshrunken()
-    scores = (own["estimate"] - own["fitted"]) / np.hypot(own["std_err"], own["prior_sd"])
-    scores = scores.dropna().sort_values(kind="stable")
+    resid, lean = own["estimate"] - own["fitted"], skewness.leaning(res, own)
+    scores = skewness.normal_scores(resid, lean, own["std_err"], own["prior_sd"])
+    scores = pd.Series(scores).dropna().sort_values(kind="stable")
     return draw_scores(ax, scores, alpha, labels, "Standardised residual")
 
 

@@ -13,7 +13,7 @@ from ebglm.arrays import Bools, Floats
 from ebglm.design import Column, to_numbers
 from ebglm.design.checks import refuse
 from ebglm.inference import Transform, critical_value, make_table
-from ebglm.plots import canvas
+from ebglm.plots import canvas, skewness
 from ebglm.plots.canvas import GREY, ORANGE
 
 CONTOURS = {  # the shade inside each two-sided p, from the widest
@@ -40,7 +40,7 @@ def funnel(
     """Each unit's estimate against its standard error or its volume; with moderators, its residual.
 
     The shaded funnel is where sampling error alone would put the units. The dashed one adds
-    ``tau2``.
+    ``tau2``. For `EBGLM` both are skewed, as rates are.
 
     Parameters
     ----------
@@ -96,6 +96,7 @@ def funnel(
     alphas = np.sort(np.atleast_1d([0.05, 0.002][: 1 + by_volume] if alpha is None else alpha))
     critical = [critical_value(each) for each in alphas]
     own = res.unshrunken(alphas[0])
+    lean = (skewness.leaning(res, own) * own["fitted"] ** ratios).to_numpy()
     if ratios:
         own, label = own.div(own["fitted"], axis=0), label or "Observed over expected"
     resid, se = (own["estimate"] - own["fitted"]).to_numpy(), own["std_err"].to_numpy()
@@ -104,9 +105,10 @@ def funnel(
 
     shown = partial(canvas.shown, transform=transform)
 
-    def about(middle: float, half: Floats) -> Floats:
-        ends = make_table({"lower": middle - half, "upper": middle + half}, None, transform)
-        return ends.to_numpy().T
+    def about(middle: float, z: float, tau: float = 0.0) -> Floats:
+        skew, spread = skewness.skew(np.median(lean), errors, tau), np.hypot(errors, tau)
+        lower, upper = (middle + spread * skewness.quantile(end, skew) for end in (-z, z))
+        return make_table({"lower": lower, "upper": upper}, None, transform).to_numpy().T
 
     def turned(values: Any, places: Any) -> tuple[Any, Any]:
         return (places, values) if by_volume else (values, places)
@@ -118,22 +120,24 @@ def funnel(
     ax.plot(*turned(shown(centre + 0 * grid), grid), color=GREY, linewidth=1, gid="centre")
     fill = partial(ax.fill_between if by_volume else ax.fill_betweenx, grid, zorder=0.5)
     for pvalue, (colour, entry) in CONTOURS.items() if contours else ():
-        edges = about(0.0, critical_value(pvalue) * grid)
+        edges = about(0.0, critical_value(pvalue))
         fill(*edges, label=entry, facecolor=colour, edgecolor=GREY, lw=0.4, gid=f"p {pvalue:g}")
     for rank, (each, z) in enumerate(() if contours else zip(alphas, critical, strict=True)):
         level, inner = canvas.percent(each), rank == len(alphas) - 1
         gid, colour, dashes = ("", "#D9D9D9", "--") if inner else (f"-{level}", "#EFEFEF", ":")
         entry = f"{level} limits: sampling error"
-        fill(*about(centre, z * errors), label=entry, color=colour, lw=0, gid=f"sampling{gid}")
+        fill(*about(centre, z), label=entry, color=colour, lw=0, gid=f"sampling{gid}")
         line: dict[str, Any] = {"color": ORANGE, "ls": dashes, "lw": 1.2, "zorder": 2.5}
-        lower, upper = about(centre, z * np.hypot(errors, tau))
+        lower, upper = about(centre, z, tau)
         ax.plot(*turned(lower, grid), gid=f"lower{gid}", label=f"{level} limits with τ²", **line)
         ax.plot(*turned(upper, grid), gid=f"upper{gid}", **line)
     if filled is not None:
         images, mean = filled.filled, shown(np.full(2, filled.params.iloc[0]))
         canvas.dots(ax, shown(images["estimate"]), images["se"], "filled", "Filled in", hollow=True)
         ax.plot(mean, grid[[0, -1]], "-.", color=ORANGE, gid="adjusted", label="Mean with them")
-    distance = np.nan_to_num(np.abs(resid) / (se if by_volume else np.hypot(se, tau)))
+    distance = np.nan_to_num(
+        np.abs(skewness.normal_scores(resid, lean, se, 0 if by_volume else tau))
+    )
     if by_volume:
         outside = (distance > critical[0]) & ~_is_cleared(own)
         distance = distance + outside * distance.max()  # so that those are named first

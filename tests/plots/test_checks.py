@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import ebglm
 from ebglm import plots
@@ -74,3 +74,30 @@ def test_a_unit_that_cannot_be_left_out_is_still_shown():
     fig = plots.influence(ebglm.EBNormalRegression.from_formula("y ~ alone", data, se="se").fit())
     same(points(fig, "essential")[0], [1])
     assert points(fig, "units").shape == (2, 11)
+
+
+def true_rates(family, sd, level, count=4000):
+    rng = np.random.default_rng(3)
+    eta, size = level + rng.normal(0, sd, count), np.full(count, 400)
+    if family == "poisson":
+        rates = np.exp(eta)
+        return ebglm.EBGLM(rng.poisson(size * rates), family=family, exposure=size).fit(), rates
+    rates = special.expit(eta)
+    return ebglm.EBGLM(rng.binomial(size, rates), family=family, trials=size).fit(), rates
+
+
+@pytest.mark.parametrize(
+    "case", [("poisson", 0.6, -2), ("poisson", 0.1, -3), ("binomial", 0.7, 2), ("binomial", 0.5, 0)]
+)
+def test_rates_from_the_model_pass_its_checks(case):
+    res, rates = true_rates(*case)
+    own = res.unshrunken()
+    assert own["prior_sd"].median() == pytest.approx(rates.std(), rel=0.05)
+    _, scores = points(plots.normal_scores(res), "scores")
+    assert abs(stats.skew(scores)) < 0.25
+    assert scores.std() == pytest.approx(1, abs=0.04)
+    fig = plots.funnel(res)
+    for side, sign in (("lower", -1), ("upper", 1)):
+        limits, errors = artist(fig, side).get_data()
+        limit = np.interp(own["std_err"], errors, limits)
+        assert np.mean(sign * (own["estimate"] - limit) > 0) == pytest.approx(0.025, abs=0.01)

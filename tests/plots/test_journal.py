@@ -197,7 +197,9 @@ def test_the_funnel_of_observed_over_expected():
     fig, expected = plots.funnel(res, ratios=True), res.predict() * data["births"]
     same(points(fig, "observed"), [expected, data["deaths"] / expected])
     edge = pd.DataFrame(artist(fig, "sampling").get_paths()[0].vertices).groupby(0)[1].max()
-    same(edge, 1 + stats.norm.isf(0.025) / np.sqrt(edge.index))
+    assert (
+        np.abs(edge * edge.index - stats.poisson.isf(0.025, edge.index)).max() < 0.6
+    )  # of a death
     outside = stats.poisson.sf(data["deaths"] - 1, expected) < 0.001
     outside |= stats.poisson.cdf(data["deaths"], expected) < 0.001
     assert set(texts(fig.axes[0].texts)) == set(data.index[outside])

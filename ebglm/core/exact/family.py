@@ -71,15 +71,15 @@ class CountFamily(ABC):
     def mean_slope(self, eta: Floats) -> Floats:
         return (self.mean(eta + 1e-4) - self.mean(eta - 1e-4)) / 2e-4
 
-    def average(self, eta: Floats, variance: Floats | float) -> Floats:
-        """The mean rate when eta has a normal error, by the trapezoid rule."""
+    def average(self, eta: Floats, variance: Floats | float, power: int = 1) -> Floats:
+        """The mean of a power of the rate when eta has a normal error, by the trapezoid rule."""
         eta, sd = np.broadcast_arrays(eta, np.sqrt(variance))
         step = 0.7 / max(1, 1.5 * np.nanmax(sd, initial=0))
         z = step * np.arange(-(7 // step), 7 // step + 1)
         chances = np.exp(-(z**2) / 2) / np.exp(-(z**2) / 2).sum()
         rates, flat, spread = np.empty(eta.size), eta.ravel(), sd.ravel()
         for part in blocks(eta.size, len(z)):
-            rates[part] = chances @ self.mean(flat[part] + np.outer(z, spread[part]))
+            rates[part] = chances @ self.mean(flat[part] + np.outer(z, spread[part])) ** power
         return rates.reshape(eta.shape)
 
     def information(self, size: Floats, eta: Floats) -> Floats:

@@ -32,10 +32,14 @@ class RatePosterior(UnitPosterior):
         self.variance = family.variance(fitted) / np.where(size > 0, size, size.max() or 1)
 
     @cached_property
-    def tau2(self) -> float:
-        """The variance of the rates about their regression, to first order."""
-        slope = self.family.mean_slope(self.family.finite_link(self.fitted))
-        return float(np.mean(self.spread * slope**2))
+    def tau2(self) -> Floats:
+        """The variance of each unit's rate about the regression."""
+        family = self.family
+        middle = target = family.finite_link(self.fitted)
+        for _ in range(3):  # toward the link's value about which the rates average to ``fitted``
+            middle = middle + target - family.finite_link(family.average(middle, self.spread))
+        mean, square = (family.average(middle, self.spread, power) for power in (1, 2))
+        return np.maximum(square - mean**2, 0)
 
     @abstractmethod
     def _below(self, linked: Floats) -> Floats:

@@ -35,8 +35,8 @@ class PoissonFamily(CountFamily):
     def to_link(self, rate: Floats) -> Floats:
         return np.log(rate)
 
-    def average(self, eta: Floats, variance: Floats | float) -> Floats:
-        return self.mean(eta + variance / 2)
+    def average(self, eta: Floats, variance: Floats | float, power: int = 1) -> Floats:
+        return self.mean(power * eta + power**2 * variance / 2)
 
     def own_limits(self, events: Floats, size: Floats, alpha: float) -> tuple[Floats, Floats]:
         """Garwood's."""
