@@ -44,8 +44,8 @@ def names(data="clustered", terms="x + arm"):
     return found | {
         "alone": model("1").fit("reml", "plugin"),
         "cells": model("0 + arm").fit("reml", "plugin"),
-        "full": model(terms).fit("ml"),
-        "reduced": model("x").fit("ml"),
+        "full": model(terms).fit("ml", "plugin"),
+        "reduced": model("x").fit("ml", "plugin"),
         "X": [[0, 1, 0, 0], [0, 0, 1, -1]],
         "new": {"x": [2, 4.5], "arm": ["low", "top"]},
         "trials": pd.read_csv(PEERS / "trials.csv"),

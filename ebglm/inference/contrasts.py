@@ -77,12 +77,23 @@ def wald_test(
         )
     if not use_f:
         return ContrastResults(statistic=float(z @ z), df_denom=q, distribution="chi2")
-    kept = contrasts[order[:q]]
-    factor, df = covariance.joint(kept) if q > 1 else (1.0, float(covariance.df(kept)[0]))
+    factor, df = covariance.reference(contrasts[order[:q]])
     result = ContrastResults(F=float(factor * z @ z / q), df_num=q, df_denom=df)
     if np.isinf(df):
         result.pvalue = special.chdtrc(q, q * result.fvalue)
     return result
+
+
+def lr_pvalue(
+    statistic: float, covariance: Covariance, plugin: Floats, contrasts: Floats, units: float
+) -> float:
+    """That of a likelihood ratio, as the Wald test that it implies in a linear model of ``units``.
+
+    ``plugin`` is the root of the covariance that goes with the likelihood.
+    """
+    (factor, df), q = covariance.reference(contrasts), len(contrasts)
+    wald = statistic * special.exprel(statistic / units) * covariance.share_of(plugin, contrasts)
+    return float(special.fdtrc(q, min(df, 1e9), factor * wald / q))
 
 
 def check_pairs(levels: int, width: int, name: str, remedy: str) -> None:

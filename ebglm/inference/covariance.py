@@ -43,9 +43,21 @@ class Covariance(ABC):
         """What ``remove_data`` keeps: nothing that belongs to one row or cluster."""
         return self
 
-    def lr_pvalue(self, statistic: float, contrasts: Floats) -> float:
-        """That of a likelihood ratio against some contrasts being zero."""
-        return float(special.chdtrc(len(contrasts), statistic))
+    def reference(self, contrasts: Floats) -> tuple[float, float]:
+        """As `joint`, for one contrast too."""
+        return self.joint(contrasts) if len(contrasts) > 1 else (1.0, float(self.df(contrasts)[0]))
+
+    def whitened(self, contrasts: Floats) -> Floats:
+        """Contrasts that span the same space, and are independent with a variance of 1."""
+        return np.linalg.solve(square_root(contrasts @ self.root), contrasts).astype(float)
+
+    def share_of(self, root: Floats, contrasts: Floats) -> float:
+        """Another covariance's average share of the variance of some contrasts, from its root."""
+        return float(np.sum((self.whitened(contrasts) @ root) ** 2)) / len(contrasts)
+
+    def units_behind(self, contrasts: Floats, plugin: Floats) -> float:
+        """How many rows of a linear model would give these df, and this excess over ``plugin``."""
+        return self.reference(contrasts)[1] / self.share_of(plugin, contrasts)
 
     @abstractmethod
     def df(self, contrasts: Floats) -> Floats:
@@ -198,19 +210,13 @@ class RaisedCovariance(Covariance):
         noises = [excess.noise(along) for excess in self.excesses.values()]
         return np.minimum(self.model.df(contrasts), raised_df(model, self._added(along), noises))
 
-    def _together(self, contrasts: Floats) -> tuple[float, float]:
-        """For some contrasts, the model's average share of their variance, and their most df."""
-        whitened = np.linalg.solve(square_root(contrasts @ self.root), contrasts).astype(float)
-        along, model = whitened @ self.basis, np.mean(self.model.std_err(whitened) ** 2)
+    def joint(self, contrasts: Floats) -> tuple[float, float]:
+        along = self.whitened(contrasts) @ self.basis
+        model = np.array(self.share_of(self.model.root, contrasts))
         added = [each.mean() for each in self._added(along)]
         noises = [excess.joint_noise(along) for excess in self.excesses.values()]
-        return float(model), float(raised_df(np.array(model), added, noises))
-
-    def joint(self, contrasts: Floats) -> tuple[float, float]:
         factor, df = self.model.joint(contrasts)
-        return factor, min(df, self._together(contrasts)[1])
+        return factor, min(df, float(raised_df(model, added, noises)))
 
-    def lr_pvalue(self, statistic: float, contrasts: Floats) -> float:
-        """The statistic is first cut to the share of the variance that is the model's."""
-        (share, df), q = self._together(contrasts), len(contrasts)
-        return float(special.fdtrc(q, min(df, 1e9), share * statistic / q))
+    def units_behind(self, contrasts: Floats, plugin: Floats) -> float:
+        return self.model.units_behind(contrasts, plugin)

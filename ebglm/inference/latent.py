@@ -17,6 +17,7 @@ from ebglm.design.later import unit_column
 from ebglm.design.structures import Neighbours
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import nested
+from ebglm.inference.contrasts import lr_pvalue
 from ebglm.inference.influence import Influence
 from ebglm.inference.league import league_ranks
 from ebglm.inference.methods import ESTIMATORS, on_coefficients, on_structure, with_references
@@ -115,6 +116,11 @@ class LatentResults(ShrinkageResults, EBResults):
     @cached_property
     def _working(self) -> WorkingModel:
         raise NotImplementedError
+
+    @property
+    def _plugin_root(self) -> Floats:
+        """That of the coefficients' covariance, were the variances known."""
+        return self._working.root
 
     def _unit_weights(self) -> Floats:
         """Each unit's weight in the regression."""
@@ -433,9 +439,9 @@ class LatentResults(ShrinkageResults, EBResults):
     def compare_lr_test(self, restricted: Any) -> tuple[float, float, int]:
         """The likelihood-ratio test of a nested fit: the statistic, its p-value and its df.
 
-        Unless ``cov_type`` is "plugin", the p-value allows for a variance of 0 being a boundary,
-        and for standard errors that were raised. With few units it rejects a coefficient too often,
-        which `f_test` does not.
+        Under ``cov_type="plugin"`` the p-value is the chi-square's. Otherwise it allows for a
+        variance of 0 being a boundary or, if only coefficients are tested, for all that their
+        standard errors do. In a linear model it is then the F test's.
 
         Parameters
         ----------
@@ -459,10 +465,13 @@ class LatentResults(ShrinkageResults, EBResults):
         if dropped < 0 or (df := len(constraints) + dropped) < 1:
             raise ValueError(nested.NOT_NESTED)
         statistic = max(2 * (self.llf - llf), 0.0)
-        if not dropped:
-            return statistic, self._fit.covariance.lr_pvalue(statistic, constraints), df
-        halves = on_boundary and self.cov_type != "plugin"
-        return statistic, nested.chi_square_tail(statistic, df, halves), df
+        if dropped or self.cov_type == "plugin":
+            halves = on_boundary and self.cov_type != "plugin"
+            return statistic, nested.chi_square_tail(statistic, df, halves), df
+        covariance, plugin = self._fit.covariance, self._plugin_root
+        is_robust = self.cov_type == "cluster"  # whose df say nothing of the likelihood
+        units = np.inf if is_robust else covariance.units_behind(constraints, plugin)
+        return statistic, lr_pvalue(statistic, covariance, plugin, constraints, units), df
 
     def moran_test(self, neighbours: Frame, area: Column | None = None) -> pd.Series:
         """Test whether neighbouring units have like residuals, as a term ``car(area)`` would allow.

@@ -139,8 +139,11 @@ class EBVarianceWLSResults(VarianceResults):
         groups, own = self.model._data.groups(self._link, self.params), self._replicates
         resid = groups.means[-1] - (groups.mean_exog @ self.params if self._link is None else 0)
         total = self.tau2 + 1 / (own.nobs * self._group_weights)
-        root = self._refit(self.model._data).covariance.root
-        return WorkingModel(groups.mean_exog, resid, total, 0.0, self.params, root)
+        return WorkingModel(groups.mean_exog, resid, total, 0.0, self.params, self._plugin_root)
+
+    @property
+    def _plugin_root(self) -> Floats:
+        return self._refit(self.model._data).covariance.root
 
     def get_influence(self) -> Influence:
         if self.between:

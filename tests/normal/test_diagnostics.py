@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.formula.api import ols
 from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.multitest import multipletests
 
@@ -17,8 +18,20 @@ def fit(formula, data, *options, **keywords):
     return EBNormalRegression.from_formula(formula, data, se="se", **keywords).fit(*options)
 
 
+@pytest.mark.parametrize("smaller", ["rate ~ 1", "rate ~ ivdu"])
+@pytest.mark.parametrize("cov_type", ["corrected", "knapp-hartung"])
+def test_the_likelihood_ratio_of_exact_estimates_has_the_p_of_least_squares(
+    aids, smaller, cov_type
+):
+    exact, full = aids.assign(se=1e-5), "rate ~ ivdu + heterosexual"
+    expected = ols(full, aids).fit().compare_f_test(ols(smaller, aids).fit())[1]
+    found = fit(full, exact, "ml", cov_type).compare_lr_test(fit(smaller, exact))[1]
+    assert found == pytest.approx(expected, rel=1e-3)
+
+
 def test_likelihood_ratio(aids):
-    full, smaller = fit("rate ~ ivdu + heterosexual", aids), fit("rate ~ I(2 * ivdu)", aids)
+    full = fit("rate ~ ivdu + heterosexual", aids, "ml", "plugin")
+    smaller = fit("rate ~ I(2 * ivdu)", aids)
     statistic = 2 * (full.llf - smaller.llf)
     assert_allclose(full.compare_lr_test(smaller), (statistic, stats.chi2.sf(statistic, 1), 1))
     for other, message in [
