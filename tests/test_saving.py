@@ -169,6 +169,7 @@ INDEXES = {
     "arrow moments": arrow(pa.timestamp("ns", "Europe/Rome")),
     "arrow durations": arrow(pa.duration("ns")),
     "multi of arrow": lambda n: pd.MultiIndex.from_arrays([INDEXES["arrow decimals"](n), n]),
+    "string[python]": as_type("string[python]", str),
 }
 
 

@@ -49,10 +49,15 @@ def _index_record(index: pd.Index) -> dict[str, Any]:
     elif isinstance(index, pd.RangeIndex):
         tag, fields = "index", {"data": range(index.start, index.stop, index.step)}
     else:
-        is_default_text = isinstance(index.dtype, pd.StringDtype) and index.dtype != "string"
-        dtype = None if is_default_text else str(index.dtype)
-        tag, fields = "index", {"data": _cells(index), "dtype": dtype}
+        tag, fields = "index", {"data": _cells(index), "dtype": _type_name(index.dtype)}
     return {"@": tag, **fields, "name": index.name}
+
+
+def _type_name(dtype: Any) -> str | None:
+    """How text is stored is left to the reader's pandas, unless the user chose it."""
+    if not isinstance(dtype, pd.StringDtype) or dtype == pd.StringDtype():
+        return str(dtype)
+    return f"string[{dtype.storage}]" if dtype.na_value is pd.NA else None
 
 
 def _cells(index: pd.Index) -> Any:

@@ -120,7 +120,7 @@ def test_clustered_counts_with_no_variance_get_the_cr2_of_the_plain_regression(m
     exog = np.c_[np.ones(len(data)), data["x"]]
     if make is poisson:
         plain = GLM(data["count"], exog, families.Poisson(), exposure=data["time"]).fit()
-        weights = plain.mu
+        weights = np.asarray(plain.mu)
     else:
         plain = GLM(
             np.c_[data["events"], data["n"] - data["events"]], exog, families.Binomial()
