@@ -59,6 +59,11 @@ def variance(data):
     use(res, data)
 
 
+def counts(data, random):
+    data = data.assign(top=data["g"] // 8)
+    use(ebglm.EBGLM.from_formula(f"a ~ x + C(f) + {random}", data, family="poisson").fit(), data)
+
+
 def groups(data):
     labels, family = data["g"] // 200, sm.families.Poisson()
     ebglm.group_coefficients("a ~ x + C(f)", data, groups=labels, term="x", family=family)
@@ -92,6 +97,10 @@ JOBS = {
     "variance, tall": (variance, tall(2)),
     "variance, 100 levels": (variance, tall(100)),
     "variance, wide": (variance, wide(8)),
+    "three levels, wide": (lambda data: normal(data, "x + C(f) + (1 | g)"), wide(8)),
+    "counts, wide": (lambda data: counts(data, "(1 | g)"), wide(8)),
+    "nested counts, wide": (lambda data: counts(data, "(1 | top/g)"), wide(8)),
+    "count slopes, wide": (lambda data: counts(data, "(x | g)"), wide(8)),
     "groups": (groups, tall(20)),
     "many outcomes": (many, tall(100)),
     "odds ratios": (odds, lambda size: table(int(250_000 * size), 20)),

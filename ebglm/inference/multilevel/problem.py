@@ -19,6 +19,7 @@ from ebglm.memory import check_memory
 
 MOST_PARAMETERS = 56  # an unstructured covariance of ten effects, and tau2
 MOST_DENSE = 5000  # effects outside the chain of nested terms
+SQUARES_A_NODE = 10  # p x p matrices that the coefficients' covariance holds, at its peak
 
 
 def effects_of(term: RandomTerm) -> Effects:
@@ -79,8 +80,10 @@ class Problem:
                 f"{' and '.join(names)} make {system.width:,} effects that are correlated, or "
                 f"crossed with a larger term or with covariance=. The limit is {MOST_DENSE:,}."
             )
-        job = f"A multilevel model of {system.nobs:,} rows"
-        check_memory(FEWEST_NODES * system.work, job, "Use fewer terms or rows.")
+        width = self.design.exog.shape[1]
+        job = f"A multilevel model of {system.nobs:,} rows and {width:,} coefficients"
+        peak = FEWEST_NODES * (system.work + SQUARES_A_NODE * width**2)
+        check_memory(peak, job, "Use fewer terms or rows.")
         return system
 
     def absorbs_rows(self) -> RandomTerm | None:
