@@ -34,7 +34,8 @@ from ebglm.inference.latent import read_tau2
 from ebglm.memory import check_memory
 
 # The numbers held at the peak: for each row, each cell of the design, and each of its square.
-_PER_ROW, _PER_CELL, _PER_SQUARE = 100, 9, 250
+# The last is for each variance or covariance, since the nodes over them grow with their number.
+_PER_ROW, _PER_CELL, _PER_SQUARE = 100, 9, 300
 
 
 class EBGLM(EBModel):
@@ -278,8 +279,10 @@ class EBGLM(EBModel):
 
     def _checked_data(self) -> CountData:
         count, width = self.design.with_rows().exog.shape
+        effects = len(self.effect_names) if is_exact(self.design, self.family) else 1
+        variances = effects * (effects + 1) // 2
         check_memory(
-            count * (_PER_ROW + _PER_CELL * width) + _PER_SQUARE * width**2,
+            count * (_PER_ROW + _PER_CELL * width) + _PER_SQUARE * variances * width**2,
             f"The exact fit of {count:,} rows with {width:,} coefficients",
             "Add up the rows that share their covariates, with summarize_groups().",
         )

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import ebglm
 from ebglm import memory
+from ebglm.core.exact import grouped
 from ebglm.core.gaussian import factor
 from ebglm.core.gaussian import sums as likelihood
 from ebglm.core.gaussian.deletion import leave_out
@@ -87,6 +88,28 @@ def test_the_route_for_wide_designs_gives_the_same_fit(terms, monkeypatch):
 def test_a_wide_factor_takes_a_small_multiple_of_its_design():
     model = ebglm.EBNormalRegression.from_formula("y ~ C(f)", wide_factor(1500, 500), se="se")
     assert peak_megabytes(model.fit) < 15 * model.exog.nbytes / 1e6
+
+
+@pytest.mark.parametrize("term", ["(1 | g)", "(x | g)"])
+def test_counts_taken_a_few_units_at_a_time_give_the_same_fit(term, monkeypatch):
+    data = blocks_in_groups(600)
+    data["count"] += data["g"] % 7 + (data["g"] % 3) * (data["x"] > 0) * 4
+
+    def answers():
+        res = ebglm.EBGLM.from_formula(f"count ~ x + {term}", data, family="poisson").fit()
+        return res.summary_frame(), res.shrunken().select_dtypes(float)
+
+    expected = answers()
+    monkeypatch.setattr(grouped, "MOST_SCORES", 2000)
+    for ours, theirs in zip(answers(), expected, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-4, atol=1e-7)
+
+
+def test_the_coefficients_of_a_multilevel_fit_count_toward_its_memory(monkeypatch):
+    data = wide_factor(1200, 400).assign(g=np.arange(1200) // 7, se=1.0)
+    monkeypatch.setattr(memory, "room", lambda: 2e8)
+    with pytest.raises(ValueError, match=r"400 coefficients needs up to .* past the limit"):
+        ebglm.EBNormalRegression.from_formula("y ~ C(f) + (1 | g)", data, se="se").fit()
 
 
 @pytest.mark.parametrize("term", ["bs(x, df=20000)", "cr(x, 20000)", "poly(x, 20000)"])

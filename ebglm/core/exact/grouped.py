@@ -16,6 +16,8 @@ from ebglm.core.exact.quadrature import NO_SPREAD, NODES
 from ebglm.core.sandwich import ClusterSums
 from ebglm.progress import progress
 
+MOST_SCORES = 2**22  # units times nodes times columns, held at once
+
 
 @dataclass
 class GroupedRegression:
@@ -40,7 +42,11 @@ class GroupedRegression:
         """For each panel and some of the priors: coefficients T x p, and factors T x q x q."""
         q = self.random.shape[1]
         nodes = product_size(self.nodes, q) if self.nodes else NODES
-        pairs = list(zip(self.counts.panels, self._columns, strict=True))
+        pairs = [
+            (panel.part(some), columns[some])
+            for panel, columns in zip(self.counts.panels, self._columns, strict=True)
+            for some in blocks(len(columns), nodes * columns.shape[2], cells=MOST_SCORES)
+        ]
         for panel, columns in progress(pairs, "Integrating each unit"):
             cells = panel.rows.size * max(nodes, columns.shape[2])
             for part in blocks(len(params), cells, cells=2**18):

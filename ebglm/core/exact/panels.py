@@ -26,6 +26,12 @@ class Panel:
     size: Floats
     offset: Floats
 
+    def part(self, some: slice) -> "Panel":
+        """The panel of some of these units."""
+        arrays = self.units, self.rows, self.events, self.size, self.offset
+        is_whole = len(self.units[some]) == len(self.units)
+        return self if is_whole else Panel(self.family, *(array[some] for array in arrays))
+
     def loglike(self, eta: Floats, derivatives: int) -> list[Floats]:
         """Each row's log-likelihood and its derivatives, at eta (k x T x N x m)."""
         events, size = self.events[:, None, None], self.size[:, None, None]
