@@ -28,9 +28,10 @@ class Panel:
 
     def part(self, some: slice) -> "Panel":
         """The panel of some of these units."""
-        arrays = self.units, self.rows, self.events, self.size, self.offset
-        is_whole = len(self.units[some]) == len(self.units)
-        return self if is_whole else Panel(self.family, *(array[some] for array in arrays))
+        if len(units := self.units[some]) == len(self.units):
+            return self
+        events, size, offset = self.events[some], self.size[some], self.offset[some]
+        return Panel(self.family, units, self.rows[some], events, size, offset)
 
     def loglike(self, eta: Floats, derivatives: int) -> list[Floats]:
         """Each row's log-likelihood and its derivatives, at eta (k x T x N x m)."""
