@@ -13,7 +13,7 @@ from scipy.special import expit, log_expit
 from ebglm.allocation.densities import known_covariance, unknown_covariance
 from ebglm.allocation.scatter import TrainingSample, common_root
 from ebglm.arrays import Floats
-from ebglm.design import Column, Frame, Labels, as_frame, column, to_labels, to_numbers
+from ebglm.design import Array, Column, Frame, Labels, as_frame, column, to_labels, to_numbers
 from ebglm.design.mask import RowMask, subset_mask
 
 
@@ -21,8 +21,8 @@ def allocation_influence(
     data: Frame,
     *,
     population: Column,
-    point: Any,
-    covariance: Any = None,
+    point: Frame | Array,
+    covariance: Array | None = None,
     prior: Mapping[Hashable, float] | None = None,
     subset: Column | None = None,
     missing: str = "drop",
@@ -170,7 +170,7 @@ def _read_point(point: Any, others: list[Hashable]) -> tuple[list[Hashable], Flo
 
 
 def _read_rows(
-    frame: pd.DataFrame, groups: pd.Series, names: list[Hashable], subset: Any, missing: str
+    frame: pd.DataFrame, groups: pd.Series, names: list[Hashable], subset: object, missing: str
 ) -> tuple[Floats, Labels, pd.Index]:
     """The complete rows: their measurements, of shape (p, n), populations and index."""
     rows = RowMask(frame.index)
@@ -187,7 +187,7 @@ def _read_rows(
     return np.stack(list(rows.numbers.values())), labels, rows.index
 
 
-def _prior_log_odds(prior: Any, levels: pd.Index) -> float:
+def _prior_log_odds(prior: Mapping[Hashable, float] | None, levels: pd.Index) -> float:
     if prior is None:
         return 0.0
     if not isinstance(prior, Mapping | pd.Series) or not all(level in prior for level in levels):

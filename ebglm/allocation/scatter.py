@@ -1,7 +1,7 @@
 """The triangular root of a covariance, estimated or given. A singular one is refused."""
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -48,7 +48,7 @@ def scatter_root(deviations: Floats, sample: TrainingSample) -> Floats:
     return root
 
 
-def common_root(covariance: Any, samples: list[TrainingSample]) -> Floats:
+def common_root(covariance: object, samples: list[TrainingSample]) -> Floats:
     """The upper triangular root of the covariance that is taken as known."""
     names = samples[0].names
     if isinstance(covariance, str):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ebglm.arrays import Floats
 from ebglm.design.checks import refuse
+from ebglm.design.inputs import Arm, Column
 from ebglm.exceptions import warn
 
 ARMS = ("treated", "control")
@@ -20,7 +21,7 @@ _SIZE_WORD = r"(n|nobs|size|tot|total|trials)"
 _NAME_OF_A_SIZE = re.compile(rf"({_ARM_MARK}[._ ])?{_SIZE_WORD}([._ ]?{_ARM_MARK})?", re.IGNORECASE)
 
 
-def arm_columns(treated: Any, control: Any, forms: Sequence[Sequence[str]]) -> dict[str, Any]:
+def arm_columns(treated: Arm, control: Arm, forms: Sequence[Sequence[str]]) -> dict[str, Column]:
     """The two arms' columns, under keywords such as ``"treated events"``."""
     return {
         f"{arm} {part}": spec
@@ -29,7 +30,7 @@ def arm_columns(treated: Any, control: Any, forms: Sequence[Sequence[str]]) -> d
     }
 
 
-def arm_parts(arm: str, specs: Any, forms: Sequence[Sequence[str]]) -> dict[str, Any]:
+def arm_parts(arm: str, specs: Any, forms: Sequence[Sequence[str]]) -> dict[str, Column]:
     """An arm's columns, from a dict with the keys of a form or a tuple in the first one's order."""
     if isinstance(specs, tuple | list) and len(specs) == len(forms[0]):
         specs = dict(zip(forms[0], specs, strict=True))
@@ -61,7 +62,7 @@ def table_cells(values: Mapping[str, Floats], names: Mapping[str, str], index: p
     return np.array(cells)
 
 
-def check_not_totals(treated: Any, control: Any, cells: Floats, names: Mapping[str, str]) -> None:
+def check_not_totals(treated: Arm, control: Arm, cells: Floats, names: Mapping[str, str]) -> None:
     """Catch totals in a tuple, where the second column stands for the non-events.
 
     A column named as a total is refused. Weaker signs give a warning: a name such as ``n1``, or

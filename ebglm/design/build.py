@@ -34,8 +34,8 @@ def from_formula(
     formula: str,
     data: Frame,
     *,
-    numbers: Mapping[str, Any] | None = None,
-    labels: Mapping[str, Any] | None = None,
+    numbers: Mapping[str, object] | None = None,
+    labels: Mapping[str, object] | None = None,
     optional: Collection[str] = (),
     subset: Column | None = None,
     missing: str = "drop",
@@ -46,10 +46,10 @@ def from_formula(
     empty: bool = False,
     pair: bool = False,
     random: bool = False,
-    correlation: Any = None,
-    neighbours: Any = None,
+    correlation: object = None,
+    neighbours: object = None,
     spread: str | None = None,
-    covariance: Any = None,
+    covariance: object = None,
 ) -> Design:
     """Build a design from a formula, which sees the variables of the first caller outside ebglm.
 
@@ -172,18 +172,18 @@ def exog_matrix(exog: Any, index: pd.Index, limit: Limit | None = None) -> tuple
 
 
 def from_arrays(
-    endog: Any,
-    exog: Any = None,
+    endog: object,
+    exog: object = None,
     *,
-    numbers: Mapping[str, Any] | None = None,
-    labels: Mapping[str, Any] | None = None,
+    numbers: Mapping[str, object] | None = None,
+    labels: Mapping[str, object] | None = None,
     optional: Collection[str] = (),
     subset: Column | None = None,
     missing: str = "drop",
     max_cells: float = MAX_CELLS,
     spare: int = 1,
     empty: bool = False,
-    covariance: Any = None,
+    covariance: object = None,
 ) -> Design:
     """Build a design from arrays; pandas objects among them are paired by label.
 

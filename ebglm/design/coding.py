@@ -99,7 +99,7 @@ class Coding:
                 values[text] = value.numbers
         return values, missing
 
-    def new_matrix(self, data: Any, width: int) -> tuple[Floats, pd.Index]:
+    def new_matrix(self, data: object, width: int) -> tuple[Floats, pd.Index]:
         """The design of new rows and their labels. A row with a gap is NaN, in its place."""
         frame = as_frame(data)
         check_new_rows(len(frame), width)

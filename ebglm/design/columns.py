@@ -37,7 +37,7 @@ def unknown_column(name: Hashable, frame: pd.DataFrame) -> ValueError:
     return ValueError(f"The data have no column {name!r}. {hint}")
 
 
-def align(values: Any, index: pd.Index, name: str) -> Any:
+def align(values: object, index: pd.Index, name: str) -> Any:
     """One value for each row: pandas objects are matched by label, anything else by position."""
     labelled, values = is_labelled(values), from_foreign(values)
     if labelled:
@@ -90,14 +90,14 @@ def column(frame: pd.DataFrame, spec: Any, keyword: str, unnamed: str = "") -> p
     return pd.Series(values, frame.index).rename(unnamed or keyword if name in (None, "") else name)
 
 
-def holds_numbers(values: Any) -> bool:
+def holds_numbers(values: pd.Series | np.ndarray) -> bool:
     """Whether a one-dimensional array holds numbers or booleans, as objects or not."""
     if values.dtype == object:
         return infer_dtype(values, skipna=True) in NUMBER_KINDS
     return values.dtype.kind in "fiub"
 
 
-def unmasked(values: NDArray[Any]) -> Floats:
+def unmasked(values: NDArray[np.number | np.bool_]) -> Floats:
     """A numeric array as a new float64 one in Fortran order, with NaN for masked values."""
     copy = np.array(values, dtype=float, order="F")
     if isinstance(values, np.ma.MaskedArray):
@@ -105,7 +105,7 @@ def unmasked(values: NDArray[Any]) -> Floats:
     return copy
 
 
-def to_numbers(values: Any, name: Hashable, index: pd.Index) -> Floats:
+def to_numbers(values: object, name: Hashable, index: pd.Index) -> Floats:
     """A new float64 array, NaN where values are missing. Text and dates are refused."""
     if isinstance(values, np.ndarray) and values.dtype.kind in "fiub":
         return unmasked(values)
@@ -135,7 +135,7 @@ def to_numbers(values: Any, name: Hashable, index: pd.Index) -> Floats:
     )
 
 
-def to_matrix(table: Any, names: list[str], index: pd.Index) -> Floats:
+def to_matrix(table: object, names: list[str], index: pd.Index) -> Floats:
     """A frame or two-dimensional array as a new float64 matrix in Fortran order."""
     if isinstance(table, np.ndarray) and table.dtype.kind in "fiub":
         return unmasked(table)

@@ -39,7 +39,7 @@ def contrast(text: str, reduced: bool, levels: pd.Index, scheme: Any) -> tuple[F
     return np.asarray(matrix, dtype=float), names
 
 
-def _baseline(text: str, scheme: TreatmentContrasts, levels: list[Any]) -> Any:
+def _baseline(text: str, scheme: TreatmentContrasts, levels: list[object]) -> object:
     """The level that a whole number means. R counts the levels from 1, and patsy from 0."""
     base = scheme.base
     if isinstance(scheme, Treatment):
@@ -55,7 +55,7 @@ def _baseline(text: str, scheme: TreatmentContrasts, levels: list[Any]) -> Any:
     return levels[base - 1]
 
 
-def _coded(text: str, reduced: bool, levels: list[Any], scheme: Any) -> tuple[Floats, list[str]]:
+def _coded(text: str, reduced: bool, levels: list[object], scheme: Any) -> tuple[Floats, list[str]]:
     """The matrix and the names, from patsy's interface or else from formulaic's."""
     if hasattr(scheme, "code_with_intercept"):
         scheme = (scheme.code_without_intercept if reduced else scheme.code_with_intercept)(levels)

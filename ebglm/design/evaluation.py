@@ -10,7 +10,7 @@ import builtins
 import copy
 import functools
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -18,13 +18,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebglm.design.columns import (
-    align,
-    name_rows,
-    named_column,
-    to_numbers,
-    unknown_column,
-)
+from ebglm.design.bases import State
+from ebglm.design.columns import align, name_rows, named_column, to_numbers, unknown_column
 from ebglm.design.expressions import as_function, free_names, parse_expression
 from ebglm.design.frames import from_foreign, is_labelled
 from ebglm.design.labels import code_labels, recode
@@ -33,7 +28,7 @@ from ebglm.design.scope import Scope, recall
 from ebglm.design.steps import ARITHMETIC, OWN, Step, columns_in, unwrapped
 from ebglm.design.suspects import warn_of_codes
 from ebglm.design.transforms import STATEFUL, TRANSFORMS, Declared, columns_asked
-from ebglm.design.values import Vector, by_row, has_rows, is_column, visible_gaps
+from ebglm.design.values import ByRow, Vector, by_row, has_rows, is_column, visible_gaps
 from ebglm.exceptions import EBWarning, warn
 
 _ACCESSORS = ("str", "dt", "cat", "loc", "iloc")
@@ -54,7 +49,7 @@ class Evaluator:
         self,
         frame: pd.DataFrame,
         scope: Scope,
-        variables: Mapping[str, Any] | None = None,
+        variables: Mapping[str, object] | None = None,
         check_width: Callable[[str, int], None] = lambda text, width: None,
     ) -> None:
         self.frame, self.scope, self.check_width = frame, scope, check_width
@@ -111,7 +106,7 @@ class Evaluator:
                 return value, Declared(*args, **kwargs)
         return self._in_order(self._value(tree)), None
 
-    def _in_order(self, value: Any) -> Any:
+    def _in_order(self, value: object) -> object:
         """A factor may come sorted otherwise, as from ``x.sort_values().cumsum()``."""
         if is_labelled(value) and len(value) == len(self.frame):
             return Vector.of(align(value, self.frame.index, "its value"))
@@ -161,7 +156,7 @@ class Evaluator:
         given = (self._function(n.id) if n in called else self._value(n) for n in names)
         return self._take(Step(OWN, as_function(node, tuple(names)), tuple(given)))
 
-    def _operate(self, node: ast.expr, name: str, *parts: ast.expr) -> Any:
+    def _operate(self, node: ast.expr, name: str, *parts: ast.expr) -> object:
         """Apply an operator to the values of some parts. In arithmetic, as in R, True is 1."""
         operands = [self._value(part) for part in parts]
         if name in ARITHMETIC and self.scope.booleans_add:
@@ -172,7 +167,7 @@ class Evaluator:
                 operands[i] = replace(operands[i], values=operands[i].values.astype(np.int64))
         return self._take(Step(name, as_function(node, parts), tuple(operands)))
 
-    def _call(self, node: ast.Call) -> Any:
+    def _call(self, node: ast.Call) -> object:
         if isinstance(node.func, ast.Name):
             function = self._function(node.func.id)
         elif not isinstance(node.func, ast.Attribute):
@@ -196,18 +191,18 @@ class Evaluator:
 
     def _arguments(
         self, args: list[ast.expr], call: ast.Call
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    ) -> tuple[tuple[object, ...], dict[str, object]]:
         named = {str(keyword.arg): self._value(keyword.value) for keyword in call.keywords}
         return tuple(map(self._value, args)), named
 
-    def _state(self, node: ast.Call) -> dict[str, Any]:
+    def _state(self, node: ast.Call) -> State:
         """What a transform learns at the fit."""
         text = self._expression.source(node)
         state = {} if self.fitting else copy.deepcopy(self.scope.transforms[text])
         self._notes.append(("transforms", text, state))
         return state
 
-    def _transform(self, function: Callable[..., Any], node: ast.Call) -> Any:
+    def _transform(self, function: Callable[..., Any], node: ast.Call) -> object:
         """A centring or a basis, from the complete rows. Given its state, it works row by row."""
         data, state, start = self._value(node.args[0]), self._state(node), len(self._notes)
         args, kwargs = unwrapped(self._arguments(node.args[1:], node), Vector.with_gaps_shown)
@@ -232,7 +227,7 @@ class Evaluator:
         table.iloc[infinite] = np.inf
         return Vector.of(table.set_axis(self.frame.index))
 
-    def _take(self, step: Step) -> Any:
+    def _take(self, step: Step) -> object:
         """Run a step, and note whether it joins rows."""
         index = self.frame.index
         if not step.columns:
@@ -255,9 +250,9 @@ class Evaluator:
     def _note_categories(self, step: Step) -> None:
         """New rows will need the levels of a categorical, if the step may use their order."""
         for given in step.columns:
-            if given.is_categorical and step.name not in ("isin", "map", "astype"):
-                levels = given.values.dtype.categories, given.values.dtype.ordered
-                self._notes.append(("categories", given.source, levels))
+            kind = getattr(given.values, "dtype", None)
+            if isinstance(kind, pd.CategoricalDtype) and step.name not in ("isin", "map", "astype"):
+                self._notes.append(("categories", given.source, (kind.categories, kind.ordered)))
 
     def _with_fitted_categories(self, given: Vector) -> Vector:
         if self.fitting or given.source not in self.scope.categories:
@@ -282,7 +277,7 @@ class Evaluator:
                 "as gaps. To fill them, do so in the formula, as in f(x.fillna(0))."
             )
 
-    def _variable(self, name: str) -> Any:
+    def _variable(self, name: str) -> object:
         """The column, or else the caller's object or our own, of that name."""
         if (values := self._rows_named(name)) is not None:
             self._notes.append(_READS_ROWS)
@@ -305,7 +300,7 @@ class Evaluator:
             return _BUILT_IN[name]
         raise ValueError(f"{name!r} is not a known function. Define or import it first.")
 
-    def _rows_named(self, name: str) -> Any:
+    def _rows_named(self, name: str) -> ByRow | None:
         """A column, or the caller's array with a value a row. New rows must bring either."""
         index = self.frame.index
         if name in self.frame.columns or name in index.names:
@@ -347,11 +342,11 @@ def _behind_accessor(node: ast.expr) -> ast.expr:
     return node.value if isinstance(node, ast.Attribute) and node.attr in _ACCESSORS else node
 
 
-def _method(member: Callable[..., Any]) -> Callable[..., Any]:
+def _method(member: Callable[[object], Callable[..., object]]) -> Callable[..., object]:
     return lambda owner, /, *args, **kwargs: member(owner)(*args, **kwargs)
 
 
-def _is_starred(parts: list[Any]) -> bool:
+def _is_starred(parts: Sequence[ast.AST]) -> bool:
     return any(isinstance(part, ast.Starred) or getattr(part, "arg", "") is None for part in parts)
 
 
@@ -360,7 +355,7 @@ def _home(value: object) -> str:
     return str(getattr(value, "__module__", None) or type(value).__module__).partition(".")[0]
 
 
-def _name_of(function: Callable[..., Any]) -> str:
+def _name_of(function: Callable[..., object]) -> str:
     if _home(function) not in _LIBRARIES:
         return OWN
     return "np.where" if function is np.where else getattr(function, "__name__", "")

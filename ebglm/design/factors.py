@@ -49,7 +49,7 @@ def evaluate(factor: Factor, evaluator: Evaluator, categorical: bool | None = No
     value, declared = evaluator.evaluate(text) if is_code else (evaluator.lookup(text), None)
     gaps = np.empty(0, dtype=np.intp)
     if isinstance(value, Vector):
-        value, gaps = value.values, np.flatnonzero(value.gaps)
+        gaps, value = np.flatnonzero(value.gaps), value.values
     elif is_code or np.ndim(value) > 2:
         raise ValueError(f"The term {text!r} must give one value for each of {len(index)} rows.")
     if np.ndim(value) == 2:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeGuard
 
 import narwhals as nw
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from narwhals.dependencies import get_pyarrow, is_polars_series
 
 
-def as_frame(data: Any) -> pd.DataFrame:
+def as_frame(data: object) -> pd.DataFrame:
     """A pandas frame from a pandas, Polars or Arrow frame or a mapping of columns."""
     if isinstance(data, Mapping):
         return pd.DataFrame({name: from_foreign(values) for name, values in data.items()})
@@ -25,12 +25,12 @@ def as_frame(data: Any) -> pd.DataFrame:
     return frame
 
 
-def is_labelled(values: Any) -> bool:
+def is_labelled(values: object) -> TypeGuard[pd.Series | pd.DataFrame]:
     """Whether the values come with labels for their rows, which only pandas' do."""
     return isinstance(values, pd.Series | pd.DataFrame)
 
 
-def from_foreign(values: Any) -> Any:
+def from_foreign(values: object) -> Any:
     """A Polars or Arrow frame as a pandas one, and such a column as an array without labels.
 
     Arrow-backed columns of pandas get pandas' usual types. Anything else is left as it is.
@@ -75,7 +75,7 @@ def _without_arrow_types(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def _from_arrow(values: Any) -> Any:
+def _from_arrow(values: Any) -> pd.api.extensions.ExtensionArray:
     """Arrow's own conversion, told to keep whole numbers and booleans with gaps as they are."""
     pa = get_pyarrow()
     nullable = None

@@ -31,7 +31,7 @@ class SamplingCovariance:
     values: Floats
 
     @classmethod
-    def of(cls, matrix: Any, index: pd.Index) -> "SamplingCovariance":
+    def of(cls, matrix: object, index: pd.Index) -> "SamplingCovariance":
         """From a matrix of your own.
 
         Parameters
@@ -54,7 +54,7 @@ class SamplingCovariance:
         """Whether the errors are independent."""
         return bool(np.array_equal(self.rows, self.columns))
 
-    def to_sparse(self) -> Any:
+    def to_sparse(self) -> sparse.csr_array:
         """The matrix as SciPy's ``csr_array``."""
         return sparse.csr_array((self.values, (self.rows, self.columns)), (len(self.index),) * 2)
 
@@ -106,7 +106,7 @@ def read_covariance(given: Any, index: pd.Index) -> SamplingCovariance:
     return SamplingCovariance.of(matrix, labels).take(places.to_numpy())
 
 
-def _labels_of(given: Any, name: str) -> pd.Index | None:
+def _labels_of(given: object, name: str) -> pd.Index | None:
     """A frame's labels. Read from a file, those of its columns may have become text."""
     if not isinstance(given, pd.DataFrame):
         return None
@@ -197,7 +197,7 @@ class KnownCorrelation:
         return (matrix + matrix.T) / 2
 
 
-def read_correlations(given: Any, names: list[str]) -> dict[str, KnownCorrelation]:
+def read_correlations(given: object, names: list[str]) -> dict[str, KnownCorrelation]:
     """The keyword that maps groupings, of those named, to their correlations."""
     if given is None:
         return {}

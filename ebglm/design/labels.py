@@ -62,7 +62,7 @@ def _is_text(levels: pd.Index) -> bool:
     return levels.dtype.kind in "OU" and len(levels) > 0
 
 
-def code_labels(values: Any, name: Hashable) -> Labels:
+def code_labels(values: pd.Series | np.ndarray, name: Hashable) -> Labels:
     """Code labels quickly, in a categorical's order or as they come. A blank one is missing."""
     series = values if isinstance(values, pd.Series) else pd.Series(values)
     if isinstance(series.dtype, pd.CategoricalDtype):
@@ -131,7 +131,7 @@ def to_labels(values: pd.Series, name: Hashable) -> Labels:
     return tidy_labels(code_labels(values, name), not isinstance(values.dtype, pd.CategoricalDtype))
 
 
-def listed_columns(frame: pd.DataFrame, spec: Any) -> list[Any]:
+def listed_columns(frame: pd.DataFrame, spec: object) -> list[Any]:
     """The columns that a keyword gives: itself, unless it is a list of them and not of values."""
     names = [*frame.columns, *frame.index.names]
     if not (isinstance(spec, list) and 0 < len(spec) <= len(names)):
@@ -140,7 +140,7 @@ def listed_columns(frame: pd.DataFrame, spec: Any) -> list[Any]:
     return spec if are_names or len(spec) != len(frame) else [spec]
 
 
-def grouping(frame: pd.DataFrame, spec: Any, keyword: str) -> Labels:
+def grouping(frame: pd.DataFrame, spec: object, keyword: str) -> Labels:
     """The groups that a keyword defines: a column, or the combinations of a list of columns."""
     parts = []
     for part in listed_columns(frame, spec):

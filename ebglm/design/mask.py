@@ -28,14 +28,14 @@ class RowMask:
     dropped: int = 0
     covariance: SamplingCovariance | None = None
 
-    def add_numbers(self, keyword: str, values: Any, optional: Collection[str]) -> None:
+    def add_numbers(self, keyword: str, values: object, optional: Collection[str]) -> None:
         name = getattr(values, "name", None)
         name = self.sources[keyword] = keyword if name in (None, "") else str(name)
         self.numbers[keyword] = to_numbers(values, name, self.index)
         if keyword not in optional:
             self.gaps.append((name, np.isnan(self.numbers[keyword])))
 
-    def add_covariance(self, given: Any) -> None:
+    def add_covariance(self, given: object) -> None:
         """Take the errors' covariance, if any. A gap in its diagonal drops that row."""
         if given is not None:
             self.covariance = read_covariance(given, self.index)
@@ -112,7 +112,7 @@ class RowMask:
         return rows
 
 
-def subset_mask(frame: pd.DataFrame, subset: Any) -> Bools | None:
+def subset_mask(frame: pd.DataFrame, subset: object) -> Bools | None:
     if subset is None:
         return None
     subset = from_foreign(subset)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,13 +15,13 @@ from ebglm.design.record import Design
 
 def observe(
     design: Design,
-    data: Any,
+    data: object,
     *,
     labels: Collection[str] = (),
     optional: Collection[str] = (),
     response: bool = True,
     given: Mapping[str, object] | None = None,
-    covariance: Any = None,
+    covariance: object = None,
 ) -> Design:
     """The design of new rows that have the response and the keywords' columns too.
 

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -126,7 +125,7 @@ class EvaluatedBar:
         return [*effects, *((_name(by), groups.codes < 0) for by, groups in self.groups.items())]
 
     def terms(
-        self, rows: Ints | slice, index: pd.Index, limit: Limit, neighbours: Any
+        self, rows: Ints | slice, index: pd.Index, limit: Limit, neighbours: object
     ) -> Iterator[RandomTerm]:
         """The terms that it stands for, coded on the rows that stay."""
         bar = self.bar
@@ -152,14 +151,14 @@ class EvaluatedBar:
                 yield RandomTerm(_name(by), groups, exog[:, columns], own, *made, structure)
 
 
-def _structure(bar: Bar, levels: pd.Index, neighbours: Any) -> Markov | None:
+def _structure(bar: Bar, levels: pd.Index, neighbours: object) -> Markov | None:
     if bar.structure == "car":
         (found := Neighbours.read(neighbours, _name(bar.groupings[0]))).places(levels)
         return found
     return Autoregression.of(levels, bar.written) if bar.structure else None
 
 
-def with_correlations(terms: list[RandomTerm], given: Any) -> tuple[RandomTerm, ...]:
+def with_correlations(terms: list[RandomTerm], given: object) -> tuple[RandomTerm, ...]:
     """The terms, with the known correlations that a keyword gives some of their groupings."""
     known = read_correlations(given, [term.name for term in terms if not term.correlation])
     return tuple(replace(t, correlation=t.correlation or known.get(t.name)) for t in terms)

@@ -1,7 +1,6 @@
 """Whether a design has full rank and a constant, judged the same in any units."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -15,9 +14,9 @@ TOLERANCE = 1e-11
 
 def triangle(block: Callable[[slice], Floats], rows: int, width: int) -> Floats:
     """The R of a tall matrix's QR factorisation, from a block of its rows at a time."""
-    factor: Any = np.zeros((width, width))
+    factor = np.zeros((width, width))
     for part in blocks(rows, width, cells=max(2**16, 8 * width**2)):
-        factor = np.linalg.qr(np.vstack([factor, block(part)]), mode="r")
+        factor = np.asarray(np.linalg.qr(np.vstack([factor, block(part)]), mode="r"))
     return factor
 
 

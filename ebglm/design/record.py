@@ -71,14 +71,14 @@ class Design:
     covariance: SamplingCovariance | None = None
     spread: RowSpread | None = None
 
-    def _to_record(self) -> dict[str, Any]:
+    def _to_record(self) -> dict[str, object]:
         names = [f.name for f in dataclasses.fields(self) if f.name not in ("frame", "rows")]
         return {name: getattr(self, name) for name in names}
 
-    def __reduce__(self) -> tuple[Any, ...]:  # so that a pickled model leaves the frame behind
+    def __reduce__(self) -> tuple[object, ...]:  # so that a pickled model leaves the frame behind
         return reduce_to_record(self)
 
-    def __deepcopy__(self, memo: Any) -> "Design":
+    def __deepcopy__(self, memo: dict[int, object]) -> "Design":
         return dataclasses.replace(self, endog=self.endog.copy(), exog=self.exog.copy("K"))
 
     @cached_property
@@ -107,7 +107,7 @@ class Design:
         """The rows' `RowSpread.logs`, if their own variances differ."""
         return self.spread.logs(self.numbers.get("weights")) if self.spread else None
 
-    def new_spread_logs(self, data: Any) -> Floats | None:
+    def new_spread_logs(self, data: object) -> Floats | None:
         """Those of rows to be predicted. A row that has no weight gets the typical one."""
         if self.spread is None:
             return None
@@ -192,7 +192,7 @@ class Design:
         check_finite(matrix, "exog", rows)
         return matrix, index
 
-    def new_random(self, data: Any) -> tuple[RandomTerm, ...]:
+    def new_random(self, data: object) -> tuple[RandomTerm, ...]:
         """The random terms of rows to be predicted, which need not name their groups.
 
         ``term.groups.among(fitted_term.groups.levels)`` finds the groups that the fit knows.
@@ -200,7 +200,7 @@ class Design:
         frame = self.new_frame(data)
         return tuple(term.on(frame, grouped=False) for term in self.random)
 
-    def new_frame(self, data: Any) -> pd.DataFrame:
+    def new_frame(self, data: object) -> pd.DataFrame:
         """New rows as a frame. A Series is one row or one column, and a dict may be one row."""
         if isinstance(data, pd.Series):
             codings = filter(None, [self.coding, *(term.coding for term in self.random)])

@@ -1,7 +1,6 @@
 """A formula's response, with what it needs to be evaluated again on new rows."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
@@ -21,7 +20,7 @@ class Response:
     factor: Factor
     scope: Scope | None
 
-    def _to_record(self) -> dict[str, Any]:
+    def _to_record(self) -> dict[str, object]:
         try:
             return {"factor": self.factor, "scope": flatten(self.scope)}
         except ValueError:  # only scoring needs it, so the rest of the results are still saved

@@ -7,14 +7,14 @@ from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import FrameType, ModuleType
-from typing import Any
 
 import pandas as pd
 
+from ebglm.design.bases import State
 from ebglm.storage import is_plain, stored
 
 
-def caller_variables() -> Mapping[str, Any]:
+def caller_variables() -> Mapping[str, object]:
     """The variables of the nearest caller outside ebglm, looking through ``DataFrame.pipe``."""
     frame: FrameType = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("ebglm.", "pandas.")):
@@ -31,7 +31,7 @@ class Packed:
     pickled: bytes = b""
 
     @classmethod
-    def of(cls, text: str, value: Any) -> Any:
+    def of(cls, text: str, value: object) -> object:
         """The stored form of what a part of a formula stands for."""
         if isinstance(value, Packed) or is_plain(value):
             return value
@@ -50,7 +50,7 @@ class Packed:
                 "top level of a module, or put its values in a column."
             ) from error
 
-    def open(self, text: str) -> Any:
+    def open(self, text: str) -> object:
         try:
             if self.module:
                 return importlib.import_module(self.module)
@@ -77,20 +77,20 @@ class Scope:
     booleans_add : false in a fit by release 0.1.0, where ``True + True`` was ``True``.
     """
 
-    values: dict[str, Any] = field(default_factory=dict)
-    functions: dict[str, Any] = field(default_factory=dict)
-    transforms: dict[str, dict[str, Any]] = field(default_factory=dict)
+    values: dict[str, object] = field(default_factory=dict)
+    functions: dict[str, object] = field(default_factory=dict)
+    transforms: dict[str, State] = field(default_factory=dict)
     categories: dict[str, tuple[pd.Index, bool]] = field(default_factory=dict)
     collective: list[str] = field(default_factory=list)
     booleans_add: bool = True
 
-    def _to_record(self) -> dict[str, Any]:
+    def _to_record(self) -> dict[str, object]:
         values = {text: Packed.of(text, value) for text, value in self.values.items()}
         functions = {name: Packed.of(name, value) for name, value in self.functions.items()}
         return vars(self) | {"values": values, "functions": functions}
 
 
-def recall(entries: Mapping[str, Any], text: str) -> Any:
+def recall(entries: Mapping[str, object], text: str) -> object:
     """One of a scope's values or functions."""
     value = entries[text]
     return value.open(text) if isinstance(value, Packed) else value

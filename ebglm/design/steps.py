@@ -14,7 +14,7 @@ import pandas as pd
 
 from ebglm.arrays import Bools
 from ebglm.design.columns import holds_numbers
-from ebglm.design.values import Vector, by_row, is_column, same, visible_gaps
+from ebglm.design.values import ByRow, Vector, by_row, is_column, same, visible_gaps
 
 # A step goes by the name of its function, its method, or its operator in Python's syntax tree.
 ARITHMETIC = {"Add", "Sub", "Div", "FloorDiv", "Mod", "Pow", "USub"}
@@ -59,7 +59,7 @@ class Step:
     name: str
     function: Callable[..., Any]
     args: tuple[Any, ...]
-    kwargs: dict[str, Any] = field(default_factory=dict)
+    kwargs: dict[str, object] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[Vector]:
@@ -74,7 +74,7 @@ class Step:
         """Call the function, with each column replaced by what ``unwrap`` makes of it."""
         return self.function(*unwrapped(self.args, unwrap), **unwrapped(self.kwargs, unwrap))
 
-    def argument(self, column: Vector) -> Any:
+    def argument(self, column: Vector) -> ByRow:
         """A column as the function gets it. Blank text stays so for a table of replacements."""
         if self._is_replacement:
             return column.with_gaps_shown() if holds_numbers(column.values) else column.values
@@ -82,7 +82,7 @@ class Step:
             return column.values
         return column.with_gaps_shown()
 
-    def run(self, index: pd.Index) -> Any:
+    def run(self, index: pd.Index) -> object:
         """The result: a `Vector` if it has a value for each row."""
         value = by_row(self._without_overflow(), index)
         if not is_column(value, index):
@@ -92,7 +92,7 @@ class Step:
         )
         return replace(Vector.of(value, self._inherited_gaps(index)), tests_gaps=tests_gaps)
 
-    def _without_overflow(self) -> Any:
+    def _without_overflow(self) -> object:
         """Whole numbers wrap round in silence, so what would overflow is done in floats."""
 
         def whole_as(kind: type) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ebglm.arrays import Bools, Floats, Ints
 from ebglm.core.multilevel.markov import NEARLY_ONE, Map, Timeline, positive, signed
@@ -142,7 +143,7 @@ class Neighbours:
             )
         return found
 
-    def touching(self, areas: pd.Index) -> Any:
+    def touching(self, areas: pd.Index) -> sparse.csr_array:
         """The sparse matrix that marks which of some areas touch."""
         if not areas.is_unique:
             raise ValueError(f"Each unit needs an area of its own, and {areas.name!r} repeats.")
@@ -158,7 +159,7 @@ class Neighbours:
         return self.places(new) >= 0
 
 
-def _is_list(value: Any) -> bool:
+def _is_list(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str)
 
 

@@ -1,13 +1,14 @@
 """The functions that formulas know: formulaic's, with those replaced that mishandle real data."""
 
 import inspect
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import formulaic.transforms
 import numpy as np
 import patsy
 from formulaic.transforms.contrasts import SumContrasts
+from numpy.typing import ArrayLike
 
 from ebglm.design import bases
 from ebglm.design.contrasts import Treatment
@@ -17,21 +18,21 @@ from ebglm.design.contrasts import Treatment
 class Declared:
     """The options of ``C(...)``. We code the factor ourselves once the rows that stay are clear."""
 
-    contrasts: Any = None
-    levels: Any = None
+    contrasts: object = None
+    levels: Iterable[Hashable] | None = None
     spans_intercept: bool = True
 
 
-def identity(data: Any) -> Any:
+def identity(data: object) -> object:
     return data
 
 
-def log(x: Any, base: Any = None) -> Any:
+def log(x: ArrayLike, base: ArrayLike | None = None) -> ArrayLike:
     """R's. NumPy's would take the base for a place to write in."""
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-def _sum_contrasts(omit: Any = None) -> Any:
+def _sum_contrasts(omit: Hashable = None) -> SumContrasts | patsy.Sum:
     """formulaic's lacks patsy's choice of the level to leave out."""
     return SumContrasts() if omit is None else patsy.Sum(omit)
 
@@ -40,7 +41,7 @@ def _sum_contrasts(omit: Any = None) -> Any:
 _LEARNERS = ("center", "scale", "standardize", "poly", "bs", "cr", "cc")
 STATEFUL = [getattr(bases, name) for name in _LEARNERS]
 
-TRANSFORMS: dict[str, Any] = {
+TRANSFORMS: dict[str, object] = {
     **formulaic.transforms.TRANSFORMS,
     "C": Declared,
     "factor": Declared,
@@ -57,8 +58,9 @@ TRANSFORMS: dict[str, Any] = {
 del TRANSFORMS["hashed"]  # it codes its own levels, which we do for every factor
 
 
-def columns_asked(transform: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+def columns_asked(
+    transform: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+) -> int:
     """About how many columns a stateful transform would make, at the least."""
     options = inspect.signature(transform).bind_partial(None, *args, **kwargs).arguments
-    knots: Any = options.get("knots")
-    return max(options.get("df") or 1, options.get("degree") or 1, np.size(knots))
+    return max(options.get("df") or 1, options.get("degree") or 1, np.size(options.get("knots", 1)))

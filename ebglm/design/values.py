@@ -2,7 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,8 @@ from ebglm.design.columns import holds_numbers
 from ebglm.design.frames import is_labelled
 from ebglm.design.labels import code_labels
 
+ByRow: TypeAlias = pd.Series | pd.DataFrame | np.ndarray
+
 
 @dataclass(frozen=True, eq=False)
 class Vector:
@@ -20,13 +22,13 @@ class Vector:
     ``tests_gaps`` marks the likes of ``x.isna()``, and ``source`` is the code that gave it.
     """
 
-    values: Any
+    values: ByRow
     gaps: Bools
     tests_gaps: bool = False
     source: str = ""
 
     @classmethod
-    def of(cls, values: Any, inherited: Bools | bool = False) -> "Vector":
+    def of(cls, values: ByRow, inherited: Bools | bool = False) -> "Vector":
         """Hold values in NumPy's 64-bit types, so that they act alike however they were stored."""
         gaps = visible_gaps(values)
         if isinstance(values, pd.Series):
@@ -40,7 +42,7 @@ class Vector:
     def is_of_kind(self, kinds: str) -> bool:
         return np.ndim(self.values) == 1 and self.values.dtype.kind in kinds
 
-    def with_gaps_shown(self) -> Any:
+    def with_gaps_shown(self) -> ByRow:
         """A copy of the values, missing at each gap, for code that looks at gaps or other rows."""
         if not self.gaps.any() or np.ndim(self.values) > 1:
             return self.values.copy()
@@ -53,7 +55,7 @@ class Vector:
         return series.astype(float).to_numpy() if holds_numbers(series) else series.to_numpy()
 
 
-def visible_gaps(values: Any) -> Bools:
+def visible_gaps(values: ByRow) -> Bools:
     """The rows that are missing, or blank."""
     if np.ndim(values) > 1:
         return np.asarray(pd.DataFrame(pd.isna(values)).any(axis=1))
@@ -78,12 +80,12 @@ def _standard(series: pd.Series, gaps: Bools) -> pd.Series:
     return pd.Series(values, series.index, name=series.name, copy=False)
 
 
-def has_rows(value: object, rows: int) -> bool:
+def has_rows(value: object, rows: int) -> TypeGuard[ByRow]:
     """Whether a value is an array or a table with that many rows."""
-    return isinstance(value, pd.Series | pd.DataFrame | np.ndarray) and value.shape[:1] == (rows,)
+    return isinstance(value, ByRow) and value.shape[:1] == (rows,)
 
 
-def is_column(value: Any, index: pd.Index) -> bool:
+def is_column(value: object, index: pd.Index) -> TypeGuard[ByRow]:
     """Whether a value has one entry for each row, and in their order, as a sorted one has not."""
     if not has_rows(value, len(index)):
         return False
@@ -92,7 +94,7 @@ def is_column(value: Any, index: pd.Index) -> bool:
     return not (value.index.isin(index).all() and index.isin(value.index).all())
 
 
-def by_row(value: Any, index: pd.Index) -> Any:
+def by_row(value: object, index: pd.Index) -> object:
     """A function's result as a Series, frame or array, on the rows' labels if it has none."""
     if isinstance(value, dict) and value and all(has_rows(v, len(index)) for v in value.values()):
         value = pd.DataFrame({name: np.asarray(part) for name, part in value.items()})

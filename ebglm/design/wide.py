@@ -10,7 +10,7 @@ from ebglm.design.columns import align, name_rows, to_matrix
 from ebglm.design.frames import is_labelled
 
 
-def by_row(given: Any, converted: Any, units: pd.Index, name: str) -> Any:
+def by_row(given: object, converted: object, units: pd.Index, name: str) -> Any:
     """A table's rows, paired with the units by label if it came with labels."""
     if np.isscalar(converted):
         return np.full(len(units), converted)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
+from narwhals.typing import IntoLazyFrame
 
+from ebglm.design import Column, Frame
 from ebglm.exceptions import check_choice
 from ebglm.reduction.counts import counts_table
 from ebglm.reduction.moments import moments_table
@@ -12,7 +14,7 @@ from ebglm.reduction.rows import LazyRows
 
 
 def summarize_groups(
-    data: Any,
+    data: "Frame | IntoLazyFrame",
     *,
     response: str,
     groups: str | Sequence[str],
@@ -21,7 +23,7 @@ def summarize_groups(
     trials: str | None = None,
     exposure: str | None = None,
     dispersion: bool = True,
-    subset: Any = None,
+    subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:
     """Reduce raw rows to the table that ``EBVarianceWLS.from_summary`` or `EBGLM` takes.

@@ -51,7 +51,7 @@ def _sums(rows: nw.LazyFrame[Any], keys: list[str], carried: list[str]) -> nw.La
     )
 
 
-def _moments(sums: pd.DataFrame) -> tuple[Any, Any]:
+def _moments(sums: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Each group's mean and sample variance."""
     n, center, first, second, low, high = (
         sums[["nobs", "center", "first", "second", "low", "high"]].to_numpy(float).T

@@ -34,7 +34,7 @@ class LazyRows(NamedTuple):
     @classmethod
     def read(
         cls,
-        data: Any,
+        data: object,
         numbers: dict[str, str],
         groups: list[str],
         covariates: list[str],
@@ -71,11 +71,11 @@ class LazyRows(NamedTuple):
             raise ValueError(f"No row has a value in every one of {needed}.")
         return sums
 
-    def covariates_in(self, sums: pd.DataFrame) -> dict[str, Any]:
+    def covariates_in(self, sums: pd.DataFrame) -> dict[str, pd.api.extensions.ExtensionArray]:
         return {name: sums[own].array for name, own in self.covariates.items()}
 
 
-def refuse_groups(sums: pd.DataFrame, wrong: Any, fault: str, remedy: str) -> None:
+def refuse_groups(sums: pd.DataFrame, wrong: pd.Series, fault: str, remedy: str) -> None:
     """Name the groups whose sums are wrong."""
     if (wrong := np.asarray(wrong, dtype=bool)).any():
         refuse(wrong, Labels(*sums.index.factorize()), fault, remedy)
