@@ -252,7 +252,7 @@ def paired_changes(
     if measure == "log-ratio":
         faults["a mean is not positive"] = np.minimum(first, last) <= 0
         change, last_sd, first_sd = np.log(last / first), last_sd / last, first_sd / first
-    sd = _root_sum_of_squares(np.array([last_sd - r * first_sd, np.sqrt(1 - r**2) * first_sd]))
+    sd = np.hypot(last_sd - r * first_sd, np.sqrt(1 - r**2) * first_sd)
     unshared = None
     if measure == "standardized":
         faults["perfect correlation"] = r == 1
@@ -268,15 +268,6 @@ def _contrast(values: Floats) -> Floats:
     return values[0] - values[1] if len(values) == 2 else values[0]
 
 
-def _root_sum_of_squares(values: Floats) -> Floats:
-    """Down the first axis, in units in which no square overflows."""
-    sizes = np.abs(values)
-    if len(sizes) == 1:
-        return sizes[0]
-    unit = np.maximum(sizes.max(axis=0), 1e-300)
-    return unit * np.sqrt(np.square(sizes / unit).sum(axis=0))
-
-
 def _sum_of_means(
     studies: Studies,
     samples: Samples,
@@ -290,8 +281,8 @@ def _sum_of_means(
     if logarithmic:
         faults["a mean is not positive"] = mean.min(axis=0) <= 0
         mean, sd = np.log(mean), sd / mean
-    raw_se = _root_sum_of_squares(sd / np.sqrt(size))
-    own = raw_se if effective is size else _root_sum_of_squares(sd / np.sqrt(effective))
+    raw_se = np.hypot.reduce(sd / np.sqrt(size))
+    own = raw_se if effective is size else np.hypot.reduce(sd / np.sqrt(effective))
     faults["no spread"] = raw_se == 0
 
     size_factor = (1 / effective).sum(axis=0)
@@ -319,7 +310,7 @@ def _standardised(
     mean, sd, size, effective, own_df = samples
     total = size.sum(axis=0)
     df = total - len(size)
-    pooled = _root_sum_of_squares(sd * np.sqrt((size - 1) / df))
+    pooled = np.hypot.reduce(sd * np.sqrt((size - 1) / df))
     values, places = pd.factorize(df, use_na_sentinel=False)[::-1]
     correction = special.poch((values - 1) / 2, 0.5) / np.sqrt(values / 2)
     g = correction[places] * _contrast(mean) / pooled
