@@ -2,11 +2,11 @@
 
 import copy
 import dataclasses
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
+from statsmodels.genmod.families import Family
 
 from ebglm.arrays import Floats
 from ebglm.core.serial import Process, Runs
@@ -31,7 +31,7 @@ def group_coefficients(
     *,
     groups: Column,
     term: str,
-    family: Any = None,
+    family: Family | type[Family] | None = None,
     weights: Column | None = None,
     offset: Column | None = None,
     exposure: Column | None = None,
@@ -171,7 +171,7 @@ def group_coefficients(
     return unit_frame(columns, faults, constant_columns(frame, everyone), "group", note)
 
 
-def _read_family(family: Any) -> tuple[str, LinkedFamily | None]:
+def _read_family(family: Family | type[Family] | None) -> tuple[str, LinkedFamily | None]:
     """The family's name, and None in its place if the fit is least squares."""
     if family is None:
         return "Gaussian", None
@@ -211,15 +211,15 @@ def _read_rows(design: Design, units: Labels, term: str, kind: str) -> GroupedRo
         fault = f"{design.sources[keyword]!r} is negative"
         refuse(given[keyword] < 0, units, fault, "Correct those rows.")
     if kind in _COUNTS:
-        check_counts(endog, name, units, "Give whole counts, with exposure= or trials= for rates.")
-        endog = np.round(endog)
+        remedy = "Give whole counts, with exposure= or trials= for rates."
+        endog = check_counts(endog, name, units, remedy)
     elif kind != "Gaussian":
         wrong = endog < 0 if kind == "Tweedie" else endog <= 0
         refuse(wrong, units, f"{name!r} is not positive", f"The {kind} family does not allow it.")
     if kind == "Binomial":
         trials = given.get("trials", np.ones(len(endog)))
-        check_counts(trials, design.sources.get("trials", ""), units)
-        trials, remedy = np.round(trials), "Give the number of trials with trials=."
+        trials = check_counts(trials, design.sources.get("trials", ""), units)
+        remedy = "Give the number of trials with trials=."
         refuse(endog > trials, units, f"{name!r} has more successes than trials", remedy)
         endog, weights = endog / np.maximum(trials, 1), weights * trials
     if (exposure := given.get("exposure")) is not None:

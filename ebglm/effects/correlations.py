@@ -1,7 +1,5 @@
 """Correlations and reliabilities, one row a study."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -13,7 +11,12 @@ from ebglm.exceptions import check_choice
 
 
 def fisher_z(
-    data: Any, *, correlation: Any, nobs: Any, subset: Any = None, missing: str = "drop"
+    data: Frame,
+    *,
+    correlation: Column,
+    nobs: Column,
+    subset: Column | None = None,
+    missing: str = "drop",
 ) -> pd.DataFrame:
     """Fisher's transform of correlations, ``arctanh(r)``: the default of `correlations`.
 

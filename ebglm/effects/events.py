@@ -10,12 +10,7 @@ from scipy import special
 from ebglm.arrays import Floats
 from ebglm.design import Arm, Column, Frame
 from ebglm.design.arms import ARMS, arm_columns
-from ebglm.effects.counts import (
-    add_half_if_empty,
-    check_events,
-    log_share,
-    warn_if_sparse,
-)
+from ebglm.effects.counts import add_half_if_empty, check_events, log_share, warn_if_sparse
 from ebglm.effects.studies import Studies, contrast_errors, quietly
 from ebglm.exceptions import check_choice
 

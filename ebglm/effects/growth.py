@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 from scipy import special
 
-from ebglm.arrays import Floats
+from ebglm.arrays import Floats, Ints
 from ebglm.core.borrowing import toward_own
 from ebglm.core.variances.guard import read_switch
 from ebglm.design import Column, Frame, Labels, as_frame, column, to_numbers
@@ -50,7 +50,7 @@ def _times(frame: pd.DataFrame, time: Column) -> pd.Series:
 
 
 def _read_cells(
-    frame: pd.DataFrame, time: Any, cumulative: Any, groups: Any, subset: Any, missing: str
+    frame: pd.DataFrame, time: Column, cumulative: Column, groups: Any, subset: object, missing: str
 ) -> tuple[Cells, Labels]:
     """A row with a gap is left out, which joins the cells on either side of it."""
     rows, wanted = RowMask(frame.index), subset_mask(frame, subset)
@@ -84,8 +84,8 @@ def _second_stage_variances(cells: Cells, rate: Floats, own: Floats) -> Floats:
 
 
 def _rate_columns(
-    rate: Floats, variance: Floats, own: Floats, chi2: Floats, df: Any, scale: Floats, forced: bool
-) -> dict[str, Any]:
+    rate: Floats, variance: Floats, own: Floats, chi2: Floats, df: Ints, scale: Floats, forced: bool
+) -> dict[str, Floats | Ints]:
     """``raw_se`` is the textbook's, which is scaled only if that was asked for."""
     return {
         "estimate": rate,

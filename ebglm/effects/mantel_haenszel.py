@@ -30,7 +30,7 @@ class CommonEffect(pd.Series):
         """The rows of its forest plot, with the options of any fit's ``forest_table``."""
         return forest.lay_out(self, **options).table
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         return pd.Series, (self.to_dict(), None, None, self.name)
 
 
@@ -116,7 +116,7 @@ def _pool(cells: Floats, measure: str, alpha: float) -> dict[str, float]:
     return result | _heterogeneity(cells, measure, estimate)
 
 
-def _review(cells: Floats, frame: pd.DataFrame, measure: str, alpha: float, *_: Any) -> Review:
+def _review(cells: Floats, frame: pd.DataFrame, measure: str, alpha: float, *_: object) -> Review:
     """Each table's own estimate and its weight. A ratio needs events, and an odds ratio others."""
     (a, b, c, d), own, total = cells, MEASURES[measure], cells.sum(axis=0)
     weights = {

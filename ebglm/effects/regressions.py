@@ -5,9 +5,9 @@ sizes and ranks. Only the last column's coefficient is wanted, and it needs no b
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from statsmodels.genmod.families import Family
 
 from ebglm.arrays import Bools, Floats, Ints
 from ebglm.memory import check_memory
@@ -120,7 +120,7 @@ def fit_linear(rows: GroupedRows) -> tuple[Fits, Floats]:
 class LinkedFamily:
     """A statsmodels family, whose mean lies between ``low`` and ``high``."""
 
-    def __init__(self, family: Any, low: float, high: float) -> None:
+    def __init__(self, family: Family, low: float, high: float) -> None:
         self.link, self.variance, self._residuals = family.link, family.variance, family.resid_dev
         self.low, self.high = low, high
         # The means that an infinite predictor gives: 0 for a log link, 0 and 1 for a logit.

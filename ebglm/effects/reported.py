@@ -1,7 +1,5 @@
 """Estimates as papers report them, with a standard error, confidence limits or a p-value."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -26,7 +24,7 @@ def reported_estimates(
     upper: Column | None = None,
     pvalue: Column | None = None,
     df: Column | None = None,
-    alpha: Any = 0.05,
+    alpha: Column = 0.05,
     subset: Column | None = None,
     missing: str = "drop",
 ) -> pd.DataFrame:

@@ -1,11 +1,12 @@
 """Samples as studies describe them: a size, with a mean and sd, or with quantiles."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from ebglm.arrays import Bools, Floats
+from ebglm.design import Arm, Column, Frame
 from ebglm.design.arms import ARMS, arm_parts
 from ebglm.design.checks import fractional
 from ebglm.effects.quantiles import FIVE_NUMBERS, from_quantiles
@@ -31,7 +32,7 @@ class Samples(NamedTuple):
 
 
 def read_arms(
-    data: Any, treated: Any, control: Any, symmetric: bool, subset: Any, missing: str
+    data: Frame, treated: Arm, control: Arm, symmetric: bool, subset: Column | None, missing: str
 ) -> tuple[Studies, Samples]:
     """The two arms of each study."""
     arms = dict(zip(ARMS, (treated, control), strict=True))
@@ -46,7 +47,7 @@ def read_arms(
     return studies, found
 
 
-def _has_quantiles(specs: Any) -> bool:
+def _has_quantiles(specs: Arm) -> TypeGuard[Mapping[str, Column]]:
     return isinstance(specs, Mapping) and any(part in specs for part in FIVE_NUMBERS)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, ParamSpec
+from typing import ParamSpec
 
 import numpy as np
 import pandas as pd
@@ -55,7 +55,7 @@ class Studies:
     def __init__(
         self,
         data: Frame,
-        columns: Mapping[str, Any],
+        columns: Mapping[str, Column | None],
         subset: Column | None,
         missing: str,
         optional: Collection[str] = (),

@@ -15,12 +15,7 @@ from ebglm.core.fourfold import empirical_logit, logit_variance
 from ebglm.design import Arm, Column, Frame
 from ebglm.design.arms import TABLE_FORMS, arm_columns, check_not_totals, table_cells
 from ebglm.design.checks import refuse
-from ebglm.effects.counts import (
-    add_half_if_empty,
-    check_events,
-    log_share,
-    warn_if_sparse,
-)
+from ebglm.effects.counts import add_half_if_empty, check_events, log_share, warn_if_sparse
 from ebglm.effects.studies import Studies, contrast_errors, quietly
 from ebglm.exceptions import check_choice
 

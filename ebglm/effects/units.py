@@ -1,17 +1,17 @@
 """What the first-stage functions share: checks that name the units, and the frame they return."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
-from ebglm.arrays import Bools, Ints
+from ebglm.arrays import Bools, Floats, Ints
 from ebglm.design import Column, Labels, column, grouping, name_rows
 from ebglm.exceptions import warn
 
 
-def find_groups(frame: pd.DataFrame, groups: Column, wanted: Bools | None) -> Labels:
+def find_groups(frame: pd.DataFrame, groups: Column | None, wanted: Bools | None) -> Labels:
     """The groups of the wanted rows; other rows have none. Without ``groups`` there is one."""
     if groups is None:
         labels = Labels(np.zeros(len(frame), dtype=np.intp), pd.RangeIndex(1))
@@ -24,7 +24,7 @@ def find_groups(frame: pd.DataFrame, groups: Column, wanted: Bools | None) -> La
     return labels
 
 
-def group_values(series: pd.Series, groups: Labels) -> tuple[Any, Bools]:
+def group_values(series: pd.Series, groups: Labels) -> tuple[ExtensionArray, Bools]:
     """Each group's first value that is not missing, and the rows that contradict theirs."""
     present = np.flatnonzero(series.notna().to_numpy() & (groups.codes >= 0))
     codes, values = groups.codes[present], series.array
@@ -62,7 +62,7 @@ def constant_columns(frame: pd.DataFrame, groups: Labels) -> pd.DataFrame:
 
 
 def unit_frame(
-    columns: Mapping[str, Any],
+    columns: Mapping[str, Floats | Ints],
     faults: Mapping[str, Bools],
     carried: pd.DataFrame,
     noun: str = "row",
