@@ -1,7 +1,6 @@
 """The dose-response meta-analysis: one curve, through studies that each have a reference dose."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from ebglm.exceptions import read_choice
 from ebglm.inference import Transform, make_table
 from ebglm.inference.transforms import require_meaning_for_differences
 from ebglm.network.categories import read_categories
-from ebglm.normal import EBNormalRegression
+from ebglm.normal import EBNormalRegression, EBNormalResultsWrapper
 from ebglm.storage import Saveable, stored
 
 
@@ -97,7 +96,7 @@ class EBDoseResponse:
         dose: Column,
         events: Column,
         total: Column,
-        measure: Any,
+        measure: Column,
         estimate: Column | None = None,
         se: Column | None = None,
         knots: int | ArrayLike = 3,
@@ -159,7 +158,7 @@ class EBDoseResponseResults(Saveable):
         For each of the regression's rows, the dose and that of its study's reference category.
     """
 
-    regression: Any
+    regression: EBNormalResultsWrapper
     knots: Floats
     doses: Floats
     references: Floats

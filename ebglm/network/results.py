@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from scipy import special
 
 from ebglm.arrays import Floats, Ints
 from ebglm.core.ranks import drawn_ranks
+from ebglm.design import Seed
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import Prediction, Summary, Transform, make_table
 from ebglm.inference.marginal import TESTS
@@ -126,7 +127,9 @@ class EBNetworkResults(Saveable):
         cells[:: len(names) + 1] = ""
         return pd.DataFrame(cells.reshape(len(names), -1), names, names.copy())
 
-    def ranks(self, alpha: float = 0.05, *, ascending: bool = False, seed: Any = 0) -> pd.DataFrame:
+    def ranks(
+        self, alpha: float = 0.05, *, ascending: bool = False, seed: Seed = 0
+    ) -> pd.DataFrame:
         """The treatments from the best down, with the uncertainty of their ranks.
 
         Parameters

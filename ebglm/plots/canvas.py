@@ -1,7 +1,7 @@
 """What every plot shares: axes, colours, markers, legends, and the user's text kept as text."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,14 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import ScaledTranslation
 
 from ebglm.arrays import Floats, Ints
-from ebglm.inference import Transform, make_table
+from ebglm.inference import EBResultsWrapper, Transform, make_table
+from ebglm.inference.latent import LatentResults
+from ebglm.inference.shrinkage import ShrinkageResults
+
+Values: TypeAlias = Floats | pd.Series
+# A regression's results reach the user in a wrapper, which labels their arrays.
+Regression = LatentResults | EBResultsWrapper
+Shrinking = ShrinkageResults | EBResultsWrapper
 
 # Okabe and Ito's colours. Series also differ in marker, dashes or lightness.
 BLUE, SKY, ORANGE, GREY, PALE = "#0072B2", "#9CCFEE", "#D55E00", "#707070", "#D4D4D4"
@@ -27,7 +34,7 @@ LEADER, RISES = 9, (8, 19, -3, -14, 30, -25, -36, -47, -58)  # points, from a ma
 LONGEST = 36  # characters in a unit's label
 
 
-def require(res: Any, plot: str, method: str) -> None:
+def require(res: object, plot: str, method: str) -> None:
     """Refuse anything but the results of one fit that offer a method, and still have their data."""
     is_batch = hasattr(res, "shrunken") and not hasattr(res, "posterior")
     if is_batch or not hasattr(res, method):
@@ -109,7 +116,7 @@ def names(index: pd.Index) -> list[str]:
 
 
 def dots(
-    ax: Axes, x: Any, y: Any, gid: str, label: str | None, hollow: bool = False, **style: Any
+    ax: Axes, x: Values, y: Values, gid: str, label: str | None, hollow: bool = False, **style: Any
 ) -> None:
     """Filled blue markers or hollow grey ones, fainter and smaller as they grow in number."""
     count, crowded = len(x), len(x) > CROWD
@@ -125,7 +132,7 @@ def dots(
     ax.scatter(x, y, gid=gid, label=label, rasterized=crowded, **look | style)
 
 
-def bubbles(ax: Axes, x: Any, y: Any, size: Floats, gid: str, label: str) -> None:
+def bubbles(ax: Axes, x: Values, y: Values, size: Floats, gid: str, label: str) -> None:
     """Translucent markers with areas in proportion to ``size``, down to a visible minimum."""
     relative = size / size.max() if size.any() else np.ones(len(size))
     largest = min(np.clip(2500 / len(size), 8, 200) / relative.mean(), 450)
@@ -149,7 +156,7 @@ def opacity(count: int, most: float) -> float:
 
 
 def name_points(
-    ax: Axes, x: Any, y: Any, index: pd.Index, merit: Any, count: int, side: int = 0
+    ax: Axes, x: Values, y: Values, index: pd.Index, merit: Values, count: int, side: int = 0
 ) -> None:
     """Label the ``count`` points of most merit, each where it hides the least.
 
@@ -228,9 +235,8 @@ def log_scale(axis: Axis) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def response_axis(axis: Axis, res: Any, transform: Transform, label: str | None = None) -> str:
-    """The name of the axis of the estimates, which is made logarithmic for ratios."""
-    name = res.estimand
+def response_axis(axis: Axis, name: str, transform: Transform, label: str | None = None) -> str:
+    """The label of the axis of an estimand, which is made logarithmic for ratios."""
     if transform is np.exp:
         log_scale(axis)
     if label is not None or transform is None:

@@ -1,7 +1,5 @@
 """Checks of a fit: the prior, and single units."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -17,7 +15,7 @@ from ebglm.variance.diagnostics import expected_scores
 OPEN_END = 25.0  # how far to draw tau2 of log odds ratios when its interval has no upper limit
 
 
-def likelihood(res: Any, *, alpha: float = 0.05, ax: Axes | None = None) -> Figure:
+def likelihood(res: canvas.Regression, *, alpha: float = 0.05, ax: Axes | None = None) -> Figure:
     """The profile log-likelihood of the prior variance, with its estimate and interval.
 
     The interval is the profile-likelihood one; for a fit by "dl" or "pm", the Q-profile one.
@@ -78,7 +76,7 @@ def likelihood(res: Any, *, alpha: float = 0.05, ax: Axes | None = None) -> Figu
 
 
 def normal_scores(
-    res: Any, *, alpha: float = 0.05, labels: int = 3, ax: Axes | None = None
+    res: canvas.Regression, *, alpha: float = 0.05, labels: int = 3, ax: Axes | None = None
 ) -> Figure:
     """The units' standardised residuals against a normal sample's, as a check of the prior.
 
@@ -131,7 +129,7 @@ def draw_scores(ax: Axes | None, scores: pd.Series, alpha: float, labels: int, n
     return canvas.finish(ax, "Expected normal score", name)
 
 
-def influence(res: Any, *, labels: int = 3, ax: Axes | None = None) -> Figure:
+def influence(res: canvas.Regression, *, labels: int = 3, ax: Axes | None = None) -> Figure:
     """Each unit's deleted residual against its leverage, with Cook's distance as area.
 
     It calls ``res.get_influence``, whose time grows with the square of the number of units.

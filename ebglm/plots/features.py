@@ -1,18 +1,22 @@
 """Many features at once: their tests, and their variances against their means."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ebglm.design import Array
 from ebglm.plots import canvas
 from ebglm.plots.canvas import FIT, GREY, SKY
 from ebglm.variance import EBVarianceBatchResults
 
 
 def volcano(
-    res: Any, hypothesis: Any = None, *, rate: float = 0.05, labels: int = 5, ax: Axes | None = None
+    res: EBVarianceBatchResults,
+    hypothesis: Array | None = None,
+    *,
+    rate: float = 0.05,
+    labels: int = 5,
+    ax: Axes | None = None,
 ) -> Figure:
     """Each feature's estimate against its p-value, with the discoveries in blue.
 

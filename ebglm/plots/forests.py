@@ -1,5 +1,6 @@
 """The forest plot, which reports the units and what they pool to."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.markers import CARETLEFT, CARETRIGHT
 
 from ebglm.arrays import Floats
 from ebglm.exceptions import check_choice
+from ebglm.glm.accuracy import DiagnosticAccuracy
 from ebglm.inference import Transform
 from ebglm.inference.forest import SHARES, Forest, lay_out
 from ebglm.inference.studies import ESTIMATE, OBSERVED
@@ -28,7 +30,7 @@ DIAMONDS = {  # by the kind of row: the colours of the face and of the edge
 
 
 def forest(
-    res: Any,
+    res: canvas.Shrinking | DiagnosticAccuracy | pd.Series,
     *,
     alpha: float = 0.05,
     transform: Transform = None,
@@ -92,7 +94,7 @@ def forest(
     check_choice("show", show, (None, "both", "observed", "shrunken"))
     if favours is not None and np.shape(favours) != (2,):
         raise ValueError(f"favours must be two texts, for the left and the right; got {favours!r}.")
-    if hasattr(res, "region") and ax is None and content.get("term") is None:
+    if isinstance(res, DiagnosticAccuracy) and ax is None and content.get("term") is None:
         style = {"show": show or "observed", "digits": 2 if digits is None else digits}
         content |= {"alpha": alpha, "transform": transform, "names": names, "reference": reference}
         return _paired(res, sort, **style, **content)
@@ -115,7 +117,7 @@ def forest(
         order = np.argsort(-own["estimate"].to_numpy(), kind="stable")
         table = own = own.iloc[places if sort is False else order[places]]
         y = places.astype(float) + 1
-    xlabel = canvas.response_axis(ax.xaxis, review, transform, label)
+    xlabel = canvas.response_axis(ax.xaxis, review.estimand, transform, label)
     legend = "Observed", f"Shrunken, {level} interval", rows.target(own)
     if show == "observed" and review.pooled:
         legend = "Observed" + " (area: weight)" * ("share" in own), "", "Mean"
@@ -138,7 +140,7 @@ def forest(
     )
 
 
-def _paired(res: Any, sort: bool | None, **options: Any) -> Figure:
+def _paired(res: DiagnosticAccuracy, sort: bool | None, **options: Any) -> Figure:
     """A test's sensitivities beside its specificities, with the studies in one order."""
     table = res.forest_table(term="sensitivity", sort=bool(sort), units=options.get("units"))
     options |= {"units": table.index[:-2]} if sort else {}
@@ -154,7 +156,7 @@ def _paired(res: Any, sort: bool | None, **options: Any) -> Figure:
 def _with_text_rows(table: pd.DataFrame, found: Forest) -> pd.DataFrame:
     """Add a title above each subgroup, and the notes on heterogeneity and on the tests."""
 
-    def text(kind: str, words: Any) -> pd.DataFrame:
+    def text(kind: str, words: Hashable) -> pd.DataFrame:
         return pd.DataFrame({"kind": kind}, pd.Index([words], tupleize_cols=False))
 
     parts, start, review = [], 0, found.review
@@ -174,7 +176,7 @@ def _with_text_rows(table: pd.DataFrame, found: Forest) -> pd.DataFrame:
     return pd.concat([part for part in parts if len(part)]).rename_axis(table.index.name)
 
 
-def _spread(measures: Any) -> str:
+def _spread(measures: dict[str, float] | pd.Series) -> str:
     """Whichever of the usual measures of heterogeneity there are."""
     known = pd.Series(measures, dtype=float).dropna()
     variances = {name[5:-1]: own for name, own in known.items() if name.split("[")[0] == "tau2"}
@@ -201,7 +203,7 @@ def _test(measures: dict[str, float]) -> str:
 
 def _sheet(
     table: pd.DataFrame,
-    headings: dict[Any, tuple[Any, Any]],
+    headings: dict[Hashable, tuple[Hashable, Hashable]],
     hidden: list[str],
     level: str,
     digits: int | None,

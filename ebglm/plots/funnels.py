@@ -1,6 +1,6 @@
 """The funnel plot: of a review's studies, or of a league table's units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from ebglm.arrays import Bools, Floats
 from ebglm.design import Column, to_numbers
 from ebglm.design.checks import refuse
 from ebglm.inference import Transform, critical_value, make_table
+from ebglm.normal.small_studies import TrimAndFill
 from ebglm.plots import canvas, skewness
 from ebglm.plots.canvas import GREY, ORANGE
 
@@ -27,12 +28,12 @@ MOST_OUTSIDE = 25  # units that are named unasked
 def funnel(
     res: Any,
     *,
-    alpha: Any = None,
+    alpha: float | Sequence[float] | None = None,
     transform: Transform = None,
     volume: Column | None = None,
     ratios: bool = False,
     contours: bool = False,
-    filled: Any = None,
+    filled: TrimAndFill | None = None,
     labels: int | None = None,
     label: str | None = None,
     ax: Axes | None = None,
@@ -101,7 +102,12 @@ def funnel(
         own, label = own.div(own["fitted"], axis=0), label or "Observed over expected"
     resid, se = (own["estimate"] - own["fitted"]).to_numpy(), own["std_err"].to_numpy()
     centre, tau = 0.0 if moderated else own["fitted"].iloc[0], own["prior_sd"].median()
-    place, grid, errors = _by_volume(res, volume, se) if by_volume else _by_error(se)
+    if by_volume:
+        cases = res.by_unit(volume)
+        place, grid, errors = _by_volume(cases, se)
+        other = str(cases.name).replace("values", "Volume")
+    else:
+        (place, grid, errors), other = _by_error(se), "Standard error"
 
     shown = partial(canvas.shown, transform=transform)
 
@@ -114,7 +120,7 @@ def funnel(
         return (places, values) if by_volume else (values, places)
 
     ax = canvas.axes(ax, 7.2 if by_volume else 6.4, 4.8)
-    name = canvas.response_axis(ax.yaxis if by_volume else ax.xaxis, res, transform)
+    name = canvas.response_axis(ax.yaxis if by_volume else ax.xaxis, res.estimand, transform)
     points = turned(shown(resid + centre), place)
     canvas.dots(ax, *points, "observed", None if filled is None else "Observed")
     ax.plot(*turned(shown(centre + 0 * grid), grid), color=GREY, linewidth=1, gid="centre")
@@ -154,15 +160,12 @@ def funnel(
     else:
         ax.set_ylim(grid[-1], 0)
     canvas.name_points(ax, *points, own.index, distance, 0 if labels is None else labels)
-    other = (
-        str(res.by_unit(volume).name).replace("values", "Volume") if by_volume else "Standard error"
-    )
     return canvas.finish(
         ax, *turned(label or (f"Residual of {name}" if moderated else name), other)
     )
 
 
-def _check_transform_of_rates(transform: Callable[[Floats], Any], moderated: bool) -> None:
+def _check_transform_of_rates(transform: Callable[[Floats], Floats], moderated: bool) -> None:
     """Rates are not on the link's scale, and their residuals can only change their units."""
     if transform is np.exp or (moderated and not np.isclose(transform(np.zeros(1)), 0).all()):
         raise ValueError(
@@ -188,8 +191,7 @@ def _by_error(se: Floats) -> tuple[Floats, Floats, Floats]:
     return se, grid, grid
 
 
-def _by_volume(res: Any, volume: Column | None, se: Floats) -> tuple[Floats, Floats, Floats]:
-    given = res.by_unit(volume)
+def _by_volume(given: pd.Series, se: Floats) -> tuple[Floats, Floats, Floats]:
     cases = to_numbers(given, given.name, given.index)
     wrong = ~((cases >= 0) & (cases < np.inf)) | (not cases.any())
     refuse(wrong, given.index, "volume is missing, negative or all zero", "Correct it.")

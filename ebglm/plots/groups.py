@@ -1,7 +1,5 @@
 """The groups of a mixed model: their own lines, and their shrunken ones."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -17,7 +15,7 @@ from ebglm.plots.canvas import BLUE, FIT, GREY
 
 
 def group_lines(
-    res: Any,
+    res: canvas.Regression,
     x: str | None = None,
     group: str | None = None,
     *,

@@ -1,18 +1,17 @@
 """The prior of the normal model's true effects."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ebglm.normal import EBNormalResultsWrapper
 from ebglm.plots import canvas
 from ebglm.plots.canvas import BLUE, ORANGE, PALE
 
 SHOWN = 0.002, 0.998  # the quantiles of the estimates between which the plot is drawn
 
 
-def draw_effects_prior(res: Any, with_normal: bool, ax: Axes | None) -> Figure:
+def draw_effects_prior(res: EBNormalResultsWrapper, with_normal: bool, ax: Axes | None) -> Figure:
     """The prior's density over a histogram of the estimates, with its mass at zero as a line."""
     canvas.require(res, "prior", "prior_density")
     observed, shape = res.model.endog, res.prior_shape()
@@ -37,4 +36,4 @@ def draw_effects_prior(res: Any, with_normal: bool, ax: Axes | None) -> Figure:
     ax.set_ylim(
         0, 1.08 * np.clip(np.nan_to_num(density.max(axis=None)), bars.max(), 3 * bars.max())
     )
-    return canvas.finish(ax, canvas.response_axis(ax.xaxis, res, None), "Density")
+    return canvas.finish(ax, canvas.response_axis(ax.xaxis, res.estimand, None), "Density")

@@ -70,7 +70,7 @@ def prior(res: Any, *, conjugate: bool = True, ax: Axes | None = None) -> Figure
     ax.set_ylim(0, 1.08 * max(tops, default=1))
     if not tops:
         ax.set_yticks([])
-    return canvas.finish(ax, canvas.response_axis(ax.xaxis, res, None), "Density")
+    return canvas.finish(ax, canvas.response_axis(ax.xaxis, res.estimand, None), "Density")
 
 
 def frequencies(res: EBPearsonResults, bins: Any = None, *, ax: Axes | None = None) -> Figure:

@@ -1,11 +1,10 @@
 """The league table as a picture."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ebglm.design import Array
 from ebglm.inference import Transform
 from ebglm.inference.forest import ESTIMATE, chosen
 from ebglm.plots import canvas, rows, sheet
@@ -14,14 +13,14 @@ MOST_NAMED = 100  # its rows are closer than a forest's
 
 
 def league(
-    res: Any,
+    res: canvas.Regression,
     group: str | None = None,
     term: str = "Intercept",
     *,
     alpha: float = 0.05,
     transform: Transform = None,
     ascending: bool = False,
-    units: Any = None,
+    units: Array | None = None,
     names: bool | None = None,
     label: str | None = None,
     ax: Axes | None = None,

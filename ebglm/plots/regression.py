@@ -1,7 +1,5 @@
 """The regression along one moderator."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,7 +13,7 @@ HALF_WIDTH = 0.35  # of the bands at a factor's level
 
 
 def bubble(
-    res: Any,
+    res: canvas.Regression,
     x: str | None = None,
     *,
     alpha: float = 0.05,
@@ -62,7 +60,7 @@ def bubble(
     weight = res.row_weights
     observed = canvas.shown(design.endog, transform)
     ax = canvas.axes(ax)
-    ylabel = canvas.response_axis(ax.yaxis, res, transform)
+    ylabel = canvas.response_axis(ax.yaxis, res.estimand, transform)
     values, grid = along.values, along.grid
     if along.levels is not None:
         # Each level gets a short flat stretch, across which its units are spread evenly.

@@ -72,7 +72,7 @@ def draw_against_none(
 
 
 def intervals(
-    ax: Axes, limits: pd.DataFrame, y: Floats, gid: str, colour: Any, width: float
+    ax: Axes, limits: pd.DataFrame, y: Floats, gid: str, colour: str | np.ndarray, width: float
 ) -> None:
     """Horizontal lines between the limits."""
     ends = np.stack([limits.to_numpy(float), np.column_stack([y, y])], axis=-1)

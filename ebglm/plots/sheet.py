@@ -177,10 +177,10 @@ def estimates(
     ]
 
 
-def cells(values: Iterable[Any]) -> list[str]:
+def cells(values: Iterable[object]) -> list[str]:
     """A column of the user's as text."""
 
-    def show(value: Any) -> str:
+    def show(value: object) -> str:
         if isinstance(value, pd.Timestamp) and value == value.normalize():
             return str(value.date())
         if isinstance(value, float | np.floating):

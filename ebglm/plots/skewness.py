@@ -4,23 +4,22 @@ A standardised residual z is taken to be a shifted lognormal with its first thre
 ``skew`` is a third of the skewness, which makes 1 + skew z lognormal. At 0 it is normal.
 """
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from ebglm.arrays import Floats
+from ebglm.plots.canvas import Values
 
 
-def leaning(res: Any, own: pd.DataFrame) -> pd.Series:
+def leaning(res: object, own: pd.DataFrame) -> pd.Series:
     """For each unit, the slope of the log of a count's variance in its mean; 0 but for rates."""
     if not (bounds := getattr(res, "rate_range", None)):
         return 0 * own["fitted"]
     return 1 / own["fitted"] - 1 / (bounds[1] - own["fitted"])
 
 
-def skew(lean: Any, std_err: Any, prior_sd: Any) -> Floats:
+def skew(lean: Values, std_err: Values, prior_sd: Values | float) -> Floats:
     """From the third moments of the count, of the prior, and of the two together."""
     total = np.hypot(std_err, prior_sd) + 1e-300
     prior_share = (prior_sd / total) ** 2
@@ -44,7 +43,7 @@ def quantile(score: float, skew: Floats) -> Floats:
     return centred * special.exprel(sd * centred) * np.sqrt(_log1p_over(skew**2))
 
 
-def normal_scores(resid: Any, lean: Any, std_err: Any, prior_sd: Any) -> Floats:
+def normal_scores(resid: Values, lean: Values, std_err: Values, prior_sd: Values | float) -> Floats:
     """Those of some units' residuals."""
     z, own = resid / np.hypot(std_err, prior_sd), skew(lean, std_err, prior_sd)
     return z * _log1p_over(own * z) / np.sqrt(_log1p_over(own**2)) + _log_sd(own) / 2

@@ -1,7 +1,5 @@
 """How far each unit is shrunk."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,7 +11,7 @@ from ebglm.plots.canvas import CROWD, FIT, GREY, ORANGE
 
 
 def shrinkage(
-    res: Any,
+    res: canvas.Shrinking,
     *,
     kind: str = "auto",
     transform: Transform = None,
@@ -56,7 +54,7 @@ def shrinkage(
         tied = rows.is_constant(fitted) or 2 * len(np.unique(fitted)) <= count
         kind = "ladder" if tied else "scatter"
     ax = canvas.axes(ax)
-    ylabel = canvas.response_axis(ax.yaxis, res, transform, label)
+    ylabel = canvas.response_axis(ax.yaxis, res.estimand, transform, label)
     if kind == "ladder":
         x, xlabel = np.broadcast_to([0.0, 1.0, 2.0], values.shape), ""
         ax.set_xticks([0, 1, 2], ["Observed", "Shrunken", target])
@@ -64,7 +62,8 @@ def shrinkage(
         ax.set_xlim(-0.8 if labels else -0.2, 2.2)
     else:
         x, values = np.column_stack([fitted, fitted]), values[:, :2]
-        xlabel = f"{canvas.response_axis(ax.xaxis, res, transform, label)}, by the regression"
+        xlabel = canvas.response_axis(ax.xaxis, res.estimand, transform, label)
+        xlabel += ", by the regression"
         ends = [fitted.min(), fitted.max()]
         ax.plot(ends, ends, "--", gid="fitted", label=target, **FIT)
     if kind == "ladder" or count <= CROWD:

@@ -1,7 +1,5 @@
 """The groups' variances, and the check of their prior."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -11,10 +9,13 @@ from ebglm.exceptions import check_choice
 from ebglm.plots import canvas, rows, sheet
 from ebglm.plots.canvas import GREY, ORANGE
 from ebglm.plots.checks import draw_scores
+from ebglm.variance import EBVarianceWLSResultsWrapper, ModeratedVariances
+
+Variances = EBVarianceWLSResultsWrapper | ModeratedVariances
 
 
 def variances(
-    res: Any, *, kind: str = "auto", alpha: float = 0.05, ax: Axes | None = None
+    res: Variances, *, kind: str = "auto", alpha: float = 0.05, ax: Axes | None = None
 ) -> Figure:
     """The groups' observed variances against their moderated ones, on a logarithmic scale.
 
@@ -88,7 +89,7 @@ def _sheet(table: pd.DataFrame, level: str) -> sheet.Sheet:
 
 
 def variance_scores(
-    res: Any, *, alpha: float = 0.05, labels: int = 3, ax: Axes | None = None
+    res: Variances, *, alpha: float = 0.05, labels: int = 3, ax: Axes | None = None
 ) -> Figure:
     """The probability plot of the inverse-gamma prior, from ``res.probability_scores``.
 
