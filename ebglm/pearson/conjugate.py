@@ -1,7 +1,6 @@
 """The conjugate priors: their fit, and the posteriors of counts under them."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -33,7 +32,7 @@ def fit_conjugate(grid: Grid, space: Space) -> PearsonPrior:
     """The most likely conjugate prior, from the closed form of its likelihood."""
     sample, rows, kernel = grid.sample, grid.rows, grid.sample.kernel
 
-    def parameters(points: Floats) -> tuple[Any, Any]:
+    def parameters(points: Floats) -> tuple[Floats, Floats]:
         return space.place(points)[0][:, None], (sample.spread * np.exp(points[:, 1:])) ** -2
 
     def loglikes(points: Floats) -> Floats:

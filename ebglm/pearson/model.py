@@ -22,7 +22,7 @@ _FEWEST = 5
 _REGRESSIONS = {"poisson": "EBGLM", "binomial": "EBGLM", "normal": "EBNormalRegression"}
 
 
-def _numbers(family: str, freq_weights: Column | None, *constants: Any) -> dict[str, Any]:
+def _numbers(family: str, freq_weights: Column | None, *constants: object) -> dict[str, object]:
     """The weights and the known constant by keyword, once that is checked against the family."""
     check_choice("family", family, FAMILIES)
     keywords = ("exposure", "trials", "shape", "variance", "se", "mean", "df")

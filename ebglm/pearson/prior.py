@@ -110,7 +110,7 @@ class Quantiles(NamedTuple):
     scores: Floats
     values: Floats
 
-    def _to_record(self) -> dict[str, Any]:
+    def _to_record(self) -> dict[str, Floats]:
         return self._asdict()
 
     def probability(self, low: float, high: float) -> float:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,9 @@ from ebglm.pearson.sample import Distinct
 from ebglm.pearson.totals import read_units, unit_labels
 from ebglm.pearson.units import PearsonUnits
 from ebglm.storage import Saveable, stored
+
+if TYPE_CHECKING:
+    from ebglm.pearson.model import EBPearson
 
 _MOST_COUNTS, _BINS, _MOST_BINS = 40, 20, 1000
 
@@ -103,14 +106,14 @@ class EBPearsonResults(ShrinkageResults, Saveable):
         `save`, `load`, `remove_data`
     """
 
-    _model: ClassVar[Any]  # EBPearson, which sets it
+    _model: ClassVar[type["EBPearson"]]  # set by its module, which imports this one
 
-    def __init__(self, model: Any, fit: PearsonFit) -> None:
+    def __init__(self, model: "EBPearson", fit: PearsonFit) -> None:
         super().__init__(model, fit)
         self.prior, self.fallback = fit.prior, fit.fallback
         self.nobs = fit.kept.nobs if fit.kept else model.nobs
 
-    def _to_record(self) -> dict[str, Any]:
+    def _to_record(self) -> dict[str, object]:
         return {"design": self.model.design, "family": self.model.family, "fit": self._fit}
 
     @classmethod
@@ -127,7 +130,7 @@ class EBPearsonResults(ShrinkageResults, Saveable):
         return self.summary().as_html()
 
     @property
-    def _with_rows(self) -> Any:
+    def _with_rows(self) -> "EBPearson":
         """The model, for whatever needs its rows."""
         self.model.design.with_rows()
         return self.model

@@ -44,7 +44,7 @@ class Space:
     def _link(self, mean: Any) -> Any:
         return mean if self.real else special.logit(mean) if self.proportion else np.log(mean)
 
-    def locate(self, mean: Any) -> Any:
+    def locate(self, mean: Floats | float) -> Floats:
         """The first coordinate of the curves with this mean."""
         with np.errstate(divide="ignore"):
             return np.clip(

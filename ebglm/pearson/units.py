@@ -109,7 +109,7 @@ class PearsonUnits(UnitPosterior):
 
     def draws(
         self, size: int, rng: np.random.Generator, units: Ints | slice = slice(None)
-    ) -> Iterator[tuple[Any, Floats]]:
+    ) -> Iterator[tuple[slice, Floats]]:
         """The rows are independent under the prior that allows for the fit's error."""
         quantiles = self._quantiles[units]
         for part in blocks(size, len(quantiles)):
