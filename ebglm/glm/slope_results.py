@@ -57,7 +57,7 @@ class EBGLMSlopeResults(EBGLMResults):
         return likelihood.profile(self._slopes.factor, self.method, effect)
 
     def _profile_loglike(self, tau2: Floats) -> Floats:
-        return np.array(list(map(self._profile_of(0).at, tau2)))
+        return self._profile_of(0).curve(tau2)
 
     def _variance_limits(self, group: str, term: str, alpha: float, method: str | None) -> Floats:
         effect = self.model.effect_names.index(term)

@@ -29,6 +29,7 @@ RULES = {1: (15, 31, 61), 2: (7, 11, 17, 27, 41), 3: (5, 7, 11, 17)}
 _SETTLED = 2e-6  # of the log-likelihood, for each unit
 _MOST_CELLS = 2e7  # rows times nodes, past which a rule is not refined
 _LOOSE = 0.05  # a gain in the log-likelihood that one step of Newton's method gives well
+_CLOSE = 0.01  # a relative move in a factor, over which the log-likelihood is a quadratic
 _MANY_UNITS = 30  # past which one climb finds the peak
 _WELL_KNOWN = 60  # units' worth of information on each variance, past which few nodes will do
 
@@ -66,13 +67,16 @@ class SlopeLikelihood:
         )
         self._squares = (self.random.T * counts.size) @ self.random / counts.size.sum()
 
-    def factor(self, roots: Theta) -> Floats:
-        """T x q x q. Each root is made triangular, so that the rule is the same for all of them."""
+    def _joined(self, roots: Theta) -> Floats:
         whole, start = np.zeros((len(roots[0]), *self.noise.shape)), 0
         for root in roots:
             part = slice(start, start := start + root.shape[1])
-            whole[:, part, part] = square_root(root)
+            whole[:, part, part] = root
         return whole
+
+    def factor(self, roots: Theta) -> Floats:
+        """T x q x q. Each root is made triangular, so that the rule is the same for all of them."""
+        return self._joined(list(map(square_root, roots)))
 
     def factor_at(self, peak: Peak) -> Floats:
         return self.factor(as_points(peak.theta))
@@ -108,12 +112,27 @@ class SlopeLikelihood:
         first = self.solve(factor[:1], FAIR if is_exact else _LOOSE)
         return first if len(factor) == 1 else self.solve(factor, _LOOSE)
 
-    def height(self, roots: Theta, method: str) -> Floats:
-        """The log-likelihood, or by Laplace's method its integral over the coefficients."""
-        factor = self.factor(roots)
-        return (
-            self.solve(factor).restricted if method == "reml" else self.near(factor, True).loglike
-        )
+    def height(self, roots: Theta, method: str, is_rough: bool = False) -> Floats:
+        """The log-likelihood, or by Laplace's method its integral over the coefficients.
+
+        Under a rule that ``is_rough``, the derivatives are not quite those of the values.
+        """
+        if method == "reml":
+            return self.solve(self.factor(roots)).restricted
+        whole = self._joined(roots)
+        move = np.abs(whole - whole[0]).max() / np.abs(whole).max(initial=1)
+        if 0 < move < _CLOSE and not is_rough:
+            return self._by_taylor(whole @ np.linalg.qr(whole[0].T)[0])
+        return self.near(self.factor(roots), True).loglike
+
+    def _by_taylor(self, factor: Floats) -> Floats:
+        """The log-likelihood at factors close to the first, from its two derivatives there."""
+        top = self.solve(factor[:1], FAIR)
+        found = self.regression.derivatives(top.params, factor[:1])
+        slope = 2 * (found.score[0] @ factor[0]).ravel()
+        bend = found.bend[0] + found.cross[0] @ top.inverse[0] @ found.cross[0].T
+        moves = (factor - factor[0]).reshape(len(factor), -1)
+        return top.loglike + moves @ slope + np.sum(moves @ bend * moves, axis=1) / 2
 
     @property
     def _may_have_rivals(self) -> bool:
@@ -141,12 +160,9 @@ class SlopeLikelihood:
             before, value = value, height(as_points(peak.theta))[0]
             if abs(value - before) < _SETTLED * self.counts.k:
                 self.regression.nodes = coarser
-                break
-        return (
-            peak
-            if self.regression.nodes == rules[0]
-            else climb_from(height, self.parameters, peak.theta)
-        )
+                is_found = coarser == rules[0]
+                return peak if is_found else climb_from(height, self.parameters, peak.theta)
+        return climb_from(partial(height, is_rough=True), self.parameters, peak.theta)
 
     def theta_of(self, factor: Floats) -> Theta:
         """From a factor for the columns as they were given."""

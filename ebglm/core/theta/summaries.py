@@ -11,6 +11,7 @@ from ebglm.core.theta.parameters import Chart, Loglike, Parameter, Theta
 from ebglm.core.theta.search import climb
 
 FITTED_POINTS = 400  # on which the law of a variance is tabulated
+PROFILE_STEP = 5e-3  # the gain of a last step so short is foreseen, to about its cube
 UNBOUNDED = 1e8  # a variance so many times its typical error and its estimate has no upper limit
 
 
@@ -117,7 +118,8 @@ class Profile:
         # The search moves a root whose row stays at about this length, and is then rescaled.
         self._free_length = max(float(np.linalg.norm(row)), 1.0)
         row = row + 1e-9 * self._direction
-        self._start = self._with_row(top, self._free_length * row / np.linalg.norm(row))
+        start = self._with_row(top, self._free_length * row / np.linalg.norm(row))
+        self._path = {self.estimate: Chart(parameters, start)}
 
     def _with_row(self, theta: Theta, row: Floats) -> Theta:
         root, place = theta[self._place], self._place
@@ -132,7 +134,18 @@ class Profile:
             straying = np.log(length / self._free_length) ** 2
             return self._loglike(self._with_row(theta, held)) - straying
 
-        return climb(height, Chart(self._parameters, self._start), 1e-3)[1]
+        # Each climb starts from the last maximum on the way out from the estimate.
+        low, high = sorted([self.estimate, variance])
+        passed = (each for each in self._path if low <= each <= high)
+        start = self._path[min(passed, key=lambda each: abs(each - variance))]
+        self._path[variance], highest, *_ = climb(height, start, PROFILE_STEP)
+        return highest
+
+    def curve(self, variances: Floats) -> Floats:
+        heights = np.empty(len(variances))
+        for i in np.argsort(np.abs(variances - self.estimate)):
+            heights[i] = self.at(variances[i])
+        return heights
 
     def limits(self, alpha: float, most: float = np.inf) -> Floats:
         """The least and the greatest variance that a likelihood-ratio test accepts.

@@ -187,7 +187,7 @@ class GroupResults(LatentResults):
     def _profile_loglike(self, tau2: Floats) -> Floats:
         if self._known_tau2 is not None:
             raise ValueError("This fit takes tau2 as known. For its profile, fit without tau2=.")
-        return np.array(list(map(self._profile(*self._tau2_effect).at, tau2)))
+        return self._profile(*self._tau2_effect).curve(tau2)
 
     def _variance_limits(self, group: str, term: str, alpha: float, method: str | None) -> Floats:
         if self._known_tau2 is not None and (group, term) == self._tau2_effect:
