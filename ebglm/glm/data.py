@@ -122,7 +122,7 @@ class CountData:
         rates = self.family.average(eta, np.sum((self.random @ factor) ** 2, axis=1))
         if self.groups is None:
             return rates
-        return self.counts.means(rates[:, None], self.counts.size)[:, 0]
+        return self.plain.means(rates[:, None], self.plain.size)[:, 0]
 
     def check_estimable(self) -> None:
         """Refuse coefficients with no finite estimate."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,10 @@ class RateResults(FamiliarRates, ReviewResults, AreaResults):
         raise NotImplementedError
 
     def _units(self, new: Design | None = None) -> RatePosterior:
-        return self._rates(self._effect(None)[0], new)
+        units, found = self._rates(self._effect(None)[0], new), self._counted.dispersion
+        if not found.parameters:
+            return units
+        return units.overdispersed(partial(found.of_totals, self._data_of(new).plain))
 
     @property
     def _estimand(self) -> str:

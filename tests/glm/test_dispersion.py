@@ -42,3 +42,25 @@ def test_poisson_rows_are_mostly_left_alone():
     ]
     assert np.median(widening) == 1
     assert np.mean(widening) < 1.01
+
+
+@pytest.mark.parametrize("terms", ["(1 | g)", "(1 | g) + (1 | region)"])
+def test_a_units_own_limits_allow_for_clumps(terms):
+    rng, unit = np.random.default_rng(0), np.arange(400).repeat(6)
+    rates = rng.lognormal(3, 0.4, 400)
+    data = pd.DataFrame({"g": unit, "region": unit // 10, "n": 1})
+    data["y"] = rng.poisson(rng.gamma(rates[unit] / 4, 4))
+    own = model(f"y ~ 1 + {terms}", data, "Log").fit().unshrunken()
+    assert np.mean((own["lower"] < rates) & (rates < own["upper"])) == pytest.approx(0.95, abs=0.03)
+    assert own["std_err"].mean() == pytest.approx(np.std(own["estimate"] - rates), rel=0.15)
+
+
+@pytest.mark.parametrize("link, terms", [("Probit", "(1 | g)"), ("CLogLog", "(urgent | g)")])
+def test_a_units_rate_weights_its_rows_by_their_trials_under_dispersion(link, terms):
+    rng, unit, urgent = np.random.default_rng(0), np.arange(30).repeat(6), np.tile([0, 1], 90)
+    data = pd.DataFrame({"g": unit, "urgent": urgent, "n": np.where(urgent, 20, 500)})
+    odds = np.exp(rng.normal(-3 + 2 * urgent + rng.normal(0, 0.3, 30)[unit], 0.4))
+    data["y"] = rng.binomial(data["n"], odds / (1 + odds))
+    table = model(f"y ~ urgent + {terms}", data, link).fit().shrunken().mean()
+    assert table["estimate"] == pytest.approx(table["observed"], rel=0.02)
+    assert table["fitted"] == pytest.approx(table["observed"], rel=0.02)

@@ -13,6 +13,7 @@ from scipy import optimize, special
 
 from ebglm.arrays import Bools, Floats
 from ebglm.core.constants import DISPERSION_LEVEL
+from ebglm.core.exact.family import CountFamily
 from ebglm.core.exact.grouped import GroupedRegression, pooled_params
 from ebglm.core.exact.newton import Basis, maximise
 from ebglm.core.exact.panels import GroupedCounts, Panel
@@ -47,6 +48,16 @@ class Dispersion:
         """How many are in use."""
         return (self.scale != 1) + (self.excess != 0)
 
+    def growth(self, family: CountFamily, size: Floats, rate: Floats) -> Floats:
+        """The factor on the variance of counts of some sizes and rates."""
+        others = np.maximum(size - 1 / family.most, 0)
+        return np.where(others > 0, self.scale, 1) + self.excess * others * family.variance(rate)
+
+    def of_totals(self, counts: GroupedCounts, rate: Floats) -> Floats:
+        """The same for each unit's total, at its rate."""
+        by_row = self.growth(counts.family, counts.size, rate[counts.codes])
+        return counts.means(by_row[:, None], counts.size)[:, 0]
+
     def applied(self, counts: GroupedCounts) -> GroupedCounts:
         """Counts that carry no more information than these really do."""
         if not self.parameters:
@@ -55,11 +66,10 @@ class Dispersion:
         if family.takes_excess:
             family = replace(family, excess=self.excess)
         else:  # Williams' weights, with the variance at the overall rate
-            variance = family.variance(counts.events.sum(keepdims=True) / counts.size.sum())
-            scale = scale + self.excess * np.maximum(counts.size - 1 / family.most, 0) * variance
-        return replace(
-            counts, family=family, events=counts.events / scale, size=counts.size / scale
-        )
+            rate = counts.events.sum(keepdims=True) / counts.size.sum()
+            scale = self.growth(family, counts.size, rate)
+        events, size = counts.events / scale, counts.size / scale
+        return replace(counts, family=family, events=events, size=size, true_size=counts.size)
 
     def constant(self, counts: GroupedCounts) -> float:
         """What completes the log-likelihood of the `applied` counts.
@@ -74,9 +84,8 @@ class Dispersion:
         own = np.clip(family.finite_link(rate), -100, 100)
         lost = family.loglike(events, size, own, 0)[0]
         lost -= wider.family.loglike(wider.events, wider.size, own, 0)[0]
-        growth = self.scale + self.excess * (size - 1 / family.most) * family.variance(rate)
-        inside = _can_vary(counts) & (family.variance(rate) > 0)
-        return float(constant + lost.sum() - np.log(growth[inside]).sum() / 2)
+        growth = self.growth(family, size, rate)[family.variance(rate) > 0]
+        return float(constant + lost.sum() - np.log(growth).sum() / 2)
 
 
 def _can_vary(counts: GroupedCounts | Panel) -> Bools:

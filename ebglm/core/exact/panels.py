@@ -1,7 +1,7 @@
 """Rows that fall into units, laid out in rectangles so that sums by unit are matrix products."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,8 @@ _PANEL_ROWS = 2**13
 class Panel:
     """k units of like size, each padded to m rows by rows of size 0 (k x m).
 
-    ``rows`` has the positions of the rows among all, and ``units`` (k) those of the units.
+    ``rows`` has the positions of the rows among all, and ``units`` (k) those of the units. For
+    ``true_size``, see `GroupedCounts`.
     """
 
     family: CountFamily
@@ -25,13 +26,13 @@ class Panel:
     events: Floats
     size: Floats
     offset: Floats
+    true_size: Floats
 
     def part(self, some: slice) -> "Panel":
         """The panel of some of these units."""
-        if len(units := self.units[some]) == len(self.units):
+        if len(self.units[some]) == len(self.units):
             return self
-        events, size, offset = self.events[some], self.size[some], self.offset[some]
-        return Panel(self.family, units, self.rows[some], events, size, offset)
+        return replace(self, **{f.name: getattr(self, f.name)[some] for f in fields(self)[1:]})
 
     def loglike(self, eta: Floats, derivatives: int) -> list[Floats]:
         """Each row's log-likelihood and its derivatives, at eta (k x T x N x m)."""
@@ -40,9 +41,9 @@ class Panel:
 
     @cached_property
     def shares(self) -> Floats:
-        """Each row's share of its unit's size; of its rows, if the unit has no size."""
+        """Each row's share of its unit's true size; of its rows, if the unit has no size."""
         real = np.diff(self.rows, axis=1, prepend=-1) != 0
-        size = np.where(self.size.any(axis=1, keepdims=True), self.size, real)
+        size = np.where(self.size.any(axis=1, keepdims=True), self.true_size, real)
         return size / size.sum(axis=1, keepdims=True)
 
     def linked_rate(self, eta: Floats) -> Floats:
@@ -63,11 +64,16 @@ class Panel:
 
     def centre(self, eta: Floats, steps: int) -> Floats:
         """What to add (k x T) to eta (k x T x m) for a unit's rate to be about its observed one."""
-        level = self.rough[0][:, None]
-        shift = level - (eta @ self.shares[..., None])[..., 0]
+        level, weighed = self.rough[0][:, None], self._as_weighed
+        shift = level - (eta @ weighed.shares[..., None])[..., 0]
         for _ in range(steps):
-            shift += level - self.linked_rate((eta + shift[..., None])[:, :, None])[..., 0]
+            shift += level - weighed.linked_rate((eta + shift[..., None])[:, :, None])[..., 0]
         return shift
+
+    @cached_property
+    def _as_weighed(self) -> "Panel":
+        """With the shares that the rows have in the likelihood."""
+        return replace(self, true_size=self.size)
 
 
 def across(rows: Floats, nodes: Floats) -> Floats:
@@ -82,7 +88,10 @@ def across(rows: Floats, nodes: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class GroupedCounts:
-    """n rows, each with its ``events``, ``size``, ``offset`` and unit, of which there are k."""
+    """n rows, each with its ``events``, ``size``, ``offset`` and unit, of which there are k.
+
+    If a dispersion has scaled the counts down, ``true_size`` still weights a unit's overall rate.
+    """
 
     family: CountFamily
     events: Floats
@@ -90,6 +99,7 @@ class GroupedCounts:
     offset: Floats
     codes: Ints
     k: int
+    true_size: Floats | None = None
 
     def total(self, values: Floats | Bools) -> Floats:
         """The sum over each unit's rows."""
@@ -155,4 +165,5 @@ class GroupedCounts:
                 self.events[rows] * real,
                 self.size[rows] * real,
                 self.offset[rows],
+                (self.size if self.true_size is None else self.true_size)[rows] * real,
             )

@@ -1,9 +1,9 @@
 """The posterior of each unit's probability or rate, from that of its effect."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class RatePosterior(UnitPosterior):
     """
 
     signed, far_tails = False, True
+    _growth: Floats | float = 1.0
 
     def __init__(
         self, family: CountFamily, totals: tuple[Floats, Floats], fitted: Floats, spread: Any
@@ -30,6 +31,12 @@ class RatePosterior(UnitPosterior):
         self.observed = self.events / self.size
         # At the regression's rate, so that it owes nothing to the unit's own count.
         self.variance = family.variance(fitted) / np.where(size > 0, size, size.max() or 1)
+
+    def overdispersed(self, growth: Callable[[Floats], Floats]) -> Self:
+        """With a factor on the variance of each unit's total, as a function of its rate."""
+        own = np.nan_to_num((self.events + 0.5) / (self.size + 1 / self.family.most))
+        self.variance, self._growth = self.variance * growth(self.fitted), growth(own)
+        return self
 
     @cached_property
     def tau2(self) -> Floats:
@@ -52,7 +59,8 @@ class RatePosterior(UnitPosterior):
         return below, 1 - below
 
     def own_limits(self, alpha: float) -> tuple[Floats, Floats]:
-        lower, upper = self.family.own_limits(self.events, self.size, alpha)
+        events, size = self.events / self._growth, self.size / self._growth
+        lower, upper = self.family.own_limits(events, size, alpha)
         return lower + 0 * self.size, upper
 
     def table(self, alpha: float, interval: str) -> Floats:
