@@ -18,6 +18,7 @@ import tests.conftest  # noqa: F401  (one thread, set before NumPy loads)
 
 # isort: split
 import numpy as np
+import pandas as pd
 from matplotlib import pyplot
 
 import ebglm
@@ -49,8 +50,9 @@ def uses(value):
     if not type(value).__module__.startswith("ebglm"):
         return {}
     inner, calls = getattr(value, "_results", value), {}
+    inherited = dir(pd.Series) if isinstance(inner, pd.Series) else ()
     for name in dir(type(inner)):
-        if not name.startswith("_") and name not in SKIPPED:
+        if not name.startswith("_") and name not in (*SKIPPED, *inherited):
             is_method = inspect.isfunction(getattr(type(inner), name))
             calls[name] = partial(method, name) if is_method else attrgetter(name)
             for options in VARIANTS.get(name, ()):

@@ -399,3 +399,11 @@ def test_an_unnamed_area_varies_as_the_whole_map_does(model):
     assert np.mean((lower < truth) & (truth < upper)) >= 0.95
     if model != "counts":
         assert_allclose(res.unshrunken()["prior_sd"], truth.std(), rtol=0.05)
+
+
+@pytest.mark.parametrize("case", ["series", "map"])
+def test_a_difference_is_that_of_the_whole_fields_draws(case):
+    posterior = fitted(case).posterior()
+    draws = posterior.draws(20_000, seed=0)
+    gap = posterior.difference(*draws.index[:2])
+    assert_allclose(gap["std_err"], np.std(draws.iloc[0] - draws.iloc[1]), rtol=0.03)

@@ -1,7 +1,7 @@
 """A Markov field eliminated from the rows, which leaves it as part of their errors."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,10 @@ from scipy import sparse
 from ebglm.arrays import Floats, Ints
 from ebglm.core.multilevel.layout import merged
 from ebglm.core.multilevel.terms import Effects
+from ebglm.core.theta.parameters import of_eigenvalues
 
 Normals = Callable[[int, int, np.random.Generator], Floats]  # at a node, draws (size x n)
+FEW_SUMS = 4  # so few are drawn from their own covariance, and not with the whole field
 
 
 class Smoothing:
@@ -70,13 +72,28 @@ class Smoothing:
 
     def errors(self, groups: Ints) -> tuple[Floats, Normals]:
         """Those predictions' standard deviations (T x n), and draws of their standard errors."""
-        sites = self._sites[groups]
+        sites, count = self._sites[groups], len(self._blocks)
+        sd = self._sd[:, sites]
+        return self._root * sd, self.normals(lambda: sparse.eye_array(count).tocsr()[sites], sd)
 
-        def normals(node: int, size: int, rng: np.random.Generator) -> Floats:
-            draws = self._posterior.draws(node, rng.standard_normal((size, self._sd.shape[1])))
-            return draws[:, sites] / self._sd[node, sites]
+    def normals(self, sums: Callable[[], Any], sd: Floats) -> Normals:
+        """Draws of the errors in some sums of the sites (n x m, sparse), over their sd (T x n)."""
+        weights = cache(sums)
 
-        return self._root * self._sd[:, sites], normals
+        @cache
+        def roots() -> Floats:
+            rows = weights().toarray()
+            solved = self._posterior.solve(np.repeat(rows[:, None], len(sd), axis=1))[0]
+            return of_eigenvalues(lambda v: np.sqrt(v.clip(0)), solved.swapaxes(0, 1) @ rows.T)
+
+        def draw(node: int, size: int, rng: np.random.Generator) -> Floats:
+            count, sites = weights().shape
+            if count <= FEW_SUMS:
+                return rng.standard_normal((size, count)) @ roots()[node] / sd[node]
+            whole = self._posterior.draws(node, rng.standard_normal((size, sites)))
+            return (weights() @ whole.T).T / sd[node]
+
+        return draw
 
     def averaged(self, blend: Any) -> "Averages":
         """The same for weighted sums of the groups, which are kept for the next call."""
@@ -116,9 +133,5 @@ class Averages:
         return np.sqrt(variances)
 
     def errors(self, sums: Ints) -> tuple[Floats, Normals]:
-        def normals(node: int, size: int, rng: np.random.Generator) -> Floats:
-            noise = rng.standard_normal((size, self._weights.shape[1]))
-            draws = self._field._posterior.draws(node, noise)
-            return (self._weights[sums] @ draws.T).T / self._sd[node, sums]
-
-        return self._field._root * self._sd[:, sums], normals
+        sd = self._sd[:, sums]
+        return self._field._root * sd, self._field.normals(lambda: self._weights[sums], sd)
