@@ -118,7 +118,7 @@ class AreaResults(LatentResults):
         is_own = areas is None and frame.columns.empty and isinstance(weights, str)
         weight = _read_weights(frame, self.by_unit(weights) if is_own else weights)
         estimate, std_err, lower, upper, slope = table[[*LIMITS, "slope"]].to_numpy().T
-        refuse(np.isnan(estimate), table.index, "A covariate is missing", "Fill it in.")
+        refuse(np.isnan(estimate + std_err), table.index, "A covariate is missing", "Fill it in.")
         if method == "ratio" and (estimate < 0).any():
             raise ValueError('method="ratio" needs estimates that are not negative. Give bounds=.')
         directions = {"variance": weight * (slope * std_err) ** 2, "ratio": estimate}

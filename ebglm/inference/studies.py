@@ -74,7 +74,8 @@ def review_of(
 
 def is_pooled(res: Any) -> bool:
     """Whether the fit is one mean of the units' true effects."""
-    return getattr(res, "predicts", "") == "true effect" and bool(res.k_constant) > res.df_model
+    is_mean = getattr(res, "predicts", "") == "true effect" and bool(res.k_constant) > res.df_model
+    return is_mean and not np.ptp(res._offset)
 
 
 def holds_effect_sizes(design: Design) -> bool:
@@ -94,7 +95,8 @@ def _of_levels(res: Any, alpha: float, interval: str, se: Column, in_subgroups: 
         return Review(res.estimand, units, {}, {}, res.by_unit)
 
     which = {"which": "typical"} if res.rate_range and in_subgroups else {}
-    at = res.get_prediction(res.model.exog[:1], transform=False, **which).summary_frame(alpha)
+    offset = {"offset": res._offset[0]} if res.rate_range else {}
+    at = res.get_prediction(res.model.exog[:1], False, **which, **offset).summary_frame(alpha)
     mean, _, *limits = at.iloc[0]
     whole, new = np.array([mean, *limits[:2]]), np.array([mean, *limits[2:]])
     measures, design = dict(res.heterogeneity()), res.model.design
@@ -112,7 +114,7 @@ def _of_levels(res: Any, alpha: float, interval: str, se: Column, in_subgroups: 
         res.by_unit,
         partial(_subgroups, res, res._unit_of_rows, None),
         shrinks=not np.allclose(whole, new, rtol=0, atol=1e-6 * np.ptp(new)),
-        from_link=res.model.family.mean if res.rate_range else None,
+        from_link=(lambda eta: res.model.family.mean(eta + offset["offset"])) if offset else None,
         columns=studies if is_anonymous else None,
     )
 

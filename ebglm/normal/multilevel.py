@@ -99,7 +99,10 @@ class KnownErrorsModel:
         resid = columns[-1] * np.sqrt(weights)
         resid -= basis @ (resid @ basis)
         trace = weights @ (1 - np.sum(basis**2, axis=1))
-        return {"q": resid @ resid, "typical": (system.nobs - p) / trace}
+        return {
+            "q": resid @ resid,
+            "typical": (system.nobs - p) / trace if system.nobs > p else np.nan,
+        }
 
 
 def fit_multilevel(
@@ -112,8 +115,11 @@ def fit_multilevel(
     tau2 = 0.0 if absorbed else tau2
     if model.design.spread and (tau2 == 0 or known.absorbs):
         raise ValueError("spread= is a model of tau2, which is 0 here or is part of a random term.")
-    if known.system.nobs == model.exog.shape[1]:
-        raise ValueError("There are as many coefficients as observations. Use fewer terms.")
+    if known.system.nobs == model.exog.shape[1] and (tau2 is None or model.design.random):
+        raise ValueError(
+            "There are as many coefficients as observations, so no variance can be estimated. Use "
+            "fewer terms."
+        )
     fitting = known.fitting(method, tau2)
     errors: dict[str, Any] = known.measures() | {"absorbed": absorbed, "serial": None}
     errors["variances"] = model._replicated and model._replicated.choice

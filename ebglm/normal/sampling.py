@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from ebglm.arrays import Floats
 from ebglm.core.borrowing import Makeup, borrowed_factors
@@ -34,25 +35,25 @@ def error_keywords(
     variance: Any, se: Any, nobs: Any, df: Any, covariance: Any, frame: Any = None
 ) -> dict[str, Any]:
     """The design's keywords for the sampling errors, which may have gaps if ``nobs`` is given."""
+    columns = set(frame.columns) if isinstance(frame, pd.DataFrame) else set()
+    has_sizes = SIZE in columns and ("raw_se" in columns or is_numeric_dtype(frame[SIZE]))
+    sizes = {SIZE: SIZE} if has_sizes else {}  # so that a saved fit has them
     if covariance is not None:
         if any(other is not None for other in (variance, se, nobs, df)):
             raise ValueError("covariance= has the variances on its diagonal. Give it alone.")
-        return {"covariance": covariance}
-    given = one_of(variance, se)
+        return {"covariance": covariance, "numbers": sizes, "optional": OPTIONAL}
+    given = one_of(variance, se) | sizes
     if nobs is not None and df is not None:
         raise ValueError("Give nobs= for sample variances or df= for moderated ones, not both.")
     if nobs is not None:
         return {"numbers": given | {"nobs": nobs}, "optional": tuple(given)}
     if df is not None and not (np.isscalar(df) and df == np.inf):
-        return {"numbers": given | {"df": df}}
+        return {"numbers": given | {"df": df}, "optional": OPTIONAL}
     name = se if isinstance(se, str) else getattr(se, "name", None)
-    columns = set(frame.columns) if isinstance(frame, pd.DataFrame) else set()
     if "spread_df" not in columns:
         columns.discard("spread")  # it is the user's own
     if name == "se" and "raw_se" in columns:
         given |= {part: part for part in OPTIONAL if part in columns}
-    elif columns >= {"raw_se", SIZE}:
-        given[SIZE] = SIZE
     return {
         "numbers": given | (_error_tails(name, columns) if df is None else {}),
         "optional": OPTIONAL,

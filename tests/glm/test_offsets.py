@@ -45,3 +45,12 @@ def test_a_poisson_offset_scales_a_groups_rate_and_its_limits():
     counts = with_offset.get_prediction(data).summary_frame()
     assert_allclose(counts, rates.mul(data["t"], axis=0), rtol=1e-6)
     assert_allclose(with_offset.resid, data["y"] - counts["mean"], atol=1e-9)
+
+
+def test_a_forest_pools_rates_only_under_one_offset():
+    def table(offset):
+        options = {"family": "binomial", "trials": "n", "offset": offset}
+        return ebglm.EBGLM.from_formula("y ~ 1 + (1 | g)", DATA, **options).fit().forest_table()
+
+    pd.testing.assert_frame_equal(table(-2.0), table(None), atol=1e-4)
+    assert set(table("o")["kind"]) == {"unit"}

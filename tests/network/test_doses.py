@@ -138,3 +138,11 @@ def test_bad_options_are_refused():
     for knots in ([1, 1, 3], -3):
         with pytest.raises(ValueError, match="knots must be 0"):
             doses(knots=knots)
+
+
+def test_one_study_of_three_categories_has_a_curve_through_its_own_ratios():
+    study = COFFEE[:3]
+    options = {"dose": "cups", "events": "cases", "total": "years", "measure": "rate-ratio"}
+    res = ebglm.EBDoseResponse(study, study="study", **options).fit(common=True)
+    logs = np.log(study["cases"] / study["years"])
+    assert_allclose(res.curve(study["cups"])["estimate"], logs - logs.iloc[0], atol=1e-9)

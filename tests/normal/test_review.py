@@ -242,3 +242,45 @@ def test_the_summary_gives_remls_tau2_where_many_coefficients_take_most_of_mls()
         model = ebglm.EBNormalRegression.from_formula(f"y ~ {terms}", arms, se="se")
         note = f"tau2 is {model.fit('reml').tau2:.3g} by"
         assert (note in str(model.fit().summary())) == noted
+
+
+@pytest.mark.parametrize(
+    "y, se",
+    [
+        ([0.35, 0.25, 0.65, 0.46, 0.49], [0.03, 0.31, 0.44, 0.43, 0.31]),
+        ([0.42, -0.02, -0.13, 0.71, 0.06, -0.2], [0.03, 0.38, 0.45, 0.5, 0.2, 0.51]),
+    ],
+)
+def test_selection_cannot_bias_a_trial_that_was_sure_to_be_significant(y, se):
+    model = ebglm.EBNormalRegression(y, se=se).fit().selection_model()
+    (estimate,), (std_err,), ((lower, upper),) = model.params, model.bse, model.conf_int().values
+    assert_allclose([estimate, std_err], [y[0], se[0]], rtol=0.03)
+    assert -1 < lower < estimate - 2 * std_err < estimate + 2 * std_err < upper < 2
+    assert 0 < model.weights()["lower"].iloc[1] < 10
+
+
+@pytest.mark.parametrize("errors", ["covariance", "nobs", "df"])
+def test_a_saved_fit_has_the_same_test_of_small_studies(errors):
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"g": np.arange(24) // 3, "n": rng.integers(20, 200, 24)})
+    data["a"], data["c"] = rng.binomial(data["n"], [[0.3], [0.2]])
+    arms = {"treated": {"events": "a", "total": "n"}, "control": {"events": "c", "total": "n"}}
+    table = ebglm.log_risk_ratios(data, **arms)
+    given = {"se": "se", errors: "n"}
+    if errors == "covariance":
+        given = {errors: ebglm.sampling_covariance(table, groups="g", se="se", correlation=0.5)}
+    res = ebglm.EBNormalRegression.from_formula("estimate ~ 1", table, **given).fit()
+    res.save(file := io.BytesIO())
+    loaded = res.load(io.BytesIO(file.getvalue()))
+    assert loaded.small_study_test().pvalue == pytest.approx(res.small_study_test().pvalue)
+
+
+def test_trials_keep_their_own_estimates_under_a_covariance():
+    trials = ebglm.datasets.load("pressure")
+    errors = ebglm.sampling_covariance(trials, groups="trial", se="se", correlation=0.6)
+    formula = "change ~ 0 + outcome + (0 + outcome | trial)"
+    res = ebglm.EBNormalRegression.from_formula(formula, trials, covariance=errors).fit()
+    table = res.forest_table(term="outcome[systolic]")[:-1]
+    own = trials.query("outcome == 'systolic'")
+    assert_allclose(table["observed"], own["change"])
+    assert_allclose(table["observed_upper"], own["change"] + stats.norm.isf(0.025) * own["se"])

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import optimize, special
 
 from ebglm.arrays import Floats, Ints
+from ebglm.core.exact.newton import invert
 
 FURTHEST = 1e4  # standard errors, past which a limit is infinite
 MOST_LOG = 40.0  # of a weight, and of tau2 in units of a typical variance
@@ -81,6 +82,7 @@ class StepLikelihood:
             x[free] = optimize.minimize(
                 loss, start[free], jac=True, method="L-BFGS-B", bounds=bounds, options=precision
             ).x
+        x[p] *= x[p] > 1e-9 or p in held  # the search may stop just short of the boundary
         return x, self.loss(x)[0]
 
 
@@ -120,7 +122,8 @@ class StepFit:
         changes = [loss(self.x + h)[1] - loss(self.x - h)[1] for h in step * np.eye(size)[free]]
         information = np.array(changes)[:, free] / (2 * step)
         covariance = np.zeros((size, size))
-        covariance[np.ix_(free, free)] = np.linalg.inv((information + information.T) / 2)
+        # A weight has none if only studies that could not have fallen elsewhere lie in its range.
+        covariance[np.ix_(free, free)] = invert((information + information.T)[None] / 2)[0]
         return covariance
 
     def along(self, contrast: Floats) -> "StepFit":
@@ -141,9 +144,10 @@ class StepFit:
         """The values of one coordinate at which the deviance reaches the cutoff."""
         half = np.sqrt(cutoff * self.covariance[place, place])
         is_weight = place > self.likelihood.exog.shape[1]
-        furthest = MOST_LOG - abs(self.x[place]) if is_weight else FURTHEST
 
         def reach(sign: int) -> float:
+            furthest = MOST_LOG - sign * self.x[place] if is_weight else FURTHEST
+
             def excess(distance: float) -> float:
                 return self.deviance(place, self.x[place] + sign * distance) ** 0.5 - cutoff**0.5
 
@@ -152,6 +156,6 @@ class StepFit:
                 if far == furthest:
                     return np.inf
                 near, far = far, min(2 * far, furthest)
-            return optimize.brentq(excess, near, far, xtol=1e-7 * half)
+            return optimize.brentq(excess, near, far, xtol=1e-7 * min(half, 1))
 
         return self.x[place] - reach(-1), self.x[place] + reach(1)
