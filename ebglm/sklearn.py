@@ -35,6 +35,14 @@ class _FormulaEstimator(BaseEstimator):
     ) -> None:
         self.formula, self.model_options, self.fit_options = formula, model_options, fit_options
 
+    @property
+    def _options(self) -> dict[str, Any]:
+        given = {key: spec for key, spec in (self.model_options or {}).items() if spec is not None}
+        for key in given.keys() & {"exposure", "trials"}:
+            if np.ndim(given[key]):
+                raise ValueError(f"Name a column of X as {key}, so that new rows have their own.")
+        return given
+
     def _fit(self, X: Frame | Array, y: ArrayLike, **defaults: Any) -> Self:
         """``y`` pairs with the rows by position, and takes the name on the formula's left."""
         left, _, right = self.formula.rpartition("~")
@@ -47,7 +55,7 @@ class _FormulaEstimator(BaseEstimator):
                 "scikit-learn's TransformedTargetRegressor."
             )
         validation.check_consistent_length(frame, y)
-        data, options = frame.assign(**{name: y}), defaults | dict(self.model_options or {})
+        data, options = frame.assign(**{name: y}), defaults | self._options
         kind = EBGLM if "family" in options else EBVarianceWLS
         model = kind.from_formula(f"{name} ~{right}", data, **options)
         self.results_, self.n_features_in_ = model.fit(**self.fit_options or {}), frame.shape[1]
@@ -55,7 +63,7 @@ class _FormulaEstimator(BaseEstimator):
 
     def _means(self, X: Frame | Array) -> Floats:
         validation.check_is_fitted(self)
-        frame, options = _frame(X), self.model_options or {}
+        frame, options = _frame(X), self._options
         if isinstance(X, np.ndarray | list) and frame.shape[1] != self.n_features_in_:
             raise ValueError(f"X has {frame.shape[1]} columns; the fit had {self.n_features_in_}.")
         size = column(frame, options.get("exposure", options.get("trials", 1.0)), "exposure")

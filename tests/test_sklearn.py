@@ -87,3 +87,13 @@ def test_a_covariate_may_have_the_name_that_y_would_take(left):
     X, y = pd.DataFrame({"x": rng.normal(size=40)}), rng.normal(size=40)
     named = EBRegressor(f"{left} ~ response").fit(X.rename(columns={"x": "response"}), y)
     assert_allclose(named.results_.params, EBRegressor("~ x").fit(X, y).results_.params)
+
+
+def test_an_exposure_must_be_one_that_new_rows_can_have():
+    def fitted(exposure):
+        options = {"family": "poisson", "exposure": exposure}
+        return EBRegressor("~ x", model_options=options).fit(X, np.round(Y**2))
+
+    assert_allclose(fitted(None).predict(X), fitted(1.0).predict(X))
+    with pytest.raises(ValueError, match="Name a column"):
+        fitted(X["days"].to_numpy())

@@ -33,6 +33,8 @@ class Keyword:
         """The stand-in is named as the keyword is, unless the data use that name otherwise."""
         parts = listed_columns(frame, spec)
         columns = parts if all(isinstance(part, str) for part in parts) else []
+        if keyword == "groups" and isinstance(spec, pd.Series) and _is_column(spec, frame):
+            columns = [spec.name]  # or else new rows would all pass for those of new groups
         is_free = keyword not in _names(frame) or (
             len(parts) == 1 and _agree(column(frame, parts[0], keyword), frame, keyword)
         )
@@ -64,6 +66,11 @@ def describe(given: Mapping[str, object], frame: pd.DataFrame) -> dict[str, Keyw
 
 def _names(frame: pd.DataFrame) -> set[Hashable]:
     return {*frame.columns, *frame.index.names}
+
+
+def _is_column(values: pd.Series, frame: pd.DataFrame) -> bool:
+    name = values.name
+    return isinstance(name, str) and name in frame and values.equals(frame[name])
 
 
 def _agree(values: pd.Series, frame: pd.DataFrame, name: str) -> bool:

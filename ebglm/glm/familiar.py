@@ -1,15 +1,18 @@
 """statsmodels' residuals and deviance, shares of the variance, and new responses, for counts."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ebglm.arrays import Floats
+from ebglm.core.exact.effects import PriorNodes
+from ebglm.core.multilevel.terms import in_columns
 from ebglm.design import RandomTerm
 from ebglm.glm.data import CountData
 from ebglm.glm.prediction import RatePredictions
 from ebglm.inference.familiar import FamiliarResults
+from ebglm.inference.margins import RandomSlope
 
 # The variance of the error whose threshold gives each of the binomial's links.
 LATENT = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6, "loglog": np.pi**2 / 6}
@@ -33,11 +36,9 @@ class FamiliarRates(RatePredictions, FamiliarResults):
 
     def _count_variance(self, rate: Floats) -> Floats:
         """That of each row's events at a rate, under the family and any dispersion."""
-        family, size, found = self._family, self._sizes, self._counted.dispersion
-        pairs = size * np.maximum(size - 1 / family.most, 0)
-        wandering = found.excess * pairs * family.variance(rate) ** 2
-        scale = np.where(size > 1 / family.most, found.scale, 1)
-        return scale * size * family.variance(rate) + wandering + family.excess * (size * rate) ** 2
+        family, size = self._family, self._sizes
+        growth = self._counted.dispersion.growth(family, size, rate)
+        return growth * size * family.variance(rate) + family.excess * (size * rate) ** 2
 
     @cached_property
     def resid_pearson(self) -> Floats:
@@ -84,3 +85,26 @@ class FamiliarRates(RatePredictions, FamiliarResults):
         rows = self._wanted(None, True, "average", None)
         variance = np.sum((rows.random @ self._factor) ** 2, axis=1)
         return self._family.average(linear + rows.offset, variance)
+
+    def _random_slopes(self) -> dict[int, RandomSlope]:
+        """A random column moves with the fixed ones of which it is a sum, however each is coded."""
+        rows = self._wanted(None, True, "average", None)
+        if not (varies := np.ptp(rows.random, axis=0) > 0).any():
+            return {}
+        ties = np.nan_to_num(in_columns(rows.exog, rows.random)) * varies
+        fitted = PriorNodes.at(self.params, self._fit.covariance.root, self._factor)
+        priors = fitted if self.cov_type == "plugin" else self._priors("new units")
+
+        def mean(factor: Floats, tie: Floats, change: Floats, linear: Floats) -> Floats:
+            variance = np.sum(((rows.random + np.outer(change, tie)) @ factor) ** 2, axis=1)
+            return self._family.average(linear + rows.offset, variance)
+
+        def at_nodes(tie: Floats, change: Floats, linear: Floats) -> Floats:
+            return np.array([mean(factor, tie, change, linear).mean() for factor in priors.factor])
+
+        weights = priors.mixture.weights[0]
+        return {
+            j: RandomSlope(partial(mean, self._factor, tie), partial(at_nodes, tie), weights)
+            for j, tie in enumerate(ties)
+            if tie.any()
+        }

@@ -12,6 +12,7 @@ from ebglm.core.exact.effects import PriorNodes
 from ebglm.core.exact.family import CountFamily
 from ebglm.core.posterior import toward_limit
 from ebglm.design import Array, Column, Frame, RandomTerm, column, to_numbers
+from ebglm.design.later import row_column
 from ebglm.design.observe import find
 from ebglm.exceptions import check_choice
 from ebglm.glm.data import terms_of
@@ -87,6 +88,10 @@ class RatePredictions(LatentResults):
         is_frame = data is not None and transform and design.coding is not None
         terms = terms_of(design)
         if data is None:
+            offset, exposure = (
+                row_column(design, spec, keyword).to_numpy() if isinstance(spec, str) else spec
+                for keyword, spec in {"offset": offset, "exposure": exposure}.items()
+            )
             offset = design.numbers.get("offset") if offset is None else offset
         elif design.random and is_frame:
             terms = design.new_random(data)

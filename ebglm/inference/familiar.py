@@ -13,7 +13,7 @@ from ebglm.core.theta.parameters import of_eigenvalues
 from ebglm.design import RandomTerm, Seed
 from ebglm.design.known import KnownCorrelation
 from ebglm.inference.latent import ROWS, LatentResults
-from ebglm.inference.margins import Margins
+from ebglm.inference.margins import Margins, RandomSlope
 from ebglm.inference.multilevel.problem import effects_of
 from ebglm.memory import check_memory
 
@@ -67,11 +67,13 @@ class FamiliarResults(LatentResults):
         shared = sum(variance for _, variance in self._effect_variances())
         return np.maximum(1 / self.row_weights - self._row_errors().diagonal - shared, 0)
 
+    def _residual_variance(self) -> Floats:
+        return self._row_errors().diagonal + self._own_variance()
+
     @cached_property
     def resid_pearson(self) -> Floats:
-        """``resid`` over its standard deviation given the groups' effects, at a ``scale`` of 1."""
-        variance = self._row_errors().diagonal + self._own_variance()
-        return self.resid * np.sqrt(self.scale / variance)
+        """``resid`` over its sd given the effects in ``fittedvalues``, at a ``scale`` of 1."""
+        return self.resid * np.sqrt(self.scale / self._residual_variance())
 
     @property
     def deviance(self) -> float:
@@ -175,11 +177,16 @@ class FamiliarResults(LatentResults):
         """The mean over the effects at the fitted rows, were this their linear predictor."""
         return linear
 
+    def _random_slopes(self) -> dict[int, RandomSlope]:
+        """By place, the columns whose random slopes affect that mean."""
+        return {}
+
     def get_margeff(self, *, dummy: bool = False) -> Margins:
         """Each column's average marginal effect on the mean: statsmodels' "overall" and "dydx".
 
-        The mean is over the random effects too. The errors come from the coefficients' alone. Each
-        column moves by itself, so for interactions and curves use `marginal_means` or `predict`.
+        The mean is over the random effects too. The errors come from the coefficients', and for
+        counts with a random slope on the column, from the variances' too. Each column moves by
+        itself, so for interactions and curves use `marginal_means` or `predict`.
 
         Parameters
         ----------
@@ -192,5 +199,5 @@ class FamiliarResults(LatentResults):
             With statsmodels' ``margeff``, ``margeff_se``, ``pvalues``, ``conf_int()`` and
             ``summary_frame()``.
         """
-        names = pd.Index(self.model.exog_names)
-        return Margins.of(self._average, self._design.exog, names, self._fit, dummy)
+        names, random = pd.Index(self.model.exog_names), self._random_slopes()
+        return Margins.of(self._average, self._design.exog, names, self._fit, dummy, random)

@@ -441,7 +441,7 @@ class LatentResults(ShrinkageResults, EBResults):
 
         Under ``cov_type="plugin"`` the p-value is the chi-square's. Otherwise it allows for a
         variance of 0 being a boundary or, if only coefficients are tested, for all that their
-        standard errors do. In a linear model it is then the F test's.
+        standard errors do. In a balanced linear model with one variance it is then the F test's.
 
         Parameters
         ----------

@@ -1,7 +1,9 @@
 """Average marginal effects, with errors by the delta method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,12 +11,25 @@ from scipy import special
 
 from ebglm import docstrings
 from ebglm.arrays import Floats
+from ebglm.core.theta.summaries import quantiles
 from ebglm.inference.contrasts import contrast_df
 from ebglm.inference.covariance import critical_value
 from ebglm.inference.results import Fit
 
 Mean = Callable[[Floats], Floats]  # at each fitted row, given its linear predictor
-STEP = 1e-3  # of the linear predictor's typical size, for its derivatives
+STEP = 1e-3  # of the linear predictor's typical size, or a column's, for derivatives
+
+
+class RandomSlope(NamedTuple):
+    """The mean when a change in a column also changes the variance of the rows' effects.
+
+    ``mean`` takes that change and the linear predictor. ``at_nodes`` takes the same, and gives the
+    mean over the rows under each prior (T) of a posterior with these ``weights``.
+    """
+
+    mean: Callable[[Floats, Floats], Floats]
+    at_nodes: Callable[[Floats, Floats], Floats]
+    weights: Floats
 
 
 @docstrings.fill
@@ -36,7 +51,15 @@ class Margins:
     names: pd.Index
 
     @classmethod
-    def of(cls, mean: Mean, exog: Floats, names: pd.Index, fit: Fit, dummy: bool) -> "Margins":
+    def of(
+        cls,
+        mean: Mean,
+        exog: Floats,
+        names: pd.Index,
+        fit: Fit,
+        dummy: bool,
+        random: Mapping[int, RandomSlope],
+    ) -> "Margins":
         """The effects on a mean, averaged over some rows.
 
         Parameters
@@ -49,25 +72,40 @@ class Margins:
             With the coefficients and their covariance.
         dummy : bool
             Whether a column of 0 and 1 gets the change from one to the other.
+        random : mapping
+            By their places, the columns that have random slopes.
         """
         params, linear = fit.params, exog @ fit.params
         step = STEP * min(np.abs(linear).mean(), 1) or STEP
 
-        def slope(at: Floats) -> Floats:
+        def slope(at: Floats, mean: Mean = mean) -> Floats:
             return (mean(at + step) - mean(at - step)) / (2 * step)
 
         rise, bend = slope(linear).mean(), (slope(linear + step) - slope(linear - step)) / 2 / step
         effects = rise * params
         gradients = rise * np.eye(len(params)) + np.outer(params, bend @ exog / len(exog))
         varies = np.ptp(exog, axis=0) > 0
-        for j in np.flatnonzero(dummy & varies & np.isin(exog, (0, 1)).all(axis=0)):
-            without = linear - params[j] * exog[:, j]
-            effects[j] = np.mean(mean(without + params[j]) - mean(without))
-            gradients[j] = (slope(without + params[j]) - slope(without)) @ exog / len(exog)
-            gradients[j, j] = slope(without + params[j]).mean()
+        dummies = np.flatnonzero(dummy & np.isin(exog, (0, 1)).all(axis=0)).tolist()
+        added = np.zeros(len(params))
+        for j in {*dummies, *random}.intersection(np.flatnonzero(varies)):
+            half = np.full(len(exog), STEP * exog[:, j].std())
+            low, high = (-exog[:, j], 1 - exog[:, j]) if j in dummies else (-half, half)
+            effects[j], gradients[j], at_nodes = 0, 0, np.zeros(1)
+            for change, factor in zip(
+                (low, high), np.array([-1, 1]) / (high - low)[0], strict=True
+            ):
+                own = partial(random[j].mean, change) if j in random else mean
+                rises = slope(moved := linear + params[j] * change, own)
+                effects[j] += factor * own(moved).mean()
+                gradients[j] += factor * rises @ exog / len(exog)
+                gradients[j, j] += factor * np.mean(rises * change)
+                if j in random:
+                    at_nodes = at_nodes + factor * random[j].at_nodes(change, moved)
+            if j in random:  # by quantiles, since a remote chance of a vast variance has no moments
+                added[j] = np.ptp(quantiles(at_nodes, random[j].weights, 2 * special.ndtr(-1))) / 2
         rows, covariance = gradients[varies], fit.covariance
-        errors = covariance.std_err(rows), contrast_df(covariance, rows)
-        return cls(effects[varies], *errors, names[varies])
+        std_err = np.hypot(covariance.std_err(rows), added[varies])
+        return cls(effects[varies], std_err, contrast_df(covariance, rows), names[varies])
 
     @property
     def tvalues(self) -> Floats:

@@ -17,6 +17,7 @@ from ebglm.core.posterior import UnitPosterior
 from ebglm.core.variances.moderation import Moderation
 from ebglm.core.variances.prior import Prior, Spread
 from ebglm.design import Design, Labels, RandomTerm, grouping
+from ebglm.design.structures import Markov
 from ebglm.exceptions import warn
 from ebglm.inference import Summary, Transform, critical_value
 from ebglm.inference.multilevel.fitting import Fitting, MixedFit
@@ -151,6 +152,11 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
         if named is None:
             own = design.random[0].on(frame, grouped=False).subjects
         elif (spec := named.among(frame)) is None:
+            if not named.columns and design.coding:
+                warn(
+                    "groups= was given as values, so these rows count as those of new groups. For "
+                    f"the fitted groups' levels, put their labels in a column {named.stand_in!r}."
+                )
             return unknown
         else:
             own = grouping(frame, spec, "groups")
@@ -248,6 +254,11 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
     def _error_variance(self) -> Floats:
         in_theta = self._fit.coordinates.unit**2 * self._fit.top.added(self._likelihood.system)
         return 1 / (self.weights * self._design.numbers.get("nobs", 1)) - in_theta
+
+    def _residual_variance(self) -> Floats:
+        """Unless the rows name their groups, ``resid`` holds the levels too."""
+        has_levels = not self._design.random and self._known_groups(None, self.nobs).max() < 0
+        return 1 / self.row_weights if has_levels else super()._residual_variance()
 
     def _new_errors(self, exog: Floats, data: Any) -> tuple[Floats | None, Floats | None]:
         """A row's error is Student's t, on the prior's df and those of its group, if known."""
@@ -397,6 +408,13 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
             summary.add_note("All groups have one residual variance, as asked.")
         else:
             summary.add_note("No two groups have rows to spare, so all have one residual variance.")
+        for term in (term for term in self._terms if isinstance(term.correlation, Markov)):
+            if self.prior_scale < 0.01 * self._random_covariance(term.name)[0, 0]:
+                summary.add_note(
+                    f"{term.written} has taken over 99% of the errors' variance, so fittedvalues "
+                    "follow the data and the conditional r2 is near 1. If its correlation is weak, "
+                    "the two cannot be told apart; the default intervals allow for that."
+                )
         super()._add_details(summary, alpha, transform)
         if errors.rule and self._has_rows:
             summary.add_frame("Group variances", self.group_variances(alpha))

@@ -14,7 +14,7 @@ from ebglm.core.multilevel.clusters import unexplained
 from ebglm.core.multilevel.elimination import Elimination
 from ebglm.core.multilevel.errors import Errors, relative_variances
 from ebglm.core.multilevel.terms import totals
-from ebglm.core.theta.parameters import Chart, Real, Theta
+from ebglm.core.theta.parameters import Chart, Real, Theta, of_eigenvalues
 from ebglm.core.theta.search import climb
 from ebglm.core.variances.guard import Guard, level_score
 from ebglm.core.variances.known_df import likelihood_of
@@ -168,7 +168,8 @@ def fit_spread(problem: Problem, prior_df: float | None) -> tuple[Floats, Floats
     chart, _, information, _ = climb(
         heights, Chart([Real()] * count, [np.zeros(())] * count), 1e-4, 0.01
     )
-    return np.array(chart.centre), np.linalg.inv(information).astype(float)
+    # The hyperprior alone gives an information of 1, though a wild row may bend the rest upward.
+    return np.array(chart.centre), of_eigenvalues(lambda v: 1 / np.maximum(v, 1), information)
 
 
 def _usable(df: Floats) -> Floats:

@@ -143,3 +143,44 @@ def test_simulated_counts_vary_as_the_data_do(response, family, size):
 
     assert within(draws).mean() == pytest.approx(within(data[[response]]).item(), rel=0.2)
     assert 0.6 < np.mean(res.resid_pearson**2) / res.scale < 1.1
+
+
+@pytest.mark.parametrize("terms", ["(x | g)", "(0 + C(z) | g)", "(x | g) + (1 | t)"])
+def test_marginal_effects_move_the_random_slopes_too(terms):
+    data = rows().eval("x = x + 1")
+    res = ebglm.EBGLM.from_formula(f"count ~ x + z + {terms}", data, family="poisson").fit()
+
+    def mean(**columns):
+        return res.predict(data.assign(**columns), which="average").mean()
+
+    slope = (mean(x=data["x"] + 1e-4) - mean(x=data["x"] - 1e-4)) / 2e-4
+    assert_allclose(res.get_margeff(dummy=True).margeff, [slope, mean(z=1) - mean(z=0)], rtol=1e-4)
+
+
+def test_pearson_residuals_have_the_scale_whether_or_not_they_hold_the_levels():
+    rng, g = np.random.default_rng(0), np.arange(200).repeat(8)
+    data = pd.DataFrame({"g": g, "x": g / 200, "y": rng.normal(rng.normal(0, 2, 200)[g])})
+    means = data.groupby("x")["y"].agg(y="mean", n="size", v="var").reset_index()
+    for model in (
+        ebglm.EBVarianceWLS.from_formula("y ~ x", data, groups="g"),
+        ebglm.EBVarianceWLS.from_formula("y ~ x", data),
+        ebglm.EBVarianceWLS.from_summary("y ~ x", means, nobs="n", variance="v"),
+    ):
+        res = model.fit()
+        assert np.mean(res.resid_pearson**2) == pytest.approx(res.scale, rel=0.15)
+
+
+def test_groups_given_as_the_frames_own_column_are_known_in_new_rows():
+    data = rows()
+    res = ebglm.EBVarianceWLS.from_formula("y ~ x", data, groups=data["g"]).fit()
+    assert_allclose(res.predict(data), res.fittedvalues)
+    res = ebglm.EBVarianceWLS.from_formula("y ~ x", data, groups=data["g"] // 2).fit()
+    assert_allclose(res.predict(data.assign(groups=data["g"] // 2)), res.fittedvalues)
+    with pytest.warns(ebglm.EBWarning, match="column 'groups'"):
+        res.predict(data)
+
+
+def test_the_fitted_rows_find_their_exposure_by_name():
+    data = rows().assign(x=lambda d: d["x"].mask(d.index == 3))
+    res = ebglm.EBGLM.from_formula("count ~ x", data, family="poisson", exposure="n").fit()
+    assert_allclose(res.predict(exposure="n"), res.fittedvalues * data["n"].drop(3))

@@ -151,3 +151,13 @@ def test_own_means_are_weighted_and_cover():
     held = (means["lower"] < truth) & (truth < means["upper"])
     is_light = np.bincount(g, w) < np.median(np.bincount(g, w))
     assert_allclose(held.groupby(is_light).mean(), 0.95, atol=0.02)
+
+
+def test_a_wild_row_leaves_the_slopes_of_spread_finite_limits():
+    rng, g = np.random.default_rng(27), np.arange(8).repeat(6)
+    data = pd.DataFrame({"g": g, "t": np.tile(np.arange(6), 8), "f": rng.choice(list("abc"), 48)})
+    data["x"], data["y"] = rng.normal(size=(2, 48))
+    data.loc[2, "y"] = 300
+    res = EBVarianceWLS.from_formula("y ~ x + f + (x | g)", data, spread="~ t + f").fit()
+    table = res.structure_parameters()
+    assert ((table["lower"] < table["estimate"]) & (table["estimate"] < table["upper"])).all()

@@ -150,6 +150,19 @@ def _orthonormalising(exog: Floats) -> Floats:
     return basis
 
 
+def in_columns(exog: Floats, others: Floats, basis: Floats | None = None) -> Floats:
+    """The coefficients (p x q) that give each of some other columns, or NaN if none do.
+
+    ``basis`` makes ``exog`` orthonormal.
+    """
+    basis = _orthonormalising(exog) if basis is None else basis
+    mixed = basis @ ((exog @ basis).T @ others)
+    misfit, size = (np.linalg.norm(each, axis=0) for each in (others - exog @ mixed, others))
+    mixed[np.abs(mixed) * np.linalg.norm(exog, axis=0)[:, None] < 1e-8 * size] = 0
+    mixed[:, misfit > 1e-8 * size] = np.nan
+    return mixed
+
+
 @stored("mixed-coordinates")
 @dataclass(frozen=True)
 class Coordinates:

@@ -11,7 +11,14 @@ from ebglm.core.multilevel.likelihood import FEWEST_NODES
 from ebglm.core.multilevel.markov import Correlation
 from ebglm.core.multilevel.means import Means
 from ebglm.core.multilevel.system import System
-from ebglm.core.multilevel.terms import Coordinates, Effects, Structure, first_redundant, parents
+from ebglm.core.multilevel.terms import (
+    Coordinates,
+    Effects,
+    Structure,
+    first_redundant,
+    in_columns,
+    parents,
+)
 from ebglm.design import Design, Labels, RandomTerm
 from ebglm.design.structures import Markov
 from ebglm.inference.nested import count_parameters
@@ -118,13 +125,9 @@ class Problem:
 
     def in_regression(self) -> list[Floats]:
         """For each term, the coefficients (p x q) that give its columns, or NaN if none do."""
-        design, basis, found = self.design, self.coordinates.basis, []
+        design, found = self.design, []
         for term in design.random:
-            mixed = basis @ (self.columns[:, :-1].T @ term.exog)
-            misfit = np.linalg.norm(term.exog - design.exog @ mixed, axis=0)
-            size = np.linalg.norm(term.exog, axis=0)
-            mixed[np.abs(mixed) * np.linalg.norm(design.exog, axis=0)[:, None] < 1e-8 * size] = 0
-            mixed[:, misfit > 1e-8 * size] = np.nan
+            mixed = in_columns(design.exog, term.exog, self.coordinates.basis)
             for j, name in enumerate(term.exog_names):
                 if name in design.exog_names:
                     mixed[:, j] = np.array(design.exog_names) == name
