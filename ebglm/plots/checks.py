@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy import special
+from scipy import interpolate, special
 
 from ebglm.exceptions import check_alpha
 from ebglm.inference import critical_value
@@ -52,7 +52,11 @@ def likelihood(res: canvas.Regression, *, alpha: float = 0.05, ax: Axes | None =
     # Even steps in tau, since the curve turns fastest near 0.
     roots = np.linspace(min(start, res.tau2) ** 0.5, max(stop, res.tau2) ** 0.5, 100)
     grid = np.sort(np.append(roots**2, res.tau2))
-    curve = res.profile_loglike(grid)
+    if sum(res._theta_sizes) > 1 and high < np.inf:  # each point is then a search of its own
+        knots = np.linspace(roots[0], roots[-1], 16)
+        curve = interpolate.CubicSpline(knots, res.profile_loglike(knots**2))(np.sqrt(grid))
+    else:
+        curve = res.profile_loglike(grid)
     ax = canvas.axes(ax)
     ax.plot(grid, curve, color=BLUE, linewidth=2, gid="likelihood")
     ax.plot(

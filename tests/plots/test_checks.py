@@ -101,3 +101,12 @@ def test_rates_from_the_model_pass_its_checks(case):
         limits, errors = artist(fig, side).get_data()
         limit = np.interp(own["std_err"], errors, limits)
         assert np.mean(sign * (own["estimate"] - limit) > 0) == pytest.approx(0.025, abs=0.01)
+
+
+def test_with_several_variances_the_curve_is_still_the_profile():
+    visits = ebglm.datasets.load("recovery")
+    res = ebglm.EBVarianceWLS.from_formula("angle ~ week + (week | patient)", visits).fit()
+    tau2, curve = points(plots.likelihood(res), "likelihood")
+    np.testing.assert_allclose(
+        curve[::7], res.profile_loglike(tau2[::7]), atol=np.ptp(curve) / 1000
+    )
