@@ -84,7 +84,7 @@ from ebglm.variance import (
     variance_prior_efficiency,
 )
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 
 __all__ = [
     "EBGLM",

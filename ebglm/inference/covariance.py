@@ -11,9 +11,14 @@ from scipy import special
 from ebglm.arrays import Floats, Ints, for_products, square_root
 from ebglm.core.analysis import Analysis
 from ebglm.core.sandwich import ClusterSums, Excess, raise_to_sandwich, raised_df
-from ebglm.core.theta.summaries import coefficient_errors
+from ebglm.core.theta.summaries import coefficient_errors, posterior_root
 from ebglm.exceptions import check_alpha
 from ebglm.storage import stored
+
+# In posterior standard deviations. The 95% limits of Student's t lie within 2 of them on any df.
+FURTHEST_LIMIT = 2.2
+_INVERSE_DF = np.linspace(1e-3, 1, 500)
+_T_LIMITS = special.stdtrit(1 / _INVERSE_DF, 0.975)
 
 
 def critical_value(alpha: float, df: Any = np.inf) -> Any:
@@ -124,13 +129,20 @@ class WeightsCovariance(Covariance):
     """For a contrast that ``basis`` takes to the unit vector c, 1 / df = c'Ac + sum (c'Bc)^2.
 
     A is ``separate``, for the errors that each weight has by itself. Each B in ``shared`` is for
-    an estimate on which all the weights rest. No contrast has fewer df than ``least_df``.
+    an estimate on which all the weights rest. No contrast has fewer df than ``least_df``, or so few
+    that its 95% limits pass `FURTHEST_LIMIT` under the root of the ``posterior`` covariance.
     """
 
     basis: Floats
     separate: Floats
     shared: tuple[Floats, ...]
     least_df: float = 0.0
+    posterior: Floats | None = None
+
+    def _fewest_df(self, spread: Floats | float) -> Floats:
+        """For contrasts whose posterior standard deviations are so many standard errors."""
+        inverse_df = np.interp(FURTHEST_LIMIT * spread, _T_LIMITS, _INVERSE_DF)
+        return np.maximum(1 / inverse_df, self.least_df)
 
     def df(self, contrasts: Floats) -> Floats:
         along = for_products(contrasts) @ self.basis
@@ -140,7 +152,10 @@ class WeightsCovariance(Covariance):
             for matrix in (self.separate, *self.shared)
         )
         noise = np.maximum(own + sum(other**2 for other in others), 1e-15)
-        return np.maximum(1 / noise, self.least_df)
+        if self.posterior is None:
+            return np.maximum(1 / noise, self.least_df)
+        sd = np.linalg.norm(for_products(contrasts) @ self.posterior, axis=-1)
+        return np.maximum(1 / noise, self._fewest_df(sd / self.std_err(contrasts)))
 
     def joint(self, contrasts: Floats) -> tuple[float, float]:
         q = len(contrasts)
@@ -150,6 +165,8 @@ class WeightsCovariance(Covariance):
         of_trace = own + sum(np.trace(matrix) ** 2 for matrix in shared)
         of_square = own + sum(np.sum(matrix**2) for matrix in shared)
         df = max(float(q / of_square), self.least_df)
+        if self.posterior is not None:
+            df = max(df, float(self._fewest_df(self.share_of(self.posterior, contrasts) ** 0.5)))
         if df <= 4:
             return 1.0, df
         matched = float(4 + (df - 4) * (q + 2) * of_square / (of_trace + 2 * of_square))
@@ -165,8 +182,9 @@ def over_nodes(
     """
     root, whitening, shared = coefficient_errors(weights, moves, roots, scale_df)
     note = "Standard errors and degrees of freedom allow for having estimated the variances."
-    own = np.zeros(len(root))
-    return WeightsCovariance(basis @ root, note, basis @ whitening, own, tuple(shared), 1.0)
+    own, posterior = np.zeros(len(root)), basis @ posterior_root(weights, moves, roots, scale_df)
+    root, whitening = basis @ root, basis @ whitening
+    return WeightsCovariance(root, note, whitening, own, tuple(shared), 1.0, posterior)
 
 
 @stored("raised-covariance")

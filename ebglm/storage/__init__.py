@@ -20,7 +20,7 @@ import numpy as np
 from ebglm.storage import foreign
 from ebglm.storage.files import replace_file
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 File = str | os.PathLike[str] | IO[bytes]
 CLASSES: dict[str, type] = {}

@@ -52,6 +52,7 @@ MIGRATIONS: dict[int, Callable[[Any], Any]] = {
     1: functools.partial(_upgraded, _UPGRADES),
     2: functools.partial(_upgraded, format_2.UPGRADES | format_2_fits.UPGRADES),
     3: functools.partial(_upgraded, _FORMAT_3),
+    4: lambda value: value,  # format 5 adds a field with a default
 }
 
 

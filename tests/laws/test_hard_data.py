@@ -105,3 +105,19 @@ def test_a_slope_that_varies_by_the_outer_grouping_is_allowed_for(random, seed):
     data["y"] = rng.normal(rng.normal(size=100)[child] + effects)
     res = variance(f"x + {random} + (1 | school)", data).fit()
     assert_near_the_t_test(res, own_slopes(data, "school"))
+
+
+def test_one_precise_group_does_not_leave_a_slope_without_degrees_of_freedom():
+    """Were the slopes all alike, that group would fix theirs; but they may not be."""
+    rng, g = np.random.default_rng(0), np.arange(10).repeat(4)
+    data = pd.DataFrame({"g": g, "x": rng.normal(size=40) * np.where(g == 0, 300, 1), "se": 1.0})
+    res = normal("x + (0 + x | g)", data.assign(y=rng.normal(size=40))).fit()
+    others = 2 * stats.t.isf(0.025, 8) / np.sqrt(np.sum(data["x"][4:] ** 2))
+    assert np.ptp(res.conf_int().loc["x"]) < 1.5 * others
+
+
+def test_a_search_is_not_failed_by_its_grids_far_end():
+    rng, g = np.random.default_rng(35), np.arange(12).repeat(3)
+    data = pd.DataFrame({"g": g, "x": rng.normal(size=36), "z": rng.normal(size=36)})
+    data["y"] = 1 * (rng.logistic(size=36) < data["x"] + rng.normal(0, 2, 12)[g])
+    assert ebglm.EBGLM.from_formula("y ~ x + z + (1 | g)", data, family="binomial").fit().converged

@@ -86,3 +86,16 @@ def test_data_as_users_hold_them():
         data = DATA.assign(fn=DATA["fn"].astype(float).mask(DATA.index == "Study 03", wrong))
         with pytest.raises(ValueError, match=f"'fn' is {fault} in .*Study 03"):
             ebglm.diagnostic_accuracy(data, **CELLS)
+
+
+def test_a_rate_with_few_subjects_is_known_about_as_well_as_if_fitted_alone():
+    counts = {
+        "tp": [50, 1551, 899, 980, 1213, 552, 1870, 108],
+        "fn": [0, 65, 41, 53, 49, 23, 89, 4],
+        "tn": [25, 32, 23, 15, 10, 10, 9, 15],
+        "fp": [0, 0, 3, 0, 1, 0, 2, 0],
+    }
+    table = ebglm.diagnostic_accuracy(counts, **counts).summary_frame()
+    alone = ebglm.EBGLM.from_formula("cbind(tn, fp) ~ 1", counts, family="binomial").fit()
+    length = np.ptp(special.logit(table.loc["specificity", ["lower", "upper"]].to_numpy(float)))
+    assert length == pytest.approx(np.ptp(alone.conf_int().to_numpy()), rel=0.2)

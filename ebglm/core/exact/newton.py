@@ -12,6 +12,8 @@ from ebglm.progress import rounds
 # gradient and its information, then whatever else is wanted at the maximum.
 Evaluate = Callable[[Floats, Ints], tuple[Floats, ...]]
 
+PATIENCE = 40  # steps, after which what is left of the gradient may be the quadrature's error
+
 
 class Basis(NamedTuple):
     """Orthonormal ``columns`` for a design. Their coefficients are ``triangle`` @ the design's."""
@@ -60,7 +62,9 @@ def maximise(
     step, inverse = np.zeros_like(params), np.empty((count, width, width))
     height, gain, reach = np.full(count, -np.inf), np.zeros(count), np.zeros(count)
     active, extras = np.arange(count), []
-    for _ in rounds(most_steps, "Maximising over the coefficients"):
+    for taken, _ in enumerate(rounds(most_steps, "Maximising over the coefficients")):
+        if taken == PATIENCE:
+            tolerance = tolerance**0.5
         total, gradient, information, *more = evaluate((params + step)[active], active)
         # A step this short cannot overshoot, though the quadrature's error may say it has.
         better = (total > height[active]) | (reach[active] < 0.2 * smooth[active])

@@ -65,7 +65,8 @@ class SlopeLikelihood:
         self.regression = GroupedRegression(
             counts, self.basis.columns, self.random, RULES[sum(sizes)][0]
         )
-        self._squares = (self.random.T * counts.size) @ self.random / counts.size.sum()
+        spanned = linalg.orth(self.random * np.sqrt(counts.size)[:, None], rcond=1e-8)
+        self._squares = (self.random.T * np.mean(spanned**2, axis=1)) @ self.random
 
     def _joined(self, roots: Theta) -> Floats:
         whole, start = np.zeros((len(roots[0]), *self.noise.shape)), 0
@@ -82,7 +83,7 @@ class SlopeLikelihood:
         return self.factor(as_points(peak.theta))
 
     def spread(self, factor: Floats) -> Floats:
-        """The effects' variance (T), averaged over the rows by their sizes."""
+        """The effects' variance (T), averaged over the rows by their sizes and leverages."""
         return np.sum(factor * (self._squares @ factor), axis=(1, 2))
 
     def solve(self, factor: Floats, tolerance: float = FINE) -> Maximum:

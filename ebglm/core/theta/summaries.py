@@ -38,6 +38,13 @@ def coefficient_errors(
     return root, basis, [*parts, np.eye(p) / np.sqrt(scale_df)]
 
 
+def posterior_root(weights: Floats, moves: Floats, roots: Floats, scale_df: float) -> Floats:
+    """From the same, a root of the coefficients' posterior mean square about the estimate."""
+    errors = np.concatenate([roots * np.sqrt(1 + 2 / max(scale_df - 2, 1e-9)), moves[..., None]], 2)
+    mean_square = np.tensordot(weights, errors @ errors.swapaxes(1, 2), 1)
+    return np.linalg.cholesky(mean_square).astype(float)
+
+
 def quantiles(values: Floats, weights: Floats, alpha: float) -> Floats:
     """The central limits of weighted nodes."""
     order = np.argsort(values)
