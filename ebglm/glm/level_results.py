@@ -165,13 +165,15 @@ class EBGLMLevelResults(RateResults, EBMultilevelResults):
             for column, way in zip(data.terms[i].exog.T, np.eye(data.sizes[i]), strict=True):
                 effects = solved.by_group(groups, 0 * self.params, {i: way}).estimate
                 eta += column * effects[groups.codes]
-        levels = solved.averaged(groups, counts.size * self._family.mean_slope(eta))
+        levels = solved.averaged(groups, weights := counts.size * self._family.mean_slope(eta))
         if series:  # a row's place in its series is less sure than the group's average is
             rows = solved.units(exog, {i: solved.problem.terms[i] for i in [*holding, *series]})
             unsure = rows.std_err("plugin") ** 2 - levels.std_err("plugin")[groups.codes] ** 2
             others += np.maximum(unsure, 0)
         fitted = counts.means(fitted[:, None], counts.size)[:, 0]
-        return GroupRates(counts, fitted, levels, eta, others)
+        return GroupRates(
+            counts, fitted, levels, eta, others, solved.noise_of_means(groups, weights)
+        )
 
     def _unit_weights(self) -> Floats:
         return self._data.plain.total(super()._unit_weights())

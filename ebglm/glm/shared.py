@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebglm.arrays import Floats
+from ebglm.arrays import Floats, Ints
 from ebglm.core.exact.rates import RatePosterior
 from ebglm.core.posterior import LIMITS
 from ebglm.design import Design, Frame
@@ -131,6 +131,14 @@ class RateResults(FamiliarRates, ReviewResults, AreaResults):
             return np.where(others > 0, family.average(family.finite_link(rates), others), rates)
 
         return from_limits(self._point(averaged, "own"), limits_at, alpha)
+
+    def _dispersion_of(self, rows: Ints | slice) -> float | bool:
+        """The keyword of ``fit`` that gives some of the rows their average dispersion."""
+        if not (found := self._counted.dispersion).parameters:
+            return False
+        sizes = self._sizes[rows]
+        growth = found.growth(self._family, sizes, self.fittedvalues[rows])
+        return 1 + float(np.average(growth - 1, weights=sizes + 1e-300))
 
     def _fit_of(self, design: Design) -> Any:
         options = {"tau2": self._known_tau2, "dispersion": self._dispersion_option}

@@ -477,7 +477,8 @@ class LatentResults(ShrinkageResults, EBResults):
         """Test whether neighbouring units have like residuals, as a term ``car(area)`` would allow.
 
         The residuals are standardised, and are about the regression alone. With random terms the
-        units are the first one's groups.
+        units are the first one's groups. So likeness that another term or ``covariance=`` already
+        explains counts too.
 
         Parameters
         ----------

@@ -172,6 +172,8 @@ def _of_effects(res: Any, alpha: float, interval: str, term: str) -> Review:
     members = pd.Series(groups.codes).groupby(groups.codes).indices.values()
     fits = [_alone(res, rows, term, alpha) for rows in progress(list(members), "Fitting each")]
     own, whole = np.array(fits), res.summary_frame(alpha).loc[term]
+    if len({each.name for each in design.random}) > 1:
+        own = _with_other_terms(res, own, groups, term)
     if np.isnan(own).all():
         warn(f"No {group!r} gives {term!r} by itself, or the family has no fit without effects.")
     shrunken = res.shrunken_coefficients(group, alpha=alpha, interval=interval)
@@ -190,6 +192,18 @@ def _of_effects(res: Any, alpha: float, interval: str, term: str) -> Review:
     )
 
 
+def _with_other_terms(res: Any, own: Floats, groups: Labels, term: str) -> Floats:
+    """Each group's `_alone`, widened for the terms that vary within it, such as its clusters."""
+    design, solved, roots = res.model.design, res._whole, res._error_variance**-0.5
+    exog, weights = res._linearised(design.exog)[0] * roots[:, None], np.empty(len(roots))
+    for rows in pd.Series(groups.codes).groupby(groups.codes).indices.values():
+        weights[rows] = np.linalg.pinv(exog[rows])[design.exog_names.index(term)] * roots[rows]
+    others = set(range(len(design.random))).difference(solved.holding(groups))
+    estimate, std_err = own[:, :1], own[:, 3]
+    growth = np.sqrt(1 + solved.variance_of_sums(groups, weights, others) / std_err**2)
+    return np.column_stack([estimate + (own[:, :3] - estimate) * growth[:, None], std_err * growth])
+
+
 def _alone(res: Any, rows: Ints, term: str, alpha: float) -> Floats:
     """A coefficient's `ESTIMATE` and standard error from some rows; NaN if they give none."""
     design = replace(res.model.design.take(rows), random=())
@@ -198,15 +212,16 @@ def _alone(res: Any, rows: Ints, term: str, alpha: float) -> Floats:
     with suppress(ValueError):  # an arm without events, say
         if order[-1] in kept:
             names = [design.exog_names[j] for j in kept]
-            fit = plain_fit(res, with_columns(design, design.exog[:, kept], names))
+            fit = plain_fit(res, with_columns(design, design.exog[:, kept], names), rows)
             return fit.summary_frame(alpha).loc[term, [*ESTIMATE, "std_err"]].to_numpy()
     return np.full(4, np.nan)
 
 
-def plain_fit(res: Any, design: Design) -> Any:
-    """The textbook fit of the same kind of model to a design, with no random effects."""
+def plain_fit(res: Any, design: Design, rows: Ints | slice = slice(None)) -> Any:
+    """The textbook fit of the same kind to a design of some of the rows, with no random effects."""
     design, model = replace(design, random=()), res.model
     model = model._of(design, model.family) if hasattr(model, "_of") else model._from_design(design)
     if res.predicts == "row":
         return model.fit("reml", between=False, prior_df=np.inf, link=res._link)
-    return model.fit(cov_type="plugin", tau2=0)
+    counts = {"dispersion": res._dispersion_of(rows)} if res.rate_range else {}
+    return model.fit(cov_type="plugin", tau2=0, **counts)

@@ -104,7 +104,11 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
 
     @cached_property
     def _deletions(self) -> Deletions:
-        return leave_out(self._analysis, self.method, np.arange(self.nobs))
+        return self._leave_out(np.arange(self.nobs))
+
+    def _leave_out(self, units: Ints) -> Deletions:
+        errors = errors_of(self._design, self.model.variance, self.model._replicated)
+        return leave_out(self._analysis, self.method, units, errors.nodes())
 
     @cached_property
     def _working(self) -> WorkingModel:
@@ -321,7 +325,7 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
 
     def _note_discordance(self, summary: Summary) -> None:
         suspects = np.argsort(-np.abs(self._scores))[:SUSPECTS]
-        tested = self._discordance(suspects, leave_out(self._analysis, self.method, suspects))
+        tested = self._discordance(suspects, self._leave_out(suspects))
         flagged = tested["adjusted_pvalue"][tested["adjusted_pvalue"] < FLAG_BELOW]
         if len(flagged):
             names = ", ".join(f"unit {label} (p = {p:.2g})" for label, p in flagged.items())

@@ -52,7 +52,8 @@ def likelihood(res: canvas.Regression, *, alpha: float = 0.05, ax: Axes | None =
     # Even steps in tau, since the curve turns fastest near 0.
     roots = np.linspace(min(start, res.tau2) ** 0.5, max(stop, res.tau2) ** 0.5, 100)
     grid = np.sort(np.append(roots**2, res.tau2))
-    if sum(res._theta_sizes) > 1 and high < np.inf:  # each point is then a search of its own
+    is_searched = hasattr(res, "structure_parameters") or len(res.random_covariance()) > 1
+    if is_searched and high < np.inf:  # each point then takes a search over the other parameters
         knots = np.linspace(roots[0], roots[-1], 16)
         curve = interpolate.CubicSpline(knots, res.profile_loglike(knots**2))(np.sqrt(grid))
     else:

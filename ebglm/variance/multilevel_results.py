@@ -314,6 +314,16 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
         table = self.group_means(alpha)
         return table["lower"].to_numpy(), table["upper"].to_numpy()
 
+    def _nested_noise(self) -> Floats | float:
+        if has_one_level(self._design):
+            return 0.0
+        solved, groups = self._whole, self._design.labels["groups"]
+        weights = self._design.numbers.get("weights", np.ones(len(groups.codes)))
+        terms = solved.finer_or_crossed(groups)
+        nested = [i for i in terms if solved.problem.terms[i].lies_within(groups.codes)]
+        shares = weights / np.bincount(groups.codes, weights)[groups.codes]
+        return solved.variance_of_sums(groups, shares, nested)
+
     def _own_coefficients(self, group: str, new: Design | None) -> Mapping[str, MixedUnits]:
         if self._link is not None:
             raise ValueError(

@@ -14,7 +14,6 @@ from ebglm import memory
 from ebglm.core.exact import grouped
 from ebglm.core.gaussian import factor
 from ebglm.core.gaussian import sums as likelihood
-from ebglm.core.gaussian.deletion import leave_out
 
 
 def peak_megabytes(job):
@@ -75,7 +74,7 @@ def test_the_route_for_wide_designs_gives_the_same_fit(terms, monkeypatch):
     def answers():
         res = ebglm.EBNormalRegression.from_formula(f"y ~ {terms}", data, se="se").fit("reml")
         tables = res.summary_frame(), res.shrunken(), res.get_prediction(data[:5]).summary_frame()
-        deleted = leave_out(res._analysis, "reml", np.arange(2))
+        deleted = res._leave_out(np.arange(2))
         return [res.llf, res.heterogeneity(), deleted.pvalue, *tables]
 
     monkeypatch.setattr(factor, "FEWEST_LEVELS", np.inf)

@@ -30,12 +30,14 @@ class RatePosterior(UnitPosterior):
         self.size = np.where(size > 0, size, np.nan)
         self.observed = self.events / self.size
         # At the regression's rate, so that it owes nothing to the unit's own count.
-        self.variance = family.variance(fitted) / np.where(size > 0, size, size.max() or 1)
+        self._plain_variance = family.variance(fitted) / np.where(size > 0, size, size.max() or 1)
+        self.variance = self._plain_variance
 
     def overdispersed(self, growth: Callable[[Floats], Floats]) -> Self:
-        """With a factor on the variance of each unit's total, as a function of its rate."""
-        own = np.nan_to_num((self.events + 0.5) / (self.size + 1 / self.family.most))
-        self.variance, self._growth = self.variance * growth(self.fitted), growth(own)
+        """With more variance in each unit's total: by itself a factor, which follows the rate."""
+        own = np.nan_to_num((self.events + 0.5) / (self.size + 1 / self.family.most), nan=0.5)
+        self.variance = self.variance + self._plain_variance * (growth(self.fitted) - 1)
+        self._growth = self._growth + growth(own) - 1
         return self
 
     @cached_property

@@ -56,19 +56,26 @@ def _fits_without(whole: GaussianAnalysis, units: Ints) -> Iterator[tuple[Ints, 
         yield left[part], GaussianAnalysis(cells[0], exog, cells[1], known)
 
 
-def leave_out(whole: GaussianAnalysis, method: str, units: Ints) -> Deletions:
-    """Fit one outcome again without each of ``units``."""
+def leave_out(
+    whole: GaussianAnalysis, method: str, units: Ints, errors: tuple[Floats, Floats]
+) -> Deletions:
+    """Fit one outcome again without each of ``units``.
+
+    For the p-values, each error is a mixture of normals, with some variances and weights (E x k).
+    """
     (endog,), exog, (variance,) = whole.endog, whole.exog, whole.variance
     table = np.full((len(units), 5 + 2 * exog.shape[1]), np.nan)
     for places, rest in _fits_without(whole, units):
         unit = units[places]
         fitted, (nodes, weights) = rest.fit(method), rest.rule("new units")
-        scores = []
-        for at in (fitted, nodes):
+        scores, (own, shares) = [], (each[:, unit, None] for each in errors)
+        for at, noise in (fitted, variance[unit, None]), (nodes, own):
             error = at.variance_at(exog[unit])
             resid = endog[unit, None] - (at.params @ exog[unit, :, None])[..., 0]
-            scores.append(resid / np.sqrt(variance[unit, None] + at.tau2 + error))
-        tails = [np.sum(weights * special.ndtr(s), 1) for s in (scores[1], -scores[1])]
+            scores.append(resid / np.sqrt(noise + at.tau2 + error))
+        tails = [
+            np.sum(shares * weights * special.ndtr(s), (0, 2)) for s in (scores[1], -scores[1])
+        ]
         table[places] = np.column_stack(
             [
                 fitted.tau2,

@@ -23,19 +23,30 @@ class GroupRates(RatePosterior):
     """Each group's rate over its own rows, averaged over any finer and crossed effects.
 
     At the estimates of the ``levels`` the rows have the linear predictors ``eta``, to which those
-    other effects add the variances ``others``. The link of a rate is nearly straight in its level.
+    other effects add the variances ``others``. They add ``noise`` to that of the link of a group's
+    observed rate. The link of a rate is nearly straight in its level.
     """
 
     def __init__(
-        self, counts: GroupedCounts, fitted: Floats, levels: MixedUnits, eta: Floats, others: Floats
+        self,
+        counts: GroupedCounts,
+        fitted: Floats,
+        levels: MixedUnits,
+        eta: Floats,
+        others: Floats,
+        noise: Floats,
     ) -> None:
         family, size = counts.family, counts.total(counts.size)
         if family.has_shape:  # that of a group's total
             squares = counts.total(counts.size**2) / np.where(size > 0, size, 1) ** 2
-            excess: Any = family.excess * np.where(size > 0, squares, 1)
+            excess: Any = family.excess * np.where(size > 0, squares, 1) + np.expm1(noise)
             family = replace(family, excess=excess)
         super().__init__(family, (counts.total(counts.events), size), fitted, levels.tau2)
         self.variance = self.variance + family.excess * fitted**2
+        if not family.has_shape and noise.any():
+            self.overdispersed(
+                lambda rate: 1 + family.information(size, family.finite_link(rate)) * noise
+            )
         rates = np.column_stack([family.average(eta + shift, others) for shift in SHIFTS])
         self.levels, self._links = levels, family.finite_link(counts.means(rates, counts.size))
 

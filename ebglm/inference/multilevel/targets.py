@@ -113,15 +113,23 @@ class Solved:
 
     def group_means(self, groups: Labels, error: Floats) -> MixedUnits:
         """Those means, beside the observed ones. ``error`` has the rows' errors' variances."""
-        design, kept = self.problem.design, [*self.holding(groups), *self.series_holding(groups)]
+        design, others = self.problem.design, self.finer_or_crossed(groups)
         shares = _shares(groups, design.numbers.get("weights", np.ones(len(groups.codes))))
-        others = [i for i in range(len(self.problem.terms)) if i not in kept]
         observed = np.bincount(groups.codes, shares * design.endog)
-        own = self.variance_of_sums(groups, shares, others)
-        own += np.bincount(groups.codes, shares**2 * error)
+        own = self.noise_of_means(groups, shares) + np.bincount(groups.codes, shares**2 * error)
         crossed = not all(self.problem.terms[i].lies_within(groups.codes) for i in others)
         options = {"ratio": self._ratios(groups), "variance": own, "crossed": crossed}
         return self.averaged(groups, shares, observed=observed, **options)
+
+    def finer_or_crossed(self, groups: Labels) -> list[int]:
+        """The terms that `averaged` leaves out."""
+        kept = [*self.holding(groups), *self.series_holding(groups)]
+        return [i for i in range(len(self.problem.terms)) if i not in kept]
+
+    def noise_of_means(self, groups: Labels, weights: Floats) -> Floats:
+        """What those terms add to the variance of each group's weighted mean."""
+        shares = _shares(groups, weights)
+        return self.variance_of_sums(groups, shares, self.finer_or_crossed(groups))
 
     def variance_of_sums(self, groups: Labels, weights: Floats, terms: Any) -> Floats:
         """What some terms add to the variance of each group's weighted sum of rows."""
