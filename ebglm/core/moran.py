@@ -14,7 +14,7 @@ def moran(model: WorkingModel, adjacent: Any) -> tuple[float, float, float]:
     span, resid = linalg.orth(model.exog / sd[:, None], 1e-9), model.resid / sd
     resid = resid - span @ (resid @ span)
     links, df = adjacent * (len(sd) / adjacent.sum()), len(sd) - span.shape[1]
-    if df < 2:
+    if df < 2 or not resid.any():
         raise ValueError("The regression leaves the units no residuals to compare.")
     around = links @ span
     inside = span.T @ around

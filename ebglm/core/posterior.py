@@ -133,11 +133,11 @@ class UnitPosterior(ABC):
             np.sqrt(block.variance + (block.mean - estimate) ** 2, out=std_err)
             np.minimum(block.lower, estimate, out=lower)
             np.maximum(block.upper, estimate, out=upper)
-        if self.far_tails and interval == "corrected":  # at most twice what the 95% limits imply
+        if self.far_tails and interval == "corrected":
             lower, upper = (
                 table[5:] if alpha == 0.05 else UnitPosterior.table(self, 0.05, interval)[5:]
             )
-            np.minimum(table[4], (upper - lower) / special.ndtri(0.975), out=table[4])
+            np.minimum(table[4], greatest_sd(lower, upper), out=table[4])
         return table
 
     def difference(self, pair: Ints, alpha: float) -> tuple[float, ...]:
@@ -146,7 +146,13 @@ class UnitPosterior(ABC):
         gaps = np.concatenate([values[:, 0] - values[:, 1] for _, values in blocks])
         lower, upper = np.quantile(gaps, [alpha / 2, 1 - alpha / 2])
         means = self.moments()[0][pair]
-        return means[0] - means[1], gaps.std(), lower, upper, float(np.mean(gaps > 0))
+        sd = min(gaps.std(), greatest_sd(*np.quantile(gaps, [0.025, 0.975])))
+        return means[0] - means[1], sd, lower, upper, float(np.mean(gaps > 0))
+
+
+def greatest_sd(lower: Floats, upper: Floats) -> Any:
+    """Twice what some 95% limits imply. More can only come from a remote chance of a vast value."""
+    return (upper - lower) / special.ndtri(0.975)
 
 
 def about(estimate: Floats, mean: Floats, variance: Floats, lower: Floats, upper: Floats) -> Floats:

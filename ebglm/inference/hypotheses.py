@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import (
@@ -216,7 +217,8 @@ class HypothesisResults(LikelihoodModelResults):
         )
         tests = self.t_test(matrix)
         tested = SimpleNamespace(t_test=lambda _: tests)  # or statsmodels would test them again
-        frame = t_test_multi(tested, matrix, method=method, alpha=alpha, contrast_names=names)
+        with np.errstate(divide="ignore"):  # Sidak's rule takes the log of 1 - p
+            frame = t_test_multi(tested, matrix, method=method, alpha=alpha, contrast_names=names)
         frame.iloc[:, 4:6] = tests.conf_int(alpha)  # statsmodels' are always 95%
         if where := grid.conditions(self.model.design).get(term_name):
             frame["at"] = where

@@ -56,7 +56,7 @@ def read_categories(
     refuse(
         wrong, studies, "A category has no cases, or only cases,", "Check the counts and ratios."
     )
-    own = 1 / events + np.select([odds, rates], [1 / (total - events), 0], -1 / total)
+    own = 1 / events + np.select([odds, rates], [1 / (total - odds * events), 0], -1 / total)
     if not adjusted:
         level = np.log(events / (total - odds * events))
         estimate, variance = level - level[base], own + own[base]

@@ -308,7 +308,8 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
             summary,
             alpha,
             transform,
-            " With so few units they are the unshrunken ones." * unshrunken,
+            " With so few units they are the unshrunken ones, widened to hold the estimate."
+            * unshrunken,
         )
         if not reshaped:
             self._note_discordance(summary)

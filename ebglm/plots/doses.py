@@ -42,7 +42,7 @@ def dose_response(
     >>> model = ebglm.EBDoseResponse(categories, study="study", dose="cups", **counts)
     >>> fig = ebglm.plots.dose_response(model.fit(common=True), reference=0)
     """
-    canvas.require(res, "dose_response", "curve")
+    canvas.require(res, "dose_response", "test_nonlinearity")
     known = np.r_[res.doses, res.references, [] if reference is None else reference]
     grid = np.union1d(np.linspace(known.min(), known.max(), 61), known[len(res.doses) :])
     curve = res.curve(grid, alpha, np.exp, reference=reference)

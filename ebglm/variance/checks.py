@@ -66,7 +66,7 @@ class WithinFit:
         """The normal score of variances that rise with leverage, as varying effects make them."""
         used = self.df > 0
         leverage, quiet = self.leverage[used], quietness(self.variances[used])
-        if np.ptp(leverage) < 1e-6 * leverage.max() or np.ptp(quiet) == 0:
+        if np.ptp(leverage) <= 1e-6 * leverage.max() or np.ptp(quiet) == 0:
             return -math.inf
         return float(-np.corrcoef(leverage, quiet)[0, 1] * math.sqrt(used.sum() - 1))
 

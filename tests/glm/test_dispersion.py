@@ -64,3 +64,11 @@ def test_a_units_rate_weights_its_rows_by_their_trials_under_dispersion(link, te
     table = model(f"y ~ urgent + {terms}", data, link).fit().shrunken().mean()
     assert table["estimate"] == pytest.approx(table["observed"], rel=0.02)
     assert table["fitted"] == pytest.approx(table["observed"], rel=0.02)
+
+
+def test_a_unit_that_alone_sets_a_coefficient_keeps_its_posterior_about_its_own_rate():
+    data = {"g": [0, 0, 1, 1, 2, 2, 3, 3], "f": list("aabbbbbb"), "n": [4, 2, 9, 10, 9, 10, 9, 8]}
+    res = model(
+        "y ~ f + (1 | g)", pd.DataFrame(data | {"y": [2, 0, 0, 1, 3, 0, 0, 0]}), "Log"
+    ).fit()
+    assert 0.1 < res.posterior().probability_above(2 / 6).loc[0] < 0.9

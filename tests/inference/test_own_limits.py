@@ -65,3 +65,14 @@ def test_errors_with_few_df_do_not_make_units_discordant():
         ebglm.EBNormalRegression(se * rng.standard_t(4, 40), se=se, df=4).fit() for _ in range(100)
     )
     assert sum(res.discordant_units()["adjusted_pvalue"].min() < 0.05 for res in fits) <= 10
+
+
+def test_a_remote_chance_of_a_vast_variance_does_not_set_a_rates_mean():
+    g = np.arange(6).repeat(4)
+    data = {"g": g, "top": g // 2, "y": np.random.default_rng(1).poisson(3.5, 24)}
+    res = ebglm.EBGLM.from_formula("y ~ (1 | top/g)", data, family="poisson").fit()
+    posterior = res.posterior()
+    assert posterior.moments()["mean"].between(2, 6).all()
+    gap = posterior.difference(0, 1)
+    assert gap["lower"] < gap["estimate"] < gap["upper"] < 4 * gap["std_err"]
+    assert gap["std_err"] < gap["upper"] - gap["lower"]

@@ -99,3 +99,9 @@ def test_a_rate_with_few_subjects_is_known_about_as_well_as_if_fitted_alone():
     alone = ebglm.EBGLM.from_formula("cbind(tn, fp) ~ 1", counts, family="binomial").fit()
     length = np.ptp(special.logit(table.loc["specificity", ["lower", "upper"]].to_numpy(float)))
     assert length == pytest.approx(np.ptp(alone.conf_int().to_numpy()), rel=0.2)
+
+
+def test_studies_that_are_all_right_or_all_wrong_have_no_finite_variance():
+    counts = {"tp": [5, 3, 0], "fn": [0, 0, 3], "fp": [1, 1, 1], "tn": [4, 2, 2]}
+    with pytest.raises(ValueError, match="no finite estimate"):
+        ebglm.diagnostic_accuracy(counts, **counts)

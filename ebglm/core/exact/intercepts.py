@@ -132,6 +132,15 @@ class InterceptUnits(RateLikelihood):
     family: CountFamily
     counts: GroupedCounts  # whose offsets give eta at the centres
 
+    @property
+    def skew(self) -> Floats:
+        """An excess caps the information. The plain slope could outrun the likelihood's tail."""
+        if not self.family.excess:
+            return super().skew
+        plain = replace(self.counts, family=replace(self.family, excess=0.0))
+        kept, whole = (each.total(each.information(each.offset)) for each in (self.counts, plain))
+        return super().skew * kept / (whole + 1e-300)
+
     def take(self, units: Ints | slice) -> TabulatedRates:
         chosen = np.arange(self.counts.k)[units]
         is_kept = self.counts.k <= _MOST_KEPT and isinstance(units, slice)

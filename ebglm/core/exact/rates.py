@@ -11,7 +11,7 @@ from ebglm.arrays import Floats, Ints, blocks
 from ebglm.core.exact.family import CountFamily, RateLikelihood
 from ebglm.core.exact.quadrature import NO_SPREAD, mean_and_variance
 from ebglm.core.exact.units import ExactUnits, mixed
-from ebglm.core.posterior import Draws, Marginals, UnitPosterior, toward_limit
+from ebglm.core.posterior import Draws, Marginals, UnitPosterior, greatest_sd, toward_limit
 
 
 class RatePosterior(UnitPosterior):
@@ -59,6 +59,18 @@ class RatePosterior(UnitPosterior):
         below = self._below(self.family.finite_link(threshold))
         below = np.where(threshold <= 0, 0, np.where(threshold >= self.family.most, 1, below))
         return below, 1 - below
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """An sd is cut to `greatest_sd`, and the mean's distance from the median in proportion."""
+        mean, variance, lower, upper = self._whole_marginals(0.05)
+        kept = np.minimum((greatest_sd(lower, upper) + 1e-300) / (variance**0.5 + 1e-300), 1)
+        if (kept < 1).any():
+            median = self._whole_marginals(0.999)[2:].mean(axis=0)
+            mean = median + kept * (mean - median)
+        return mean, kept**2 * variance
+
+    def _whole_marginals(self, alpha: float) -> Floats:
+        return np.hstack([np.vstack(block[1:]) for block in self.marginals(alpha)])
 
     def own_limits(self, alpha: float) -> tuple[Floats, Floats]:
         events, size = self.events / self._growth, self.size / self._growth

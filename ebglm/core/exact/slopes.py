@@ -116,13 +116,14 @@ class SlopeLikelihood:
     def height(self, roots: Theta, method: str, is_rough: bool = False) -> Floats:
         """The log-likelihood, or by Laplace's method its integral over the coefficients.
 
-        Under a rule that ``is_rough``, the derivatives are not quite those of the values.
+        Under a rule that ``is_rough``, as any is for vast effects, the derivatives are not quite
+        those of the values.
         """
         if method == "reml":
             return self.solve(self.factor(roots)).restricted
         whole = self._joined(roots)
         move = np.abs(whole - whole[0]).max() / np.abs(whole).max(initial=1)
-        if 0 < move < _CLOSE and not is_rough:
+        if 0 < move < _CLOSE and not is_rough and self.spread(whole)[0] < SLOPES_TAPER:
             return self._by_taylor(whole @ np.linalg.qr(whole[0].T)[0])
         return self.near(self.factor(roots), True).loglike
 
