@@ -20,12 +20,12 @@ class BatchResults(Saveable):
     """A row for each outcome and a column for each coefficient, labelled if the data were."""
 
     # A subclass supplies the labels, and the coefficients, their errors and their df (m x p).
-    _labels: Any  # the outcomes and the terms, or None
+    _labels: tuple[pd.Index, pd.Index | list[str]] | None  # the outcomes and the terms, or None
     _params: Any
     _bse: Any
     _df: Any
 
-    def _label(self, values: Floats | Ints) -> Any:
+    def _label(self, values: Floats | Ints) -> Floats | Ints | pd.Series | pd.DataFrame:
         if self._labels is None:
             return values.copy()
         outcomes, terms = self._labels
@@ -34,27 +34,27 @@ class BatchResults(Saveable):
         return pd.DataFrame(values, outcomes.copy(), terms, copy=True)
 
     @property
-    def params(self) -> Any:
+    def params(self) -> Floats | pd.DataFrame:
         """The coefficients (m x p)."""
         return self._label(self._params)
 
     @property
-    def bse(self) -> Any:
+    def bse(self) -> Floats | pd.DataFrame:
         """Their standard errors (m x p)."""
         return self._label(self._bse)
 
     @property
-    def df(self) -> Any:
+    def df(self) -> Floats | pd.DataFrame:
         """Their degrees of freedom (m x p)."""
         return self._label(self._df)
 
     @property
-    def tvalues(self) -> Any:
+    def tvalues(self) -> Floats | pd.DataFrame:
         """The coefficients over their standard errors (m x p)."""
         with np.errstate(all="ignore"):
             return self._label(self._params / self._bse)
 
-    def conf_int(self, alpha: float = 0.05) -> tuple[Any, Any]:
+    def conf_int(self, alpha: float = 0.05) -> tuple[Floats | pd.DataFrame, Floats | pd.DataFrame]:
         """The lower and the upper limits of the coefficients (m x p each).
 
         Parameters

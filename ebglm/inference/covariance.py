@@ -21,7 +21,7 @@ _INVERSE_DF = np.linspace(1e-3, 1, 500)
 _T_LIMITS = special.stdtrit(1 / _INVERSE_DF, 0.975)
 
 
-def critical_value(alpha: float, df: Any = np.inf) -> Any:
+def critical_value(alpha: float, df: Floats | float = np.inf) -> Any:
     """The two-sided critical value of t; infinite df give the normal's."""
     check_alpha(alpha)
     if np.all(np.isinf(df)):

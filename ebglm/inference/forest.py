@@ -1,6 +1,6 @@
 """The table behind a forest plot: the units, any subgroups, and what they pool to."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +36,7 @@ class Forest:
     table: pd.DataFrame
     review: Review
     subgroups: Subgroups | None
-    headings: dict[Any, tuple[Any, Any]]
+    headings: dict[Hashable, tuple[Hashable, Hashable]]
 
 
 def lay_out(
@@ -47,10 +47,10 @@ def lay_out(
     transform: Transform = None,
     sort: bool = False,
     units: Array | None = None,
-    columns: Any = None,
-    totals: Any = (),
+    columns: Sequence[Hashable] | Mapping[Any, object] | None = None,
+    totals: Sequence[Hashable] | None = (),
     subgroups: Any = None,
-    common: Any = None,
+    common: object = None,
     term: str | None = None,
     se: Column = "auto",
 ) -> Forest:
@@ -145,7 +145,7 @@ def _pooled_rows(review: Review, parts: Subgroups | None, alpha: float) -> pd.Da
     return table.astype(dict.fromkeys(ESTIMATE, float))
 
 
-def _common_fit(res: Any, common: Any) -> Any:
+def _common_fit(res: Any, common: object) -> Any:
     if hasattr(common, "forest_table") and not hasattr(res, "_review"):
         return common
     if common is not True or not is_pooled(res):
@@ -178,7 +178,7 @@ def _with_common(pooled: pd.DataFrame, common: Review, by: Column, alpha: float)
     return pd.concat([first, pooled.set_axis(named)])
 
 
-def _with_sums(pooled: pd.DataFrame, units: pd.DataFrame, totalled: list[Any]) -> pd.DataFrame:
+def _with_sums(pooled: pd.DataFrame, units: pd.DataFrame, totalled: list[Hashable]) -> pd.DataFrame:
     """Give each pooled row its units' share, and the first of each kind their totals."""
     is_common = pooled["kind"].isin(AS_COMMON.values())
     has = dict.fromkeys(totalled, ~pooled["subgroup"].duplicated())
@@ -193,7 +193,7 @@ def _with_sums(pooled: pd.DataFrame, units: pd.DataFrame, totalled: list[Any]) -
     return pooled
 
 
-def _interleaved(units: pd.DataFrame, pooled: pd.DataFrame, users: list[Any]) -> pd.DataFrame:
+def _interleaved(units: pd.DataFrame, pooled: pd.DataFrame, users: list[Hashable]) -> pd.DataFrame:
     """Each subgroup's units and then its pooled rows, with the rows for the whole at the end."""
     # As objects, whole numbers stay whole beside the gaps of the pooled rows.
     table = pd.concat([units.astype(dict.fromkeys([*users, "subgroup"], object)), pooled])

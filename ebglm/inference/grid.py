@@ -29,7 +29,7 @@ def coding_of(design: Design, method: str) -> Coding:
 
 
 def grid_rows(
-    design: Design, names: Sequence[str], at: Mapping[str, Any]
+    design: Design, names: Sequence[str], at: Mapping[str, object]
 ) -> tuple[Floats, pd.MultiIndex]:
     """A row for each combination of the named factors, the last varying fastest, and its label."""
     coding = coding_of(design, "marginal_means")
@@ -48,7 +48,7 @@ def grid_rows(
     return rows.reshape(len(labels), -1, rows.shape[1]).mean(axis=1), labels
 
 
-def _settings(coding: Coding, name: str, given: Any) -> pd.Index:
+def _settings(coding: Coding, name: str, given: object) -> pd.Index:
     """The values at which to set a column of the data, or a factor as the formula has it."""
     users = [text for text, names in coding.variables.items() if name in (text, *names)]
     if not users:

@@ -82,7 +82,7 @@ class HypothesisResults(LikelihoodModelResults):
     def wald_test_terms(
         self,
         skip_single: bool = False,
-        extra_constraints: list[tuple[str, Any]] | None = None,
+        extra_constraints: list[tuple[str, Array]] | None = None,
         combine_terms: list[str] | None = None,
         scalar: bool = True,
     ) -> WaldTestResults:
@@ -143,7 +143,7 @@ class HypothesisResults(LikelihoodModelResults):
         factors: str | Sequence[str],
         *,
         by: str | Sequence[str] = (),
-        at: Mapping[str, Any] | None = None,
+        at: Mapping[str, object] | None = None,
     ) -> MarginalMeans:
         """The regression at each level of some factors, averaged over the others.
 

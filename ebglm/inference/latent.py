@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,8 @@ from ebglm.arrays import Floats
 from ebglm.core.deletions import WorkingModel
 from ebglm.core.moran import moran
 from ebglm.core.posterior import LIMITS, UnitPosterior
-from ebglm.design import Column, Design, Frame, Labels, RandomTerm, Seed
+from ebglm.design import Array, Column, Design, Frame, Labels, RandomTerm, Seed
+from ebglm.design.known import SamplingCovariance
 from ebglm.design.later import unit_column
 from ebglm.design.structures import Neighbours
 from ebglm.exceptions import check_alpha, check_choice
@@ -28,6 +29,7 @@ from ebglm.inference.shrinkage import ShrinkageResults
 from ebglm.inference.summary import Summary
 from ebglm.inference.tables import make_table
 from ebglm.inference.transforms import Transform, require_meaning_for_differences
+from ebglm.inference.wrapper import EBResultsWrapper
 
 ROWS = "tau2"  # the name of the rows' own level
 
@@ -109,7 +111,7 @@ class LatentResults(ShrinkageResults, EBResults):
         """Up to a constant."""
         raise NotImplementedError
 
-    def _restricted_llf(self, restricted: Any) -> float:
+    def _restricted_llf(self, restricted: EBResultsWrapper) -> float:
         """A smaller model's log-likelihood under this fit's choices."""
         raise NotImplementedError
 
@@ -204,7 +206,7 @@ class LatentResults(ShrinkageResults, EBResults):
         interval: str = "corrected",
         transform: Transform = None,
         data: Frame | None = None,
-        covariance: Any = None,
+        covariance: SamplingCovariance | Array | None = None,
     ) -> pd.DataFrame:
         """Each group's shrunken departure from the level above it: lme4's ``ranef``, with limits.
 
@@ -296,7 +298,7 @@ class LatentResults(ShrinkageResults, EBResults):
         interval: str = "corrected",
         transform: Transform = None,
         data: Frame | None = None,
-        covariance: Any = None,
+        covariance: SamplingCovariance | Array | None = None,
     ) -> pd.DataFrame:
         """Each group's own coefficients, indexed by (label, term): lme4's ``coef``, with limits.
 
@@ -327,7 +329,7 @@ class LatentResults(ShrinkageResults, EBResults):
         *,
         deviations: bool = False,
         data: Frame | None = None,
-        covariance: Any = None,
+        covariance: SamplingCovariance | Array | None = None,
     ) -> Posterior:
         """The joint posterior of true values, for probabilities, error rates, draws and ranks.
 
@@ -422,7 +424,7 @@ class LatentResults(ShrinkageResults, EBResults):
         lower, upper = self._variance_limits(*self._tau2_effect, alpha, method)
         return float(lower), float(upper)
 
-    def profile_loglike(self, tau2: Any) -> Floats:
+    def profile_loglike(self, tau2: Array) -> Floats:
         """The highest log-likelihood at given values of tau2; the restricted one for a REML fit.
 
         Parameters
@@ -436,7 +438,7 @@ class LatentResults(ShrinkageResults, EBResults):
         curve = self._profile_loglike(np.append(self.tau2, values))
         return (curve[1:] - curve[0] + self.llf).reshape(values.shape)
 
-    def compare_lr_test(self, restricted: Any) -> tuple[float, float, int]:
+    def compare_lr_test(self, restricted: EBResultsWrapper) -> tuple[float, float, int]:
         """The likelihood-ratio test of a nested fit: the statistic, its p-value and its df.
 
         Under ``cov_type="plugin"`` the p-value is the chi-square's. Otherwise it allows for a

@@ -17,7 +17,7 @@ class _Data(ModelData):
     """
 
     def __init__(self, design: Design) -> None:
-        self._cache: dict[str, Any] = {}
+        self._cache: dict[str, object] = {}
         self.design = design
         self.endog = self.orig_endog = design.endog
         self.exog = self.orig_exog = design.exog
@@ -37,13 +37,13 @@ class _Data(ModelData):
             return pd.Series(result, index=index, copy=True)
         return pd.DataFrame(result, index=index, columns=columns, copy=True)
 
-    def attach_columns(self, result: Floats) -> Any:
+    def attach_columns(self, result: Floats) -> Floats | pd.Series | pd.DataFrame:
         return self._attach(result, self.xnames)
 
-    def attach_rows(self, result: Floats) -> Any:
+    def attach_rows(self, result: Floats) -> Floats | pd.Series | pd.DataFrame:
         return self._attach(result, self.design.index.copy())
 
-    def attach_cov(self, result: Floats) -> Any:
+    def attach_cov(self, result: Floats) -> Floats | pd.DataFrame:
         return self._attach(result, self.xnames, self.xnames)
 
 

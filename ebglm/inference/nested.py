@@ -9,7 +9,7 @@ from scipy import sparse, special
 from ebglm.arrays import Floats
 from ebglm.core.theta.parameters import Matrix
 from ebglm.design import Design, RandomTerm
-from ebglm.design.known import KnownCorrelation
+from ebglm.design.known import KnownCorrelation, SamplingCovariance
 from ebglm.design.structures import Neighbours
 
 NOT_NESTED = "The restricted fit must be nested in this one, with fewer terms."
@@ -44,7 +44,7 @@ def nested_constraints(full: Any, restricted: Any) -> Floats:
     return np.linalg.qr(inside, mode="complete")[0][:, len(restricted.params) :].T @ triangle
 
 
-def _same_matrix(ours: Any, theirs: Any) -> bool:
+def _same_matrix(ours: SamplingCovariance | None, theirs: SamplingCovariance | None) -> bool:
     if ours is None or theirs is None:
         return all(each is None or each.is_diagonal for each in (ours, theirs))
     return not (ours.to_sparse() != theirs.to_sparse()).nnz

@@ -202,7 +202,7 @@ class Posterior(Answer):
         columns = {"sign": signs[listed], "local_rate": local[listed], "rate": rates[listed]}
         return pd.DataFrame(columns, self._index[listed])
 
-    def _draw(self, size: int, seed: Seed) -> Iterator[tuple[Any, Floats]]:
+    def _draw(self, size: int, seed: Seed) -> Iterator[tuple[Ints | slice, Floats]]:
         _check_size(size, len(self._index))
         return self._units.draws(size, np.random.default_rng(seed))
 

@@ -1,7 +1,5 @@
 """Why a regression lacks a method that others have, and what to use in its place."""
 
-from typing import Any
-
 REASONS = {
     ("trim_and_fill", "selection_model"): (
         "it models the reporting of independent estimates with standard errors, which is "
@@ -41,7 +39,7 @@ class NotForThisModel(ValueError, AttributeError):
     """A refusal. As with scikit-learn's ``NotFittedError``, the second base serves ``hasattr``."""
 
 
-def refuse_method(results: object, name: str) -> Any:
+def refuse_method(results: object, name: str) -> object:
     """The ``__getattr__`` of every regression's results."""
     for names, reason in REASONS.items():
         if name in names:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,9 @@ from ebglm.inference.summary import Summary
 from ebglm.inference.tables import make_table
 from ebglm.inference.transforms import Transform, applies_to_differences
 from ebglm.storage import File, read
+
+if TYPE_CHECKING:
+    from ebglm.inference.wrapper import EBResultsWrapper
 
 NOTED_RISE = 1.2  # a standard error raised by this factor gets a note
 
@@ -195,7 +198,9 @@ class EBResults(FitResults, HypothesisResults):
             return self._design.exog, self.model.data.row_labels
         return self.model.design.new_exog(exog, transform)
 
-    def predict(self, exog: Frame | Array | None = None, transform: bool = True) -> Any:
+    def predict(
+        self, exog: Frame | Array | None = None, transform: bool = True
+    ) -> Floats | pd.Series:
         """The regression at new rows, on their labels.
 
         Parameters
@@ -205,7 +210,9 @@ class EBResults(FitResults, HypothesisResults):
         matrix, index = self._new_rows(exog, transform)
         return self._mean(matrix) if index is None else pd.Series(self._mean(matrix), index=index)
 
-    def get_prediction(self, exog: Any = None, transform: bool = True) -> Prediction:
+    def get_prediction(
+        self, exog: Frame | Array | None = None, transform: bool = True
+    ) -> Prediction:
         """The regression at new rows, with intervals for it and for a new value.
 
         Parameters
@@ -238,7 +245,7 @@ class EBResults(FitResults, HypothesisResults):
         """The interval for a new value at each row; rows with gaps give NaN."""
         raise NotImplementedError
 
-    def _prior_facts(self) -> dict[str, Any]:
+    def _prior_facts(self) -> dict[str, object]:
         """The summary's lines on the prior. The first also goes into the repr."""
         raise NotImplementedError
 
@@ -329,14 +336,14 @@ class EBResults(FitResults, HypothesisResults):
             )
 
     @property
-    def _stored_fit(self) -> Any:
+    def _stored_fit(self) -> Fit:
         return self._fit
 
     def _fit_without_rows(self) -> Any:
         return dataclasses.replace(self._fit, covariance=self._fit.covariance.without_rows())
 
     @classmethod
-    def load(cls, fname: File) -> Any:
+    def load(cls, fname: File) -> "EBResultsWrapper":
         """Read saved results. The file is a pickle and can run code: open only files you trust.
 
         The file of another kind of model is refused.

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from ebglm.inference import pooling
 from ebglm.inference.latent import LatentResults
 from ebglm.inference.summary import p_text
 from ebglm.inference.transforms import Transform
+from ebglm.inference.wrapper import EBResultsWrapper
 
 SIZE = "effective_size"  # the first stages' column
 
@@ -33,7 +33,7 @@ class SmallStudyTest:
         The regression. Its intercept is the estimate for a study of infinite size.
     """
 
-    fit: Any
+    fit: EBResultsWrapper
 
     def _last(self, name: str) -> float:
         return float(np.asarray(getattr(self.fit, name))[-1])
@@ -54,7 +54,7 @@ class SmallStudyTest:
 class ReviewResults(LatentResults):
     """A subclass supplies `_fit_of`."""
 
-    def _fit_of(self, design: Design) -> Any:
+    def _fit_of(self, design: Design) -> EBResultsWrapper:
         """What ``fit`` returns for other rows or columns, under this fit's options."""
         raise NotImplementedError
 
@@ -159,7 +159,7 @@ class ReviewResults(LatentResults):
             places = _sorting(row_column(self._design, order, "order"))
         return pooling.pooled_table(pooling.cumulative(pooler, places), alpha, transform)
 
-    def small_study_test(self, size: Any = "auto") -> SmallStudyTest:
+    def small_study_test(self, size: Column | None = "auto") -> SmallStudyTest:
         """Egger's test of a lopsided funnel: a measure of imprecision is added to the regression.
 
         Parameters
@@ -194,7 +194,7 @@ class ReviewResults(LatentResults):
             )
         return SmallStudyTest(self._fit_of(wider))
 
-    def _imprecision(self, size: Any) -> tuple[Floats, str]:
+    def _imprecision(self, size: Column | None) -> tuple[Floats, str]:
         """That of each row, and its name."""
         design, own = self._design, self._unit_sizes
         if isinstance(size, str) and size == "auto":

@@ -9,8 +9,9 @@ import pandas as pd
 from ebglm.arrays import Floats
 from ebglm.core.derived import FirstUnits
 from ebglm.core.posterior import COLUMNS, UNTRANSFORMED, UnitPosterior
-from ebglm.design import Design, Frame
+from ebglm.design import Array, Column, Design, Frame
 from ebglm.design.joining import with_fitted_rows
+from ebglm.design.known import SamplingCovariance
 from ebglm.design.later import unit_column
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.inference import forest
@@ -103,7 +104,7 @@ class ShrinkageResults(FitResults):
         transform: Transform = None,
         *,
         data: Frame | None = None,
-        covariance: Any = None,
+        covariance: SamplingCovariance | Array | None = None,
     ) -> pd.DataFrame:
         """Each unit's estimate, shrunk toward the prior, with an interval for its true value.
 
@@ -188,7 +189,7 @@ class ShrinkageResults(FitResults):
         """
         return forest.lay_out(self, **options).table
 
-    def by_unit(self, values: Any) -> pd.Series:
+    def by_unit(self, values: Column) -> pd.Series:
         """A column of the data, or a Series, with one value for each row of `shrunken`.
 
         Parameters

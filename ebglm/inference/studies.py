@@ -46,11 +46,11 @@ class Review:
     units: pd.DataFrame
     pooled: dict[str, Floats]
     measures: dict[str, float]
-    by_unit: Callable[[Any], pd.Series]
-    subgroups: Callable[[Any], Subgroups] | None = None
+    by_unit: Callable[[Column], pd.Series]
+    subgroups: Callable[[Subgroups | Column], Subgroups] | None = None
     shrinks: bool = True
     from_link: Callable[[Floats], Floats] | None = None
-    columns: dict[str, Any] | None = None
+    columns: dict[str, object] | None = None
 
 
 def unit_table(index: pd.Index, own: Any, share: Any, fitted: Any, shrunken: Any) -> pd.DataFrame:
@@ -119,7 +119,7 @@ def _of_levels(res: Any, alpha: float, interval: str, se: Column, in_subgroups: 
     )
 
 
-def _own_estimates(res: Any, alpha: float, se: Any) -> Floats:
+def _own_estimates(res: Any, alpha: float, se: Column | None) -> Floats:
     own = res.unshrunken(alpha)[ESTIMATE].to_numpy(copy=True)
     if isinstance(se, str) and se == "auto":
         se = "raw_se" if holds_effect_sizes(res.model.design) else None

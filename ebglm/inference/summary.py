@@ -6,7 +6,7 @@ import html
 import io
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ def _decimals(size: float) -> int:
     return max(2, 3 - int(np.floor(np.log10(size))))
 
 
-def cell(value: Any) -> str:
+def cell(value: object) -> str:
     """A value as one line of text; numbers get four significant digits or more, in any units."""
     if not isinstance(value, float | np.floating):
         text = ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
@@ -48,7 +48,7 @@ def p_text(pvalue: float) -> str:
     return "p < 0.001" if pvalue < 0.001 else f"p = {pvalue:#.2g}"
 
 
-def _column(name: Any, values: pd.Series) -> list[str]:
+def _column(name: Hashable, values: pd.Series) -> list[str]:
     """A column's cells, with the same decimals where its numbers are of like size."""
     if values.dtype.kind != "f":
         return [cell(value) for value in values]
@@ -90,7 +90,7 @@ class Table(SimpleTable):
         super().__init__(rows, title=title)
         self._rows, self._aligns, self._header = rows, aligns, header
 
-    def as_text(self, width: int = WIDTH, **_: Any) -> str:
+    def as_text(self, width: int = WIDTH, **_: object) -> str:
         """Lines of that width, or as much wider as the cells need."""
         widths = [max(map(len, column)) for column in zip(*self._rows, strict=True)]
         gaps = max(1, len(widths) - 1)
@@ -109,7 +109,7 @@ class Table(SimpleTable):
         lines = [self.title.center(width)] * bool(self.title) + ["=" * width, *lines]
         return "\n".join(line.rstrip() for line in lines)
 
-    def as_html(self, **_: Any) -> str:
+    def as_html(self, **_: object) -> str:
         lines = ['<table class="simpletable">', f"<caption>{_html(self.title)}</caption>"]
         for i, row in enumerate(self._rows):
             tags = ["th" if (self._header and i == 0) or a == "l" else "td" for a in self._aligns]
@@ -117,7 +117,7 @@ class Table(SimpleTable):
             lines.append(f"<tr>{''.join(cells)}</tr>")
         return "\n".join([*lines, "</table>"])
 
-    def as_latex_tabular(self, center: bool = True, **_: Any) -> str:
+    def as_latex_tabular(self, center: bool = True, **_: object) -> str:
         lines = [" & ".join(text.translate(_LATEX) for text in row) + r" \\" for row in self._rows]
         if self._header:
             lines.insert(1, r"\hline")
@@ -126,7 +126,7 @@ class Table(SimpleTable):
         lines = [*head, *lines, r"\hline", r"\end{tabular}"]
         return "\n".join([r"\begin{center}", *lines, r"\end{center}"] if center else lines)
 
-    def as_csv(self, **_: Any) -> str:
+    def as_csv(self, **_: object) -> str:
         return _csv([[self.title]] * bool(self.title) + self._rows)
 
 
@@ -159,7 +159,7 @@ class Summary(summary.Summary):
     ``frames`` holds the same content as ``tables``, unrounded, and ``layouts`` how each is shown.
     """
 
-    def __init__(self, title: str, left: Mapping[str, Any], right: Mapping[str, Any]) -> None:
+    def __init__(self, title: str, left: Mapping[str, object], right: Mapping[str, object]) -> None:
         super().__init__()
         depth = max(len(left), len(right))
         sides = [

@@ -44,7 +44,7 @@ def transform_limits(
     return least, most
 
 
-def _greatest(at: Callable[[Any], Floats], inside: list[Floats], at_ends: Floats) -> Floats:
+def _greatest(at: Callable[[Floats], Floats], inside: list[Floats], at_ends: Floats) -> Floats:
     """The maximum over shares from 0 to 1, refined by golden sections where it is not at an end."""
     best, place = at_ends.copy(), np.zeros(len(at_ends), dtype=np.intp)
     for i, values in enumerate(inside, start=1):

@@ -41,8 +41,8 @@ class EBResultsWrapper(Saveable, LikelihoodResultsWrapper):
         r_matrix: Array | None = None,
         column: Any = None,
         scale: float | None = None,
-        cov_p: Any = None,
-        other: Any = None,
+        cov_p: Array | None = None,
+        other: Array | None = None,
     ) -> Any:
         """The covariance of the coefficients, of some of them, or of linear combinations of them.
 
@@ -69,7 +69,7 @@ class EBResultsWrapper(Saveable, LikelihoodResultsWrapper):
         names = names if column is None else names[column]
         return pd.DataFrame(matrix, names, names.copy(), copy=True)
 
-    def _to_record(self) -> dict[str, Any]:
+    def _to_record(self) -> dict[str, object]:
         return {"design": self._results.model.design, "fit": self._results._stored_fit}
 
     @classmethod

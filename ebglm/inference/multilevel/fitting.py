@@ -24,7 +24,7 @@ def criterion_of(method: str) -> str:
     return "ml" if method == "ml" else "reml"
 
 
-def check_offered(keyword: str, value: Any, choices: tuple[Any, ...]) -> None:
+def check_offered(keyword: str, value: object, choices: tuple[object, ...]) -> None:
     """Refuse a choice that only a model with one level has."""
     if value not in choices:
         raise ValueError(

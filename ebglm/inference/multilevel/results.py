@@ -15,6 +15,7 @@ from ebglm.exceptions import ConvergenceWarning, warn
 from ebglm.inference.base import NOT_CONVERGED
 from ebglm.inference.influence import Influence
 from ebglm.inference.latent import ROWS
+from ebglm.inference.model import EBModel
 from ebglm.inference.multilevel.fitting import Fitting, MixedFit
 from ebglm.inference.multilevel.groups import GroupResults
 from ebglm.inference.multilevel.influence import as_units, group_influence
@@ -34,12 +35,12 @@ class EBMultilevelResults(GroupResults):
 
     _tau2_has_spread = True  # or else weights= and spread= are part of the errors' variances
 
-    def __init__(self, model: Any, fit: MixedFit) -> None:
+    def __init__(self, model: EBModel, fit: MixedFit) -> None:
         super().__init__(model, fit)
         self._prior_parameters = count_parameters(self._theta_sizes) + fit.top.shapes.shape[1]
 
     @classmethod
-    def _of(cls, model: Any, fitting: Fitting, fit: MixedFit) -> Any:
+    def _of(cls, model: EBModel, fitting: Fitting, fit: MixedFit) -> Any:
         """The results as ``fit`` returns them, which keep the sums that it made."""
         results = cls(model, fit)
         results._problem, results._likelihood = fitting.problem, fitting.likelihood
@@ -67,7 +68,7 @@ class EBMultilevelResults(GroupResults):
         terms = {i: term.exog @ basis for i, (term, basis) in enumerate(bases)}
         return Fresh(terms, error, True, logs if self._tau2_has_spread else None, self._map_factor)
 
-    def _new_logs(self, data: Any) -> Floats | None:
+    def _new_logs(self, data: Frame | Array | None) -> Floats | None:
         """The `RowSpread.logs` of rows to be predicted. A bare design's rows are typical ones."""
         if data is None:
             return self._design.spread_logs
@@ -123,7 +124,9 @@ class EBMultilevelResults(GroupResults):
         units = self._whole.at_rows(linear, some, ratio=None if ratio is None else ratio[rows])
         return replace(units, offset=units.offset + shift)
 
-    def predict(self, exog: Frame | Array | None = None, transform: bool = True) -> Any:
+    def predict(
+        self, exog: Frame | Array | None = None, transform: bool = True
+    ) -> Floats | pd.Series:
         """The mean at new rows, on their labels.
 
         A row that names a group of the fit gets that group's effects. Any other is a new group's.
@@ -138,7 +141,9 @@ class EBMultilevelResults(GroupResults):
             mean[rows] = self._known_means(matrix, random, rows).estimate
         return mean if index is None else pd.Series(mean, index=index)
 
-    def get_prediction(self, exog: Any = None, transform: bool = True) -> Prediction:
+    def get_prediction(
+        self, exog: Frame | Array | None = None, transform: bool = True
+    ) -> Prediction:
         """As `predict`, with intervals for the mean and for a new value.
 
         A new value has fresh effects of every group that the fit does not know, and of its own.
@@ -169,7 +174,7 @@ class EBMultilevelResults(GroupResults):
         own, logs = (None if each is None else each[rows] for each in (error, fresh.logs))
         values = replace(values, fresh=replace(values.fresh, error=own, row=True, logs=logs))
 
-        def merged(everywhere: Any, known: Floats | float) -> Floats:
+        def merged(everywhere: Floats | float, known: Floats | float) -> Floats:
             found = np.array(everywhere, dtype=float)
             found[..., rows] = known
             return found
@@ -207,7 +212,7 @@ class EBMultilevelResults(GroupResults):
         groups = self._terms[0].subjects if self._terms else self._grouping(ROWS, self._design)
         return group_influence(self._working, self._design, groups, self._fitting_of)
 
-    def _variance_facts(self) -> dict[str, Any]:
+    def _variance_facts(self) -> dict[str, object]:
         facts = {}
         for group, name, variance in self._variances().to_numpy():
             label = group if name == "Intercept" else f"{group}, {name}"

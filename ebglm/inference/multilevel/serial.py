@@ -11,7 +11,7 @@ import pandas as pd
 from ebglm.arrays import Floats, Ints
 from ebglm.core.multilevel.units import MixedUnits
 from ebglm.core.serial import Autoregressive, Process, Runs, pieces, shrunken_ratios
-from ebglm.design import Design, Labels
+from ebglm.design import Array, Design, Frame, Labels
 from ebglm.design.structures import Autoregression, series_of, times_of
 from ebglm.inference import Prediction, Summary, Transform
 from ebglm.inference.multilevel.results import EBMultilevelResults
@@ -137,7 +137,9 @@ class SerialResults(EBMultilevelResults):
     def _deviations(self, group: str, term: str, new: Design | None) -> MixedUnits:
         return self._lengthened(group, {term: super()._deviations(group, term, new)}, new)[term]
 
-    def get_prediction(self, exog: Any = None, transform: bool = True) -> Prediction:
+    def get_prediction(
+        self, exog: Frame | Array | None = None, transform: bool = True
+    ) -> Prediction:
         """As `predict`, with intervals for the mean and for a new value.
 
         A new value has fresh effects of every group that the fit does not know, and of its own. In

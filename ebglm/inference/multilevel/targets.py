@@ -1,6 +1,6 @@
 """The quantities that a multilevel fit reports, as combinations of its coefficients and effects."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -131,7 +131,7 @@ class Solved:
         shares = _shares(groups, weights)
         return self.variance_of_sums(groups, shares, self.finer_or_crossed(groups))
 
-    def variance_of_sums(self, groups: Labels, weights: Floats, terms: Any) -> Floats:
+    def variance_of_sums(self, groups: Labels, weights: Floats, terms: Iterable[int]) -> Floats:
         """What some terms add to the variance of each group's weighted sum of rows."""
         top, total = self.solution.top, np.zeros(len(groups.levels))
         for i in terms:
@@ -142,7 +142,7 @@ class Solved:
                     ones = np.ones((len(weights), 1))
                     total += np.bincount(groups.codes, own.covariance_times(np.eye(1), ones)[:, 0])
                     continue
-                sums: Any = totals(groups.codes, len(total), own.matrix)
+                sums: sparse.csr_array = totals(groups.codes, len(total), own.matrix)
                 spread = sums.T if term.correlation is None else term.correlation @ sums.T.toarray()
                 total += np.ravel(sums.multiply(spread.T).sum(axis=1))
         return total * top.scale[0] * self.problem.coordinates.unit**2
