@@ -14,7 +14,7 @@ from ebglm.design.checks import check_counts
 from ebglm.design.later import row_column
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.glm.model import EBGLM
-from ebglm.inference import forest
+from ebglm.inference import EBResultsWrapper, forest
 from ebglm.inference.studies import ESTIMATE, Review, unit_table
 from ebglm.storage import Saveable, stored
 
@@ -99,7 +99,7 @@ class DiagnosticAccuracy(Saveable):
         position among the rows. ``fit.random_covariance()`` is that between the studies.
     """
 
-    fit: Any
+    fit: EBResultsWrapper
     studies: Design
 
     def __repr__(self) -> str:

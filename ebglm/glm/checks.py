@@ -27,7 +27,7 @@ def read_numbers(family: CountFamily, trials: Any, exposure: Any, offset: Any) -
     return numbers
 
 
-def read_dispersion(dispersion: Any) -> float | None:
+def read_dispersion(dispersion: object) -> float | None:
     """The ratio, if one is given."""
     if isinstance(dispersion, bool) or (isinstance(dispersion, str) and dispersion == "auto"):
         return None
@@ -98,7 +98,7 @@ def is_exact(design: Design, family: CountFamily) -> bool:
     return few and not any(term.correlation for term in terms)
 
 
-def check_shape(data: CountData, dispersion: Any) -> None:
+def check_shape(data: CountData, dispersion: object) -> None:
     """Refuse what would describe a second time how the rows vary."""
     name = data.family.name
     if data.groups is None:

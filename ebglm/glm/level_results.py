@@ -33,8 +33,8 @@ from ebglm.glm.level_fitting import (
 from ebglm.glm.prediction import Wanted
 from ebglm.glm.rate_results import EBGLMResultsWrapper
 from ebglm.glm.shared import RateResults
-from ebglm.inference import Summary, Transform
-from ebglm.inference.multilevel.fitting import MixedFit
+from ebglm.inference import EBModel, Summary, Transform
+from ebglm.inference.multilevel.fitting import Fitting, MixedFit
 from ebglm.inference.multilevel.problem import Problem
 from ebglm.inference.multilevel.results import EBMultilevelResults
 from ebglm.inference.multilevel.targets import Solved
@@ -58,7 +58,7 @@ class EBGLMLevelResults(RateResults, EBMultilevelResults):
     """
 
     @classmethod
-    def _of(cls, model: Any, fitting: Any, fit: MixedFit) -> Any:
+    def _of(cls, model: EBModel, fitting: Fitting, fit: MixedFit) -> Any:
         """The sites are settled again at the estimate itself, as they are for a loaded fit."""
         results = super()._of(model, fitting, fit)
         del results._results._problem, results._results._likelihood
@@ -200,7 +200,7 @@ class EBGLMLevelResults(RateResults, EBMultilevelResults):
             }
         return pd.Series(values | self._more_measures(), name="heterogeneity")
 
-    def _prior_facts(self) -> dict[str, Any]:
+    def _prior_facts(self) -> dict[str, object]:
         family = self._family
         shape = {"Shape": 1 / family.excess} if family.has_shape else {}
         return self._variance_facts() | {"Family": f"{family.name}, {family.link}"} | shape

@@ -1,9 +1,10 @@
 """Shrinkage of proportions and rates, by their exact likelihood."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from statsmodels.genmod.families import Family
 
 from ebglm import design as designs
 from ebglm.arrays import Floats
@@ -96,7 +97,7 @@ class EBGLM(EBModel):
         endog: Array,
         exog: Array | None = None,
         *,
-        family: Any,
+        family: str | Family | type[Family] | CountFamily,
         trials: Column | None = None,
         exposure: Column | None = None,
         offset: Column | None = None,
@@ -124,7 +125,7 @@ class EBGLM(EBModel):
         formula: str,
         data: Frame,
         *,
-        family: Any,
+        family: str | Family | type[Family] | CountFamily,
         trials: Column | None = None,
         exposure: Column | None = None,
         offset: Column | None = None,

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from ebglm.glm.baseline import Baseline, BaselineAnalysis, BaselineScore
 from ebglm.glm.conditional import TableProfile, cells_of, make_tables
 from ebglm.glm.fitting import ExactRecord, Wording, height
 from ebglm.glm.results import ExactResults
-from ebglm.inference import EBResultsWrapper, Summary, Transform
+from ebglm.inference import EBModel, EBResultsWrapper, Summary, Transform
 from ebglm.inference.nested import OTHER_ROWS
 from ebglm.storage import stored
 
@@ -56,7 +55,7 @@ class EBOddsRatioResults(ExactResults):
     _wording = WORDING
     _fit: OddsRatioFit
 
-    def __init__(self, model: Any, fit: OddsRatioFit) -> None:
+    def __init__(self, model: EBModel, fit: OddsRatioFit) -> None:
         super().__init__(model, fit)
         self._prior_parameters += self.baseline
 
@@ -95,7 +94,7 @@ class EBOddsRatioResults(ExactResults):
     def _unit_sizes(self) -> Floats:
         return cells_of(self._design).sum(axis=0)
 
-    def _fit_of(self, design: Design) -> Any:
+    def _fit_of(self, design: Design) -> EBResultsWrapper:
         fit = partial(self.model._from_design(design).fit, self.method, self.cov_type)
         with suppress(ValueError):  # a few tables may not show the baseline's slope
             if self.baseline:
@@ -120,7 +119,7 @@ class EBOddsRatioResults(ExactResults):
         root = baseline.formula_root(fitted, exog)
         return baseline.whole_variance(fitted), fitted.params[0, 0, :-1], root
 
-    def _restricted_llf(self, restricted: Any) -> float:
+    def _restricted_llf(self, restricted: EBResultsWrapper) -> float:
         if not np.array_equal(cells_of(self._design), cells_of(restricted._design)):
             raise ValueError(OTHER_ROWS)
         if not (self.baseline or restricted.baseline):

@@ -142,7 +142,7 @@ class RatePredictions(LatentResults):
         which: str = "own",
         offset: Column | None = None,
         exposure: Column | None = None,
-    ) -> Any:
+    ) -> Floats | pd.Series:
         """The probability, or the rate per unit of exposure, at new rows or at the fitted ones.
 
         Parameters

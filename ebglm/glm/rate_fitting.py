@@ -100,7 +100,7 @@ def slope_likelihood(data: CountData) -> SlopeLikelihood:
     return SlopeLikelihood(data.counts, data.design.exog, data.random, names)
 
 
-def slope_peak(likelihood: SlopeLikelihood, method: str, start: Any = None) -> Peak:
+def slope_peak(likelihood: SlopeLikelihood, method: str, start: list[Floats] | None = None) -> Peak:
     """The estimate of the effects' covariance, if it is finite."""
     peak = likelihood.peak(method, start)
     if likelihood.spread(likelihood.factor_at(peak))[0] > ExactProfile.most_tau2 / 2:

@@ -181,7 +181,7 @@ class EBGLMResults(RateResults, ExactResults):
     def _highest(self, data: CountData) -> float:
         return height(ExactAnalysis(data.profile(), self._known_tau2).fit(self.method), self.method)
 
-    def _prior_facts(self) -> dict[str, Any]:
+    def _prior_facts(self) -> dict[str, object]:
         family = f"{self._family.name}, {self._family.link}"
         return super()._prior_facts() | {"No. Units": self._fit.units, "Family": family}
 
@@ -213,7 +213,7 @@ class EBGLMResultsWrapper(EBResultsWrapper, wraps=EBGLMResults):
 
     _model: ClassVar[Any]
 
-    def _to_record(self) -> dict[str, Any]:
+    def _to_record(self) -> dict[str, object]:
         family = self._results.model.family
         return super()._to_record() | {"family": family.name, "link": family.link}
 

@@ -103,7 +103,7 @@ class ExactResults(OneVarianceResults):
     def _more_measures(self) -> dict[str, float]:
         return {}
 
-    def _prior_facts(self) -> dict[str, Any]:
+    def _prior_facts(self) -> dict[str, object]:
         measures = self.heterogeneity()
         facts = {
             "tau2": self.tau2,

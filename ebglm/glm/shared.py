@@ -15,7 +15,7 @@ from ebglm.design import Design, Frame
 from ebglm.exceptions import check_alpha, check_choice
 from ebglm.glm.data import CountData
 from ebglm.glm.familiar import FamiliarRates
-from ebglm.inference import Summary
+from ebglm.inference import EBModel, EBResultsWrapper, Summary
 from ebglm.inference.areas import AreaResults, from_limits
 from ebglm.inference.nested import OTHER_ROWS
 from ebglm.inference.review import ReviewResults
@@ -26,7 +26,7 @@ class RateResults(FamiliarRates, ReviewResults, AreaResults):
 
     _title = "Empirical Bayes Generalized Linear Model Results"
 
-    def __init__(self, model: Any, fit: Any) -> None:
+    def __init__(self, model: EBModel, fit: Any) -> None:
         super().__init__(model, fit)
         self.rate_range = 0.0, self._family.most
         found = self._counted.dispersion
@@ -140,11 +140,11 @@ class RateResults(FamiliarRates, ReviewResults, AreaResults):
         growth = found.growth(self._family, sizes, self.fittedvalues[rows])
         return 1 + float(np.average(growth - 1, weights=sizes + 1e-300))
 
-    def _fit_of(self, design: Design) -> Any:
+    def _fit_of(self, design: Design) -> EBResultsWrapper:
         options = {"tau2": self._known_tau2, "dispersion": self._dispersion_option}
         return self.model._of(design, self.model.family).fit(self.method, self.cov_type, **options)
 
-    def _restricted_llf(self, restricted: Any) -> float:
+    def _restricted_llf(self, restricted: EBResultsWrapper) -> float:
         """The smaller model is fitted again, under this one's dispersion."""
         ours, theirs = self._data, self._data_of(restricted._design)
         if restricted.model.family != self.model.family:

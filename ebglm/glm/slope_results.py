@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import cache, cached_property
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from ebglm.design import Design
 from ebglm.glm.data import CountData
 from ebglm.glm.rate_fitting import GLMFit, Slopes, slope_likelihood, slope_peak
 from ebglm.glm.rate_results import EBGLMResults, EBGLMResultsWrapper
-from ebglm.inference import Summary
+from ebglm.inference import EBModel, Summary
 from ebglm.inference.influence import Influence, influence
 from ebglm.inference.nested import count_parameters
 from ebglm.storage import stored
@@ -38,7 +37,7 @@ class EBGLMSlopeResults(EBGLMResults):
         `standardized_ratios`, `heterogeneity`
     """
 
-    def __init__(self, model: Any, fit: GLMFit) -> None:
+    def __init__(self, model: EBModel, fit: GLMFit) -> None:
         super().__init__(model, fit)
         self._prior_parameters += count_parameters(self._theta_sizes) - 1
 
@@ -133,7 +132,7 @@ class EBGLMSlopeResults(EBGLMResults):
     def get_influence(self) -> Influence:
         return influence(self._working, self._deletions, self._data.index, self.model.exog_names)
 
-    def _prior_facts(self) -> dict[str, Any]:
+    def _prior_facts(self) -> dict[str, object]:
         facts = super()._prior_facts()
         facts["LR (no effects)"] = facts.pop("LR (tau2 = 0)")
         return {name: value for name, value in facts.items() if name != "tau"}
