@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ebglm.arrays import Floats
+from ebglm.arrays import Floats, Ints
 from ebglm.core.gaussian.analysis import analyses
 from ebglm.core.posterior import COLUMNS, UNTRANSFORMED
 from ebglm.design import check_finite, name_rows
@@ -118,22 +118,22 @@ class EBNormalBatchResults(BatchResults):
     _df = property(lambda self: self.estimates["df"])
 
     @property
-    def tau2(self) -> Any:
+    def tau2(self) -> Floats | pd.Series:
         """The prior variances (m)."""
         return self._label(self.estimates["tau2"])
 
     @property
-    def llf(self) -> Any:
+    def llf(self) -> Floats | pd.Series:
         """The maximised log-likelihoods (m)."""
         return self._label(self.estimates["llf"])
 
     @property
-    def nobs(self) -> Any:
+    def nobs(self) -> Ints | pd.Series:
         """The number of units that each outcome has (m)."""
         return self._label(np.sum(~np.isnan(self.data.endog + self.data.variance), axis=1))
 
     @property
-    def pvalues(self) -> Any:
+    def pvalues(self) -> Floats | pd.DataFrame:
         """Two-sided p-values (m x p), not adjusted for the number of outcomes."""
         return 2 * special.stdtr(self.df, -np.abs(self.tvalues))
 

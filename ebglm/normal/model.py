@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from ebglm import design as designs
 from ebglm.arrays import Floats
@@ -13,6 +14,7 @@ from ebglm.core.gaussian.regression import WeightedFit
 from ebglm.core.sandwich import ClusterSums
 from ebglm.core.variances.guard import read_switch
 from ebglm.design import Array, Column, Design, Frame
+from ebglm.design.known import SamplingCovariance
 from ebglm.design.observe import observe
 from ebglm.exceptions import read_choice
 from ebglm.inference import Covariance, EBModel, clustered
@@ -83,7 +85,7 @@ class EBNormalRegression(EBModel):
         se: Column | None = None,
         nobs: Column | None = None,
         df: Column | None = None,
-        covariance: Any = None,
+        covariance: SamplingCovariance | sparse.sparray | Array | None = None,
         subset: Column | None = None,
         missing: str = "drop",
         max_cells: float = designs.MAX_CELLS,
@@ -111,7 +113,7 @@ class EBNormalRegression(EBModel):
         se: Column | None = None,
         nobs: Column | None = None,
         df: Column | None = None,
-        covariance: Any = None,
+        covariance: SamplingCovariance | sparse.sparray | Array | None = None,
         correlation: dict[str, Frame] | None = None,
         neighbours: Frame | None = None,
         spread: str | None = None,
@@ -193,7 +195,7 @@ class EBNormalRegression(EBModel):
         exog = self.design.with_rows().exog
         return GaussianAnalysis(self.endog[None], exog, self.variance[None], tau2)
 
-    def _observe(self, data: Frame, covariance: Any = None) -> Design:
+    def _observe(self, data: Frame, covariance: SamplingCovariance | Array | None = None) -> Design:
         optional = ("se", "variance") if "nobs" in self.design.sources else OPTIONAL
         frame = designs.as_frame(data)
         absent = (self.design.keywords.keys() & OPTIONAL) - set(frame.columns)
@@ -330,8 +332,8 @@ class EBNormalRegression(EBModel):
     @classmethod
     def fit_many(
         cls,
-        endog: Any,
-        exog: Any = None,
+        endog: Frame | Array,
+        exog: Frame | Array | None = None,
         *,
         variance: Column | None = None,
         se: Column | None = None,

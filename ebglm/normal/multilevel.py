@@ -236,7 +236,7 @@ class EBNormalMultilevelResults(SerialResults, KnownErrorsResults):
         errors = self._fit.errors | {"serial": self._processes}
         return replace(super()._fit_without_rows(), choice=self._choice_with_prior, errors=errors)
 
-    def _prior_facts(self) -> dict[str, Any]:
+    def _prior_facts(self) -> dict[str, object]:
         found = self.heterogeneity()
         return self._variance_facts() | {
             "I2 (%)": found["i2"],

@@ -16,7 +16,8 @@ from ebglm.core.gaussian.deletion import leave_out
 from ebglm.core.gaussian.regression import WeightedFit
 from ebglm.core.gaussian.units import GaussianUnits
 from ebglm.core.mixture import Beliefs
-from ebglm.design import Design, Frame
+from ebglm.design import Array, Design, Frame
+from ebglm.design.known import SamplingCovariance
 from ebglm.exceptions import check_choice
 from ebglm.inference import Covariance, EBResultsWrapper, Summary, Transform
 from ebglm.inference.pooling import MEASURES
@@ -170,7 +171,7 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
         transform: Transform = None,
         *,
         data: Frame | None = None,
-        covariance: Any = None,
+        covariance: SamplingCovariance | Array | None = None,
         limit: str | None = None,
         threshold: float = 2.0,
     ) -> pd.DataFrame:
@@ -271,11 +272,11 @@ class EBNormalResults(MissingStudyResults, KnownErrorsResults):
         )
 
     def _fit_without_rows(self) -> NormalFit:
-        kept: dict[str, Any] = {"heterogeneity": self._heterogeneity, "beliefs": self._beliefs()}
+        kept: dict[str, object] = {"heterogeneity": self._heterogeneity, "beliefs": self._beliefs()}
         kept["choice"] = self._choice_with_prior
         return dataclasses.replace(super()._fit_without_rows(), **kept)
 
-    def _prior_facts(self) -> dict[str, Any]:
+    def _prior_facts(self) -> dict[str, object]:
         measures = self._heterogeneity
         facts = {
             "tau2": self.tau2,

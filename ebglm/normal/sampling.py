@@ -24,7 +24,7 @@ MAKEUP, BORROWED = Makeup._fields[3:], "borrowed factor"
 OPTIONAL = (*MAKEUP, "range_min", "range_max", SIZE)  # a first stage's columns, which may have gaps
 
 
-def one_of(variance: Column | None, se: Column | None) -> dict[str, Any]:
+def one_of(variance: Column | None, se: Column | None) -> dict[str, Column | None]:
     """The keyword that was given, with its value."""
     if (variance is None) == (se is None):
         raise ValueError("Give exactly one of variance= and se=, for the estimates' known error.")
@@ -60,7 +60,7 @@ def error_keywords(
     }
 
 
-def _error_tails(name: Any, columns: set[Any]) -> dict[str, Any]:
+def _error_tails(name: object, columns: set[object]) -> dict[str, str | float]:
     """What the columns of one of our first stages say about the law of the errors in ``name``.
 
     Errors that are not normal would pass for a prior that is not. So moderated t tests bring their

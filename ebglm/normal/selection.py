@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from scipy import special
 from ebglm.arrays import Floats, Ints
 from ebglm.core.gaussian.analysis import GaussianAnalysis
 from ebglm.core.gaussian.selection import StepFit, StepLikelihood
+from ebglm.design import Array
 from ebglm.exceptions import check_choice
 from ebglm.inference import critical_value, make_table
 from ebglm.inference.summary import p_text
@@ -50,7 +50,7 @@ class SelectionModel(AdjustedFit):
         nobs = len(self._fit.likelihood.endog)
         return nobs * np.log1p(critical_value(alpha, self.df) ** 2 / self.df)
 
-    def _chance(self, deviance: Any, count: int = 1) -> Any:
+    def _chance(self, deviance: Floats | float, count: int = 1) -> Floats:
         """The chance of such a deviance on ``count`` df, as the F test would have it."""
         if np.isinf(self.df):
             return special.chdtrc(count, deviance)
@@ -109,7 +109,7 @@ class SelectionModel(AdjustedFit):
         return table
 
 
-def read_steps(steps: Any) -> Floats:
+def read_steps(steps: Array) -> Floats:
     """The p-values at which the chance of being reported changes, without a last one of 1."""
     values = np.atleast_1d(np.asarray(steps, dtype=float))
     values = values[:-1] if values.size and values.flat[-1] == 1 else values

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ebglm.arrays import Floats
 from ebglm.core.flexible.base import NormalStage
@@ -80,7 +81,7 @@ class PriorShapeResults(ShrinkageResults):
         found["power"] = choice.share and choice.prior.power
         return pd.Series(found, name="prior_shape")
 
-    def prior_density(self, values: Any) -> pd.DataFrame:
+    def prior_density(self, values: ArrayLike) -> pd.DataFrame:
         """The density of the true effects at some values, averaged over the units.
 
         ``normal`` is that of the normal prior, and NaN if ``tau2`` is 0. ``prior`` is that of the

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from ebglm.arrays import Floats
 from ebglm.core.multilevel.errors import Errors
 from ebglm.design import Design
+from ebglm.inference import EBResultsWrapper
 from ebglm.inference.areas import AreaResults
 from ebglm.inference.familiar import FamiliarResults
 from ebglm.inference.methods import on_estimated_variances
@@ -46,7 +46,7 @@ class KnownErrorsResults(PriorShapeResults, FamiliarResults, ReviewResults, Area
                 "normal laws with a mass at zero, after that of ashr (Stephens, 2017)."
             )
 
-    def _restricted_llf(self, restricted: Any) -> float:
+    def _restricted_llf(self, restricted: EBResultsWrapper) -> float:
         check_same_errors(self, restricted)
         if not self._variance_choice:
             return restricted.llf
@@ -55,7 +55,7 @@ class KnownErrorsResults(PriorShapeResults, FamiliarResults, ReviewResults, Area
         model = self.model._from_design(replace(design, sources={"variance": "variance"}))
         return model.fit(self.method, "plugin", tau2=restricted._known_tau2).llf
 
-    def _fit_of(self, design: Design) -> Any:
+    def _fit_of(self, design: Design) -> EBResultsWrapper:
         """Only all the rows keep the prior's shape, which does not affect a pooled estimate."""
         options = {"prior": self._fit.prior if design.endog is self._design.endog else "normal"}
         if self._variance_choice and "nobs" in design.numbers:
