@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -99,7 +98,7 @@ class EBVarianceBatchResults(BatchResults):
         return self.fits.contrasts(np.eye(len(self.design.exog_names)))
 
     @property
-    def correlations(self) -> Any:
+    def correlations(self) -> Floats | pd.Series:
         """Each feature's correlation between two samples of a donor (m); 0 without such a term."""
         return self._label(self.donors.means if self.donors else 0 * self.fits.df)
 
@@ -122,11 +121,11 @@ class EBVarianceBatchResults(BatchResults):
         return np.column_stack([moderated.pvalues(squares) for squares, moderated in pairs])
 
     @property
-    def pvalues(self) -> Any:
+    def pvalues(self) -> Floats | pd.DataFrame:
         """Two-sided p-values of the moderated t tests (m x p), not adjusted."""
         return self._label(self._pvalues)
 
-    def adjusted_pvalues(self, adjust: str = "fdr_bh") -> Any:
+    def adjusted_pvalues(self, adjust: str = "fdr_bh") -> Floats | pd.DataFrame:
         """``pvalues``, adjusted within each coefficient for the number of features.
 
         Parameters

@@ -12,7 +12,7 @@ from ebglm.core.donors import DonorSums, at_consensus, under_prior
 from ebglm.core.features import FeatureFits, fit_features
 from ebglm.core.variances.prior import Spread
 from ebglm.core.variances.testing import Moderated, share_as_levels
-from ebglm.design import Column, Design, Frame
+from ebglm.design import Array, Column, Design, Frame
 from ebglm.design.checks import refuse
 from ebglm.design.frames import from_foreign, is_labelled
 from ebglm.design.record import to_matrix
@@ -28,13 +28,13 @@ _FEWER = "Fit some of the features at a time."
 
 
 def fit_many(
-    endog: Any,
-    exog: Any = None,
+    endog: Frame | Array,
+    exog: str | Frame | Array | None = None,
     *,
     data: Frame | None = None,
     weights: Column | None = None,
     method: str = "reml",
-    trend: Any = "auto",
+    trend: bool | str | Array | None = "auto",
     robust: bool | str = "auto",
     subset: Column | None = None,
     missing: str = "drop",

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from statsmodels.genmod.families.links import Link
 
 from ebglm.arrays import Floats
 from ebglm.core.variances.guard import Guard, guard_estimates
@@ -39,7 +39,7 @@ class Options:
     estimator: str = "iterated"
     cov_type: str = "corrected"
     between: bool | str = "auto"
-    link: Any = None
+    link: Link | None = None
     own_spread: bool | str = True
     tau2: float | None = None
     prior_df: float | None = None

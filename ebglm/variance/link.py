@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from statsmodels.genmod.families.links import Link
 
 from ebglm.arrays import Floats
 from ebglm.core.variances.guard import Guard
@@ -28,7 +28,7 @@ def fit(data: GroupedData, options: Options, guard: Guard | None = None) -> Vari
 
 
 @contextmanager
-def refusing_overflow(link: Any) -> Iterator[None]:
+def refusing_overflow(link: Link) -> Iterator[None]:
     try:
         with np.errstate(over="raise", divide="raise", invalid="raise"):
             yield
@@ -50,7 +50,7 @@ def _fit_rows(data: GroupedData, options: Options, guard: Guard, params: Floats)
     return replace(found[0], params=params, converged=converged and found[0].converged)
 
 
-def _start(data: GroupedData, link: Any) -> Floats:
+def _start(data: GroupedData, link: Link) -> Floats:
     """The regression of the linked means, drawn a little toward their centre, where they exist."""
     means = data.replicates.mean[data.codes]
     means = 0.9 * means + 0.1 * np.median(means)
@@ -65,7 +65,7 @@ def _start(data: GroupedData, link: Any) -> Floats:
 
 def gauss_newton(
     data: GroupedData,
-    link: Any,
+    link: Link,
     step_from: Callable[[Floats], tuple[Floats, Floats]],
     params: Floats,
     tolerance: float = 1e-7,
@@ -102,7 +102,7 @@ def gauss_newton(
     return params, False
 
 
-def _no_estimate(link: Any) -> ValueError:
+def _no_estimate(link: Link) -> ValueError:
     return ValueError(
         f"The {type(link).__name__} link cannot reach these means, so the coefficients have no "
         "finite estimate. Choose a link whose range holds the means."

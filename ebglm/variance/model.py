@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from statsmodels.genmod.families.links import Link
 
 from ebglm import design as designs
 from ebglm.core.variances.guard import read_switch
@@ -236,8 +237,8 @@ class EBVarianceWLS(EBModel):
         own_spread: bool | str = "auto",
         tau2: float | None = None,
         prior_df: float | None = None,
-        link: Any = None,
-    ) -> Any:
+        link: Link | type[Link] | None = None,
+    ) -> EBVarianceWLSResultsWrapper:
         """Estimate the prior, the groups' variances and the coefficients.
 
         Parameters
@@ -339,7 +340,7 @@ class EBVarianceWLS(EBModel):
     fit_many = staticmethod(features.fit_many)
 
 
-def _read_prior_df(prior_df: Any, method: str) -> float | None:
+def _read_prior_df(prior_df: object, method: str) -> float | None:
     if prior_df is None:
         return None
     if not (isinstance(prior_df, int | float | np.number) and prior_df >= LEAST_DF):

@@ -1,5 +1,6 @@
 """Moderated variances without a regression."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -68,7 +69,7 @@ class ModeratedVariances(Saveable, PriorResults):
     _missing: Bools | None
     _found: Moderated | None = None  # if there was a trend, or outliers were looked for
 
-    def _to_record(self) -> dict[str, Any]:
+    def _to_record(self) -> dict[str, object]:
         kept = {"prior": self._prior, "spread": self._spread, "index": self._index}
         return {"method": self.method, **kept, "missing": self._missing, "found": self._found}
 
@@ -95,13 +96,13 @@ class ModeratedVariances(Saveable, PriorResults):
             table.iloc[self._missing] = np.nan
         return table
 
-    def _labelled(self, values: Floats) -> Any:
+    def _labelled(self, values: Floats) -> Floats | pd.Series:
         if self._missing is not None:
             values[self._missing] = np.nan
         return values if self._index is None else pd.Series(values, self._index, copy=False)
 
     @cached_property
-    def variances(self) -> Any:
+    def variances(self) -> Floats | pd.Series:
         """The moderated variances: a Series on the same labels if one was given, or an array."""
         found = self._found
         return self._labelled(
@@ -109,12 +110,12 @@ class ModeratedVariances(Saveable, PriorResults):
         )
 
     @cached_property
-    def df(self) -> Any:
+    def df(self) -> Floats | pd.Series:
         """Their degrees of freedom, for a t test: fewer for an outlier under ``robust=True``."""
         return self._labelled((self._found or Moderated.under(self._prior, self._spread)).df.copy())
 
     @cached_property
-    def prior_scales(self) -> Any:
+    def prior_scales(self) -> Floats | pd.Series:
         """The prior's scale for each group: ``prior_scale`` times the trend, if there is one."""
         return self._labelled(np.full(len(self._spread.df), self.prior_scale) * self._spread.trend)
 
@@ -146,7 +147,7 @@ class ModeratedVariances(Saveable, PriorResults):
         )
 
 
-def read_covariate(trend: Any, index: pd.Index) -> Floats:
+def read_covariate(trend: np.ndarray | pd.Series | Sequence[float], index: pd.Index) -> Floats:
     """The values of ``trend=``, one for each group."""
     if np.ndim(trend) != 1:
         raise ValueError(
@@ -158,11 +159,11 @@ def read_covariate(trend: Any, index: pd.Index) -> Floats:
 
 
 def moderate_variances(
-    variances: Any,
-    df: Any,
+    variances: np.ndarray | pd.Series | Sequence[float],
+    df: np.ndarray | pd.Series | Sequence[float] | float,
     method: str = "ml",
     *,
-    trend: Any = None,
+    trend: np.ndarray | pd.Series | Sequence[float] | None = None,
     robust: bool = False,
     subset: Column | None = None,
     missing: str = "drop",

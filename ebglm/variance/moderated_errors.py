@@ -1,7 +1,6 @@
 """The working variances of a mixed model's errors, from its groups' moderated ones."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -61,7 +60,7 @@ class ModeratedErrors:
         """That of a row's error in each group, given its spread, but for the common factor."""
         return self.factor * moderation.mean_variances(moderation.prior, np.ones(1))
 
-    def relative(self, logs: Floats | None, shapes: Floats) -> Any:
+    def relative(self, logs: Floats | None, shapes: Floats) -> Floats | float:
         """Rows' variances over a typical one's, from their `RowSpread.logs` and a fit's shapes."""
         slopes = shapes if self.slopes is None else self.slopes[None]
         return 1.0 if logs is None else relative_variances(logs, slopes)[0]

@@ -36,7 +36,7 @@ class PriorResults:
     _prior: Any
     _spread: Any
     _own_spread: Any
-    _group_index: Any
+    _group_index: pd.Index
     _group_nobs: Any
 
     @property

@@ -16,10 +16,10 @@ from ebglm.core.multilevel.units import MixedUnits
 from ebglm.core.posterior import UnitPosterior
 from ebglm.core.variances.moderation import Moderation
 from ebglm.core.variances.prior import Prior, Spread
-from ebglm.design import Design, Labels, RandomTerm, grouping
+from ebglm.design import Array, Design, Frame, Labels, RandomTerm, grouping
 from ebglm.design.structures import Markov
 from ebglm.exceptions import warn
-from ebglm.inference import Summary, Transform, critical_value
+from ebglm.inference import EBModel, EBResultsWrapper, Summary, Transform, critical_value
 from ebglm.inference.multilevel.fitting import Fitting, MixedFit
 from ebglm.inference.multilevel.problem import Problem, effects_of
 from ebglm.inference.multilevel.serial import SerialResults
@@ -66,7 +66,7 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
 
     _title = "Empirical Bayes Variance WLS Results"
 
-    def __init__(self, model: Any, fit: MixedFit) -> None:
+    def __init__(self, model: EBModel, fit: MixedFit) -> None:
         self._errors: ModeratedErrors = fit.errors
         super().__init__(model, fit, self._errors.options)
         rule, square = self._errors.rule, fit.coordinates.unit**2
@@ -82,7 +82,7 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
         self._prior_parameters += np.size(self._errors.slopes) * (self._errors.slopes is not None)
 
     @classmethod
-    def _fit_to(cls, model: Any, options: Options) -> Any:
+    def _fit_to(cls, model: EBModel, options: Options) -> "EBVarianceMultilevelResultsWrapper":
         """The results as ``fit`` returns them."""
         found, converged = fit_levels(model._data, options)
         fit = found.record()
@@ -133,7 +133,7 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
             term = replace(term, groups=Labels(codes, self._group_index))
         return exog, index, (term,)
 
-    def _known_groups(self, data: Any, rows: int) -> Ints:
+    def _known_groups(self, data: Frame | Array | None, rows: int) -> Ints:
         """The fitted group of each row to be predicted, or -1; see `_new_errors` for ``data``.
 
         Groups count as new if nothing named them, or if they are only values of the covariates and
@@ -234,11 +234,11 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
         own = replace(found, rule=replace(found.rule, scale_df=1e15))
         return own.widening(np.ones(1), np.ones(1), 0.05) / np.sqrt(self._errors.factor)
 
-    def _relative(self, logs: Floats | None) -> Any:
+    def _relative(self, logs: Floats | None) -> Floats | float:
         """Rows' variances over their groups', from their `RowSpread.logs`."""
         return self._errors.relative(logs, self._fit.top.shapes)
 
-    def _about_groups(self, design: Design | None = None) -> Any:
+    def _about_groups(self, design: Design | None = None) -> Floats | float:
         return 1 / self.weights if design is None else self._relative(design.spread_logs)
 
     @cached_property
@@ -365,7 +365,7 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
     def _fitting_of(self, design: Design) -> Fitting:
         return fit_levels(GroupedData(design), self._options, self._errors.guard)[0].fitting
 
-    def _restricted_llf(self, restricted: Any) -> float:
+    def _restricted_llf(self, restricted: EBResultsWrapper) -> float:
         """The smaller model is fitted again, with this one's residual variances."""
         if not self.model.design.random:
             self._check_same_groups(restricted)
@@ -391,7 +391,7 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
 
     # The summary.
 
-    def _prior_facts(self) -> dict[str, Any]:
+    def _prior_facts(self) -> dict[str, object]:
         prior = {"Prior df": self.prior_df, "Prior scale": self.prior_scale}
         facts = (
             self._variance_facts() | prior

@@ -28,7 +28,7 @@ class OwnMeanResults:
     _options: Any
     _design: Any
     _replicates: Any
-    _group_index: Any
+    _group_index: pd.Index
     _ties: Any
 
     @cached_property

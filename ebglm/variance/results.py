@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, cast
+from typing import ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from ebglm.core.deletions import WorkingModel, refit_each
 from ebglm.core.posterior import UnitPosterior
 from ebglm.core.variances.prior import Spread
 from ebglm.design import Design
-from ebglm.inference import EBResultsWrapper, Summary, Transform, critical_value
+from ebglm.inference import EBModel, EBResultsWrapper, Summary, Transform, critical_value
 from ebglm.inference.areas import AreaResults
 from ebglm.inference.contrasts import contrast_df
 from ebglm.inference.influence import Influence, influence
@@ -42,7 +42,7 @@ class EBVarianceWLSResults(VarianceResults):
     _title = "Empirical Bayes Variance WLS Results"
     _fit: VarianceFit
 
-    def __init__(self, model: Any, fit: VarianceFit) -> None:
+    def __init__(self, model: EBModel, fit: VarianceFit) -> None:
         super().__init__(model, fit, fit.options)
         self.ngroups, self.between, self._prior = fit.ngroups, fit.tau2 is not None, fit.prior
         self._prior_parameters = 1 + (fit.options.prior_df is None) + len(self._theta_sizes)
@@ -126,7 +126,7 @@ class EBVarianceWLSResults(VarianceResults):
         """A plug-in fit to other data, under the choices that this one made."""
         return linked.fit(data, replace(self._options, cov_type="plugin"), self._fit.guard)
 
-    def _restricted_llf(self, restricted: Any) -> float:
+    def _restricted_llf(self, restricted: EBResultsWrapper) -> float:
         if self.between:
             return self.llf - self._with_levels.llf + self._with_levels._restricted_llf(restricted)
         self._check_same_groups(restricted)
@@ -168,10 +168,10 @@ class EBVarianceWLSResults(VarianceResults):
 
     # The summary.
 
-    def _prior_facts(self) -> dict[str, Any]:
+    def _prior_facts(self) -> dict[str, object]:
         fit = self._fit
         flag = "" if fit.converged else "NOT CONVERGED, "
-        facts: dict[str, Any] = {
+        facts: dict[str, object] = {
             f"{flag}Prior df": self.prior_df,
             "Prior scale": self.prior_scale,
             "No. Groups": self.ngroups,

@@ -11,7 +11,7 @@ from ebglm.arrays import Floats, Ints
 from ebglm.core.multilevel.errors import Errors
 from ebglm.core.variances.replicates import Replicates
 from ebglm.design import Design
-from ebglm.inference import Prediction, Summary
+from ebglm.inference import EBModel, EBResultsWrapper, Prediction, Summary
 from ebglm.inference.areas import AreaResults
 from ebglm.inference.familiar import FamiliarResults
 from ebglm.inference.methods import ESTIMATORS, on_estimated_variances
@@ -40,7 +40,7 @@ class VarianceResults(PriorResults, OwnMeanResults, FamiliarResults, ReviewResul
     predicts = "row"
     weights: Any
 
-    def __init__(self, model: Any, fit: Any, options: Options) -> None:
+    def __init__(self, model: EBModel, fit: Any, options: Options) -> None:
         self._options, self._link, self.estimator = options, options.link, options.estimator
         super().__init__(model, fit)
 
@@ -99,7 +99,7 @@ class VarianceResults(PriorResults, OwnMeanResults, FamiliarResults, ReviewResul
     def _unit_sizes(self) -> Floats:
         return np.bincount(self._unit_of_rows.codes, self._design.numbers.get("nobs")).astype(float)
 
-    def _fit_of(self, design: Design) -> Any:
+    def _fit_of(self, design: Design) -> EBResultsWrapper:
         """Levels that were fitted stay, so rows that cannot estimate them are refused."""
         fit = self.model._from_design(design).fit(**vars(self._options))
         if self.between and not fit.between:
@@ -122,7 +122,7 @@ class VarianceResults(PriorResults, OwnMeanResults, FamiliarResults, ReviewResul
             raise ValueError(f"There is no test of lack of fit, because {test}.")
         return test
 
-    def _check_same_groups(self, other: Any) -> None:
+    def _check_same_groups(self, other: EBResultsWrapper) -> None:
         if not np.array_equal(self.model._data.codes, other.model._data.codes):
             raise ValueError("The two fits must have the same groups. Name them with groups=.")
 
