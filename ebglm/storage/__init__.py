@@ -105,12 +105,12 @@ def restore(version: int, value: Any) -> Any:
     return map_records(value, _rebuild)
 
 
-def reduce_to_record(value: Any) -> tuple[Any, ...]:
+def reduce_to_record(value: object) -> tuple[object, ...]:
     """The ``__reduce__`` of a class that is pickled in its stored form."""
     return restore, (FORMAT_VERSION, flatten(value))
 
 
-def write(results: Any, fname: File) -> None:
+def write(results: object, fname: File) -> None:
     """Save results, having made sure that they can be loaded."""
     try:
         pickle.loads(content := pickle.dumps(results, protocol=4))
@@ -146,7 +146,7 @@ def read(fname: File, expected: type) -> Any:
 class Saveable:
     """``save``, ``load`` and pickling for a class registered with `stored`."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return reduce_to_record(self)
 
     def save(self, fname: File) -> None:

@@ -2,18 +2,19 @@
 
 import datetime
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
+from statsmodels.genmod.families.links import Link
 
 _LINKS = "statsmodels.genmod.families.links"
 _PLAIN_CELLS = ("string", "integer", "floating", "boolean", "date", "empty")
 
 
-def to_record(value: Any) -> dict[str, Any] | None:
+def to_record(value: object) -> dict[str, object] | None:
     """A tagged dict, whose fields may need flattening in turn; None for any other object."""
     if isinstance(value, pd.Index):
         return _index_record(value)
@@ -27,11 +28,11 @@ def to_record(value: Any) -> dict[str, Any] | None:
     return None
 
 
-def _index_record(index: pd.Index) -> dict[str, Any]:
+def _index_record(index: pd.Index) -> dict[str, object]:
     if isinstance(index, pd.MultiIndex):
         levels = [index.get_level_values(i) for i in range(index.nlevels)]
         return {"@": "multi-index", "levels": levels}
-    fields: dict[str, Any]
+    fields: dict[str, object]
     if isinstance(index, pd.CategoricalIndex):
         index = index.remove_unused_categories()  # they label rows that the model does not hold
         fields = {"codes": index.codes, "categories": index.categories, "ordered": index.ordered}
@@ -53,14 +54,14 @@ def _index_record(index: pd.Index) -> dict[str, Any]:
     return {"@": tag, **fields, "name": index.name}
 
 
-def _type_name(dtype: Any) -> str | None:
+def _type_name(dtype: np.dtype | pd.api.extensions.ExtensionDtype) -> str | None:
     """How text is stored is left to the reader's pandas, unless the user chose it."""
     if not isinstance(dtype, pd.StringDtype) or dtype == pd.StringDtype():
         return str(dtype)
     return f"string[{dtype.storage}]" if dtype.na_value is pd.NA else None
 
 
-def _cells(index: pd.Index) -> Any:
+def _cells(index: pd.Index) -> np.ndarray | list[object]:
     """An array of the labels or, if some may be pandas' own objects, a list."""
     if isinstance(index.dtype, np.dtype) and index.dtype != object:
         return index.to_numpy()
@@ -69,7 +70,7 @@ def _cells(index: pd.Index) -> Any:
     return [None if cell is pd.NA else cell for cell in index.tolist()]
 
 
-def _zone(index: pd.DatetimeIndex) -> Any:
+def _zone(index: pd.DatetimeIndex) -> str | float | datetime.tzinfo:
     """A time zone's name, or else its fixed offset in seconds, or else the object itself."""
     zone = index.tz
     if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
@@ -84,13 +85,13 @@ def _arrow_schema(dtype: pd.ArrowDtype) -> bytes:
     return pyarrow.schema({"label": dtype.pyarrow_dtype}).serialize().to_pybytes()
 
 
-def _arrow_index(cells: Any, schema: bytes, name: Any) -> pd.Index:
+def _arrow_index(cells: np.ndarray | list[object], schema: bytes, name: Hashable) -> pd.Index:
     pyarrow = importlib.import_module("pyarrow")
     (kind,) = pyarrow.ipc.read_schema(pyarrow.py_buffer(schema)).types
     return pd.Index(pd.array(cells, pd.ArrowDtype(kind)), name=name)
 
 
-def _link_record(link: Any) -> dict[str, Any] | None:
+def _link_record(link: Link) -> dict[str, object] | None:
     # The names in small letters are deprecated subclasses of those in capitals.
     name = next(kind.__name__ for kind in type(link).__mro__ if kind.__name__[0].isupper())
     options = {}
@@ -105,12 +106,12 @@ def _link_record(link: Any) -> dict[str, Any] | None:
     return {"@": "link", "name": name, **options}
 
 
-def _link(name: str, distribution: str | None = None, **options: float) -> Any:
+def _link(name: str, distribution: str | None = None, **options: float) -> Link:
     kind = getattr(importlib.import_module(_LINKS), name)
     return kind(getattr(stats, distribution)) if distribution else kind(**options)
 
 
-def _zoned_index(utc: np.ndarray, zone: Any, name: Any) -> pd.Index:
+def _zoned_index(utc: np.ndarray, zone: str | float | datetime.tzinfo, name: Hashable) -> pd.Index:
     if isinstance(zone, float):
         zone = datetime.timezone(datetime.timedelta(seconds=zone))
     return pd.DatetimeIndex(utc, name=name).tz_localize("UTC").tz_convert(zone)
@@ -120,11 +121,11 @@ def _categorical_index(codes: Any, categories: pd.Index, ordered: bool, name: An
     return pd.CategoricalIndex(pd.Categorical.from_codes(codes, categories, ordered), name=name)
 
 
-def _period_index(ordinals: np.ndarray, frequency: str, name: Any) -> pd.Index:
+def _period_index(ordinals: np.ndarray, frequency: str, name: Hashable) -> pd.Index:
     return pd.PeriodIndex.from_ordinals(ordinals, freq=frequency, name=name)
 
 
-BUILDERS: dict[str, Callable[..., Any]] = {
+BUILDERS: dict[str, Callable[..., object]] = {
     "index": lambda **fields: pd.Index(**fields, tupleize_cols=False),
     "multi-index": lambda levels: pd.MultiIndex.from_arrays(levels),
     "categorical-index": _categorical_index,

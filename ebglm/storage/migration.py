@@ -29,7 +29,7 @@ def upgrades(tag: str) -> Callable[[_Upgrade], _Upgrade]:
     return lambda upgrade: _UPGRADES.setdefault(tag, upgrade)
 
 
-def _upgraded(changes: dict[str, _Upgrade], value: Any) -> Any:
+def _upgraded(changes: dict[str, _Upgrade], value: object) -> object:
     return map_records(value, lambda tag, fields: {"@": tag, **changes.get(tag, dict)(fields)})
 
 
@@ -48,7 +48,7 @@ _FORMAT_3: dict[str, _Upgrade] = {
 }
 
 # MIGRATIONS[n] turns a plain value of format n into one of format n + 1.
-MIGRATIONS: dict[int, Callable[[Any], Any]] = {
+MIGRATIONS: dict[int, Callable[[object], object]] = {
     1: functools.partial(_upgraded, _UPGRADES),
     2: functools.partial(_upgraded, format_2.UPGRADES | format_2_fits.UPGRADES),
     3: functools.partial(_upgraded, _FORMAT_3),
@@ -140,7 +140,7 @@ def _written_form(code: str, factor: str) -> str:
 
 def _needs(
     expression: Expression, node: ast.AST, states: Fields, saved: Fields
-) -> Iterator[tuple[str, str, Any]]:
+) -> Iterator[tuple[str, str, object]]:
     """The entries of the new scope for a part of a factor: their kind, key and value."""
     children = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Name) and node.id in saved:
