@@ -68,7 +68,7 @@ covariance : SamplingCovariance, DataFrame, array_like or list, optional
 [precisions]
 weights : str or array_like, optional
     Known relative precisions, as in ``WLS`` and ``lmer``: a row's error has its group's variance
-    over its weight. ``group_means`` and ``mean_contrast`` do not use them.
+    over its weight.
 [count_family]
 family : str or statsmodels family
     "binomial", "poisson", "negative-binomial" or "gamma". The last two have a log link and need

@@ -9,6 +9,7 @@ from ebglm.arrays import Floats
 from ebglm.core.exact.effects import PriorNodes
 from ebglm.core.multilevel.terms import in_columns
 from ebglm.design import RandomTerm
+from ebglm.exceptions import warn
 from ebglm.glm.data import CountData
 from ebglm.glm.prediction import RatePredictions
 from ebglm.inference.familiar import FamiliarResults
@@ -33,6 +34,18 @@ class FamiliarRates(RatePredictions, FamiliarResults):
     @property
     def _sizes(self) -> Floats:
         return self._design.numbers.get(self._family.size_name, np.ones(self.nobs))
+
+    @property
+    def _subjects(self) -> Floats:
+        return self._design.numbers.get("trials", super()._subjects)
+
+    def _typical_offset(self) -> float:
+        if self._family.offset_is_size or "offset" not in self.model.design.sources:
+            return 0.0
+        if self._has_rows:
+            return float(np.average(self._data.plain.offset, weights=self._subjects))
+        warn("The offset went with remove_data(), so these means are at an offset of 0.")
+        return 0.0
 
     def _count_variance(self, rate: Floats) -> Floats:
         """That of each row's events at a rate, under the family and any dispersion."""
@@ -65,7 +78,8 @@ class FamiliarRates(RatePredictions, FamiliarResults):
             count, has_size = np.mean(self._sizes * self.predict(which="average")), self._sizes > 0
             spread = self._count_variance(count / np.where(has_size, self._sizes, 1))[has_size]
             error = np.log1p(spread.mean() / count**2)
-        return np.array([np.var(self._design.exog @ self.params), 0.0, error])
+        fixed = np.cov(self._design.exog @ self.params, aweights=self._subjects, ddof=0)
+        return np.array([fixed, 0.0, error])
 
     def _responses(self, effects: Floats, rng: np.random.Generator) -> np.ndarray:
         """Any variance beyond the binomial's or the Poisson's comes from a beta or a gamma rate."""
@@ -100,7 +114,8 @@ class FamiliarRates(RatePredictions, FamiliarResults):
             return self._family.average(linear + rows.offset, variance)
 
         def at_nodes(tie: Floats, change: Floats, linear: Floats) -> Floats:
-            return np.array([mean(factor, tie, change, linear).mean() for factor in priors.factor])
+            means = (mean(factor, tie, change, linear) for factor in priors.factor)
+            return np.array([np.average(each, weights=self._subjects) for each in means])
 
         weights = priors.mixture.weights[0]
         return {

@@ -82,12 +82,17 @@ class FamiliarResults(LatentResults):
 
     # Shares of the variance.
 
+    @property
+    def _subjects(self) -> Floats:
+        """How many each row counts for in averages: more than 1 if it is a sum of like rows."""
+        return np.ones(len(self._design.endog))
+
     def _variance_parts(self) -> tuple[float, pd.Series, float]:
         """The variances of the regression, of each level's effects, and of the errors."""
         fixed, own, error = self._other_variances()
         levels = pd.Series(0.0, list(self._effect_names))
         for name, variance in self._effect_variances():
-            levels[name] += variance.mean()
+            levels[name] += np.average(variance, weights=self._subjects)
         if ROWS in levels:
             return fixed, levels + own * (levels.index == ROWS), error
         return fixed, levels, own + error
@@ -184,9 +189,10 @@ class FamiliarResults(LatentResults):
     def get_margeff(self, *, dummy: bool = False) -> Margins:
         """Each column's average marginal effect on the mean: statsmodels' "overall" and "dydx".
 
-        The mean is over the random effects too. The errors come from the coefficients', and for
-        counts with a random slope on the column, from the variances' too. Each column moves by
-        itself, so for interactions and curves use `marginal_means` or `predict`.
+        The mean is over the random effects too, and a row counts for its trials, or for the rows of
+        which it is a summary. The errors come from the coefficients', and for counts with a random
+        slope on the column, from the variances' too. Each column moves by itself, so for
+        interactions and curves use `marginal_means` or `predict`.
 
         Parameters
         ----------
@@ -199,5 +205,5 @@ class FamiliarResults(LatentResults):
             With statsmodels' ``margeff``, ``margeff_se``, ``pvalues``, ``conf_int()`` and
             ``summary_frame()``.
         """
-        names, random = pd.Index(self.model.exog_names), self._random_slopes()
-        return Margins.of(self._average, self._design.exog, names, self._fit, dummy, random)
+        rows = self._design.exog, self._subjects, pd.Index(self.model.exog_names)
+        return Margins.of(self._average, *rows, self._fit, dummy, self._random_slopes())

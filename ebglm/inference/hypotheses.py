@@ -149,6 +149,7 @@ class HypothesisResults(LikelihoodModelResults):
 
         The levels of another factor count equally, as do the values of a number that has only two.
         Any other covariate is held at its mean; for ``log(x)`` or a spline, its columns' means.
+        Each row of the data counts once in those. A binomial's offset is at its mean too.
 
         A mean or a difference that needs an empty cell is NaN. For ``a / b``, the levels of ``b``
         count equally within each of ``a``, and the tables leave out the rows that have no estimate.
@@ -177,8 +178,11 @@ class HypothesisResults(LikelihoodModelResults):
         if not inner or len({*outer, *inner}) < len(outer + inner):
             raise ValueError("Name at least one factor, and none twice.")
         rows, labels = grid.grid_rows(self.model.design, outer + inner, at or {})
-        coding = self.model.design.coding
-        return MarginalMeans(rows, coding, labels, len(outer), self.params, self._fit.covariance)
+        fit = self.params, self._fit.covariance, self._typical_offset()
+        return MarginalMeans(rows, self.model.design.coding, labels, len(outer), *fit)
+
+    def _typical_offset(self) -> float:
+        return 0.0
 
     def test_moderators(self) -> ContrastResults:
         """Test that the regression is constant; without moderators or a constant, that it is 0."""

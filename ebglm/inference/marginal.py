@@ -37,6 +37,7 @@ class MarginalMeans:
     _by: int
     _params: Floats
     _covariance: Covariance
+    _offset: float
 
     @property
     def exog(self) -> Floats:
@@ -66,7 +67,7 @@ class MarginalMeans:
         """
         estimate, std_err, df = self._estimates(self._rows)
         half = critical_value(alpha, df) * std_err
-        columns = with_limits(estimate, half, std_err=std_err, df=df)
+        columns = with_limits(estimate + self._offset, half, std_err=std_err, df=df)
         return self._table(columns, self._labels, transform)
 
     def pairwise(

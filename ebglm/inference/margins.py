@@ -55,6 +55,7 @@ class Margins:
         cls,
         mean: Mean,
         exog: Floats,
+        counts: Floats,
         names: pd.Index,
         fit: Fit,
         dummy: bool,
@@ -66,8 +67,8 @@ class Margins:
         ----------
         mean : callable
             Each row's mean, given its linear predictor.
-        exog, names
-            The rows' design, and the names of its columns.
+        exog, counts, names
+            The rows' design, how many subjects each stands for, and the names of the columns.
         fit : object
             With the coefficients and their covariance.
         dummy : bool
@@ -75,34 +76,37 @@ class Margins:
         random : mapping
             By their places, the columns that have random slopes.
         """
-        params, linear = fit.params, exog @ fit.params
+        params, linear, shares = fit.params, exog @ fit.params, counts / counts.sum()
         step = STEP * min(np.abs(linear).mean(), 1) or STEP
 
         def slope(at: Floats, mean: Mean = mean) -> Floats:
-            return (mean(at + step) - mean(at - step)) / (2 * step)
+            """Each row's part of the average slope."""
+            return shares * (mean(at + step) - mean(at - step)) / (2 * step)
 
-        rise, bend = slope(linear).mean(), (slope(linear + step) - slope(linear - step)) / 2 / step
-        effects = rise * params
-        gradients = rise * np.eye(len(params)) + np.outer(params, bend @ exog / len(exog))
-        varies = np.ptp(exog, axis=0) > 0
-        dummies = np.flatnonzero(dummy & np.isin(exog, (0, 1)).all(axis=0)).tolist()
-        added = np.zeros(len(params))
-        for j in {*dummies, *random}.intersection(np.flatnonzero(varies)):
-            half = np.full(len(exog), STEP * exog[:, j].std())
-            low, high = (-exog[:, j], 1 - exog[:, j]) if j in dummies else (-half, half)
-            effects[j], gradients[j], at_nodes = 0, 0, np.zeros(1)
-            for change, factor in zip(
-                (low, high), np.array([-1, 1]) / (high - low)[0], strict=True
-            ):
+        def between(j: int, low: Floats, high: Floats) -> tuple[float, Floats, float]:
+            """From two changes in a column: its effect, the gradient, and the variances' error."""
+            effect, gradient, at_nodes = 0.0, np.zeros(len(params)), np.zeros(1)
+            for change, sign in (low, -1), (high, 1):
                 own = partial(random[j].mean, change) if j in random else mean
-                rises = slope(moved := linear + params[j] * change, own)
-                effects[j] += factor * own(moved).mean()
-                gradients[j] += factor * rises @ exog / len(exog)
-                gradients[j, j] += factor * np.mean(rises * change)
+                moved, factor = linear + params[j] * change, sign / (high - low)[0]
+                effect += factor * shares @ own(moved)
+                gradient += (rises := factor * slope(moved, own)) @ exog
+                gradient[j] += rises @ change
                 if j in random:
                     at_nodes = at_nodes + factor * random[j].at_nodes(change, moved)
-            if j in random:  # by quantiles, since a remote chance of a vast variance has no moments
-                added[j] = np.ptp(quantiles(at_nodes, random[j].weights, 2 * special.ndtr(-1))) / 2
+            # By quantiles, since a remote chance of a vast variance leaves no moments.
+            weights = random[j].weights if j in random else np.ones(1)
+            return effect, gradient, np.ptp(quantiles(at_nodes, weights, 2 * special.ndtr(-1))) / 2
+
+        rise, bend = slope(linear).sum(), (slope(linear + step) - slope(linear - step)) / 2 / step
+        effects, added = rise * params, np.zeros(len(params))
+        gradients = rise * np.eye(len(params)) + np.outer(params, bend @ exog)
+        varies = np.ptp(exog, axis=0) > 0
+        dummies = np.flatnonzero(dummy & np.isin(exog, (0, 1)).all(axis=0)).tolist()
+        for j in {*dummies, *random}.intersection(np.flatnonzero(varies)):
+            half = np.full(len(exog), STEP * exog[:, j].std())
+            changes = (-exog[:, j], 1 - exog[:, j]) if j in dummies else (-half, half)
+            effects[j], gradients[j], added[j] = between(j, *changes)
         rows, covariance = gradients[varies], fit.covariance
         std_err = np.hypot(covariance.std_err(rows), added[varies])
         return cls(effects[varies], std_err, contrast_df(covariance, rows), names[varies])

@@ -56,7 +56,7 @@ def fit_many(
         The samples' covariates, for a formula.
     weights : str, array_like or DataFrame, optional
         Inverse relative variances, of the samples or of the cells. Their scale changes no test, and
-        a weight of 0 is a gap.
+        a weight of 0 is a gap. As in limma, they scale a donor's effect as well as the error.
     method : {"reml", "ml", "limma"}
         How to estimate the prior. "limma" gives the numbers of ``eBayes`` in limma 3.54, after
         ``duplicateCorrelation`` if there are donors, and reads "auto" below as False.

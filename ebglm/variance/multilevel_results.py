@@ -314,15 +314,17 @@ class EBVarianceMultilevelResults(VarianceResults, SerialResults):
         table = self.group_means(alpha)
         return table["lower"].to_numpy(), table["upper"].to_numpy()
 
-    def _nested_noise(self) -> Floats | float:
+    def _shared_noise(self) -> Floats | float:
         if has_one_level(self._design):
             return 0.0
         solved, groups = self._whole, self._design.labels["groups"]
         weights = self._design.numbers.get("weights", np.ones(len(groups.codes)))
-        terms = solved.finer_or_crossed(groups)
-        nested = [i for i in terms if solved.problem.terms[i].lies_within(groups.codes)]
         shares = weights / np.bincount(groups.codes, weights)[groups.codes]
-        return solved.variance_of_sums(groups, shares, nested)
+        effects = list(self._effect_variances())
+        own = sum(effects[i][1] for i in solved.finer_or_crossed(groups))
+        # What the rows have by themselves shows in their spread, as does a part of what they share.
+        shared = solved.noise_of_means(groups, weights) - np.bincount(groups.codes, shares**2 * own)
+        return np.maximum(shared, 0) / np.maximum(1 - np.bincount(groups.codes, shares**2), 1e-6)
 
     def _own_coefficients(self, group: str, new: Design | None) -> Mapping[str, MixedUnits]:
         if self._link is not None:

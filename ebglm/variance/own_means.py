@@ -55,8 +55,8 @@ class OwnMeanResults:
         )
         return means.own_mean_noise(self._own_means, self._own_rows, guard)
 
-    def _nested_noise(self) -> Floats | float:
-        """What terms that are nested in the groups add to the variances of their means."""
+    def _shared_noise(self) -> Floats | float:
+        """What other terms' effects add to the means' variances, where rows share them."""
         return 0.0
 
     def _plugin_variances(self) -> tuple[Floats, Floats]:
@@ -70,7 +70,7 @@ class OwnMeanResults:
         """Each group's own mean, with limits from its moderated variance.
 
         The variances come from the spread about each group's own mean, whatever the covariates.
-        Rows count by their ``weights``. The default adds that of any terms nested in the groups.
+        Rows count by their ``weights``. The default allows for effects that some rows share.
 
         Parameters
         ----------
@@ -90,7 +90,7 @@ class OwnMeanResults:
         variances, df = self._plugin_variances()
         if interval == "corrected":
             noise = self._own_mean_noise
-            variances, df = noise.variances + self._nested_noise() * own.precision, noise.df
+            variances, df = noise.variances + self._shared_noise() * own.precision, noise.df
         if interval == "cox":
             variances, critical = means.cox_interval(solution.spread, solution.prior, alpha)
         else:
@@ -126,7 +126,7 @@ class OwnMeanResults:
         estimate = matrix @ own.mean
         if interval == "corrected":
             noise = self._own_mean_noise
-            terms = matrix**2 * (noise.variances / own.precision + self._nested_noise())
+            terms = matrix**2 * (noise.variances / own.precision + self._shared_noise())
             std_err = np.sqrt(terms.sum(axis=1))
             df = noise.df_of(terms / terms.sum(axis=1, keepdims=True))
             pvalue = 2 * special.stdtr(df, -np.abs(estimate) / std_err)

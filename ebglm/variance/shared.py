@@ -59,9 +59,12 @@ class VarianceResults(PriorResults, OwnMeanResults, FamiliarResults, ReviewResul
         within = numbers.get("variance", 0) * (numbers.get("nobs", 1) - 1) * self.weights
         return super().deviance + self.scale * float(within.sum())
 
+    @property
+    def _subjects(self) -> Floats:
+        return self._design.numbers.get("nobs", super()._subjects)
+
     def _other_variances(self) -> Floats:
-        """A summary stands for all its rows."""
-        nobs, fixed = self._design.numbers.get("nobs"), self._mean(self._design.exog)
+        nobs, fixed = self._subjects, self._mean(self._design.exog)
         squares = (fixed - np.average(fixed, weights=nobs)) ** 2
         return np.average([squares, self._own_variance(), 1 / self.weights], axis=1, weights=nobs)
 

@@ -54,3 +54,12 @@ def test_a_forest_pools_rates_only_under_one_offset():
 
     pd.testing.assert_frame_equal(table(-2.0), table(None), atol=1e-4)
     assert set(table("o")["kind"]) == {"unit"}
+
+
+def test_marginal_means_hold_a_binomials_offset():
+    def means(offset):
+        options = {"family": "binomial", "trials": "n", "offset": offset}
+        res = ebglm.EBGLM.from_formula("y ~ C(g)", DATA, **options).fit()
+        return res.marginal_means("g").summary_frame()
+
+    pd.testing.assert_frame_equal(means(-2.0), means(None), rtol=1e-4)

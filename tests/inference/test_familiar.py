@@ -79,7 +79,8 @@ def test_marginal_effects_average_over_the_units():
     data = rows()
     res = ebglm.EBGLM.from_formula("hits ~ x + (1 | g)", data, family="binomial", trials="n").fit()
     up, down = (res.predict(data.assign(x=data["x"] + h), which="average") for h in (0.01, -0.01))
-    assert_allclose(res.get_margeff().margeff, np.mean(up - down) / 0.02, rtol=1e-4)
+    by_trial = np.repeat(up - down, data["n"]) / 0.02
+    assert_allclose(res.get_margeff().margeff, by_trial.mean(), rtol=1e-4)
 
 
 def test_an_exposure_gives_expected_events():
@@ -184,3 +185,23 @@ def test_the_fitted_rows_find_their_exposure_by_name():
     data = rows().assign(x=lambda d: d["x"].mask(d.index == 3))
     res = ebglm.EBGLM.from_formula("count ~ x", data, family="poisson", exposure="n").fit()
     assert_allclose(res.predict(exposure="n"), res.fittedvalues * data["n"].drop(3))
+
+
+def test_sums_of_rows_have_the_rows_averages():
+    rng, g = np.random.default_rng(0), np.arange(20).repeat([30, 3] * 10)
+    data = pd.DataFrame({"g": g, "x": g % 2 + g / 20})
+    data["y"], data["won"] = rng.normal(5 * np.exp(data["x"])), rng.binomial(1, 0.2 + data["x"] / 3)
+    named = {"y": ("y", "mean"), "v": ("y", "var"), "n": ("y", "size"), "won": ("won", "sum")}
+    sums = data.groupby(["g", "x"]).agg(**named).reset_index()
+    measured = (
+        ebglm.EBVarianceWLS.from_formula("y ~ x", data, groups="g"),
+        ebglm.EBVarianceWLS.from_summary("y ~ x", sums, nobs="n", variance="v"),
+    )
+    counted = (
+        ebglm.EBGLM.from_formula("won ~ x + (1 | g)", data, family="binomial"),
+        ebglm.EBGLM.from_formula("won ~ x + (1 | g)", sums, family="binomial", trials="n"),
+    )
+    for models, options in (measured, {"link": sm.families.links.Log()}), (counted, {}):
+        fits = (model.fit(**options) for model in models)
+        tables = (np.r_[res.get_margeff().conf_int()[0], res.r2()] for res in fits)
+        assert_allclose(*tables, rtol=1e-4)

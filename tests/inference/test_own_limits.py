@@ -31,7 +31,8 @@ def test_means_and_effects_in_cluster_trials():
     rng = np.random.default_rng(0)
     levels, effects = rng.normal(0, 0.4, (2, K))
     data = ROWS.assign(y=rng.normal(levels[G] + rng.normal(0, 0.8, 4 * K)[WARD], 0.3))
-    res = ebglm.EBVarianceWLS.from_formula("y ~ (1 | g/ward)", data).fit()
+    data.loc[0, "ward"] = 5  # so the wards are not quite nested
+    res = ebglm.EBVarianceWLS.from_formula("y ~ (1 | g) + (1 | ward)", data).fit()
     assert covers(res.group_means()[["lower", "upper"]], levels)
     pairs = np.eye(K) - np.roll(np.eye(K), 1, axis=1)
     assert covers(res.mean_contrast(pairs)[["lower", "upper"]], pairs @ levels)
