@@ -145,12 +145,13 @@ def counts(terms, family="poisson"):
     return prepare
 
 
-def network(k):
+def network(k, fitted=True):
     rng, pairs = np.random.default_rng(0), np.transpose(np.triu_indices(6, 1))
     data = pd.DataFrame(pairs[np.arange(k) % len(pairs)], columns=["a", "b"])
     data = data.assign(y=rng.normal(size=k), se=rng.uniform(0.3, 1, k), study=np.arange(k))
     options = {"estimate": "y", "se": "se", "treatments": ("a", "b"), "study": "study"}
-    return lambda: ebglm.EBNetwork.from_contrasts(data, **options).fit()
+    model = partial(ebglm.EBNetwork.from_contrasts, data, **options)
+    return (lambda: model().fit()) if fitted else model
 
 
 def doses(k):
@@ -203,6 +204,7 @@ SUBJECTS = {
     "glm, negative binomial": Subject(counts("(1 | g)", "negative-binomial"), 500),
     "variance, series": Subject(counts("ar1(t | g)", None), 500),
     "network": Subject(network, 2000),
+    "network, unfitted": Subject(partial(network, fitted=False), 2000),
     "doses": Subject(doses, 500),
     "diagnostic_accuracy": Subject(
         function("diagnostic_accuracy", scans, **{name: name for name in ("tp", "fp", "fn", "tn")}),
