@@ -149,11 +149,11 @@ class SlopeLikelihood:
     def peak(self, method: str, start: Theta | None = None) -> Peak:
         """The maximum, under a rule that has been refined until it no longer matters."""
         height, rules = partial(self.height, method=method), RULES[sum(self.sizes)]
-        self.regression.nodes = rules[0]
+        self.regression.nodes, rough = rules[0], partial(height, is_rough=True)
         if start is None:
-            peak = highest_theta(height, self.parameters, self._may_have_rivals)
+            peak = highest_theta(rough, self.parameters, self._may_have_rivals)
         else:
-            peak = climb_from(height, self.parameters, start)
+            peak = climb_from(rough, self.parameters, start)
         value = peak.value
         for finer in rules[1:]:
             if len(self.random) * product_size(finer, sum(self.sizes)) > _MOST_CELLS:
@@ -164,7 +164,7 @@ class SlopeLikelihood:
                 self.regression.nodes = coarser
                 is_found = coarser == rules[0]
                 return peak if is_found else climb_from(height, self.parameters, peak.theta)
-        return climb_from(partial(height, is_rough=True), self.parameters, peak.theta)
+        return climb_from(rough, self.parameters, peak.theta)
 
     def theta_of(self, factor: Floats) -> Theta:
         """From a factor for the columns as they were given."""
